@@ -1,0 +1,87 @@
+//! Keys, counters and wake-ups.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::task::Wake;
+use std::time::Duration;
+
+use super::{HOUR, Subject, eventually, finish, numbered, task};
+use crate::{Capacity, Place, Topic, Txn};
+
+pub fn keys_expire_and_are_swept(s: &Subject<'_>) {
+    let brief = Some(Duration::from_millis(100));
+    let txn = numbered(5).fold(Txn::new(), |txn, key| txn.put(key, "brief", brief));
+    let txn = txn.put("t0", "for ever", None).put("t1", "long", Some(Duration::MAX));
+    s.apply(txn.take("line", "holder", brief));
+    eventually(|| s.value("t4").is_none().then_some(()));
+
+    assert_eq!(s.storage.scan("t", "", 9).unwrap().len(), 2);
+    assert!(s.storage.holders("line").unwrap().is_empty());
+    s.apply(Txn::new().if_key("t4", None).put("t4", "again", Some(HOUR)));
+    assert_eq!([1, 9, 9].map(|limit| s.storage.sweep(limit).unwrap()), [2, 1, 0]);
+    assert_eq!(["t0", "t1", "t4"].map(|key| s.value(key).unwrap()), ["for ever", "long", "again"]);
+}
+
+pub fn keys_are_scanned_in_byte_order(s: &Subject<'_>) {
+    let inside = ["a_/", "a_/B", "a_/a", "a_/a/1", "a_/é", "a_/\u{10ffff}!"];
+    let outside = ["a", "a_", "a_0", "ab/x"];
+    s.apply(inside.iter().chain(&outside).fold(Txn::new(), |txn, key| txn.put(*key, *key, None)));
+    let expired = numbered(40).map(|name| format!("a_/C{name}"));
+    s.apply(expired.fold(Txn::new(), |txn, key| txn.put(key, "", Some(Duration::ZERO))));
+
+    let (mut seen, mut after) = (Vec::new(), String::new());
+    while let page @ [.., (last, _)] = &s.storage.scan("a_/", &after, 2).unwrap()[..] {
+        assert_eq!(page.len(), 2);
+        seen.extend_from_slice(page);
+        after.clone_from(last);
+    }
+    assert_eq!(seen, inside.map(|key| (key.to_owned(), key.as_bytes().to_vec())));
+}
+
+pub fn counters_add_up(s: &Subject<'_>) {
+    let add = |key: &str, amount| Txn::new().add(key, amount, None);
+    s.apply(Txn::new().put("set", "40", None).put("junk", [0xff, 0, b'1'], None));
+    s.apply(Txn::new().put("gone", "5", Some(Duration::ZERO)));
+    s.commit(&[add("new", 5), add("new", -7), add("set", 2), add("junk", 1), add("gone", 1)]);
+    s.commit(&[add("big", 999_999_999_999_990)]);
+    s.commit(&[add("big", 9)]);
+    let sums = ["new", "set", "junk", "gone", "big"].map(|key| s.value(key).unwrap());
+    assert_eq!(sums, ["-2", "42", "1", "1", "999999999999999"]);
+}
+
+#[derive(Default)]
+struct Wakes(AtomicUsize);
+
+impl Wake for Wakes {
+    fn wake(self: Arc<Self>) {
+        self.0.fetch_add(1, SeqCst);
+    }
+}
+
+impl Wakes {
+    /// Waits until `cause` has been followed by a wake-up many times running. A backend may wake
+    /// watchers for no reason while it starts to listen, but not that often.
+    fn follow(&self, mut cause: impl FnMut(usize)) {
+        for round in 0..8 {
+            let before = self.0.load(SeqCst);
+            cause(round);
+            eventually(|| (self.0.load(SeqCst) > before).then_some(()));
+        }
+    }
+}
+
+pub fn watchers_are_woken_from_another_connection(s: &Subject<'_>) {
+    let (other, work, key) = (s.again(), Arc::<Wakes>::default(), Arc::<Wakes>::default());
+    s.push(numbered(8), &Place::Now);
+    let holders = s.claim(8).tasks;
+    s.apply(numbered(8).fold(Txn::new(), |txn, id| txn.take("line", id, None)));
+    s.push(["parked"], &Place::Line("line".into(), Capacity::Gate));
+
+    let _work = s.storage.watch(Topic::Work, work.clone().into());
+    let _key = s.storage.watch(Topic::Key("result"), key.clone().into());
+    work.follow(|round| other.apply(Txn::new().push(task(&round.to_string()), Place::Now)));
+    work.follow(|round| other.apply(finish(&holders[round])));
+    key.follow(|_| other.apply(Txn::new().put("result", "", None)));
+    let crowd = || numbered(500).fold(Txn::new(), |txn, key| txn.put(key, "", None));
+    key.follow(|_| other.apply(crowd().delete("result")));
+}

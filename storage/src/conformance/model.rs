@@ -1,0 +1,133 @@
+//! Seeded random batches, over so few names that they collide, against the memory backend.
+//! Every time is long past or far ahead, so that the two clocks cannot disagree.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::{HOUR, LEASE, Subject};
+use crate::{Capacity, Claim, CommitId, Place, State, Storage, Stored, Task, Time, Token, Txn};
+
+const IDS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
+const KEYS: [&str; 3] = ["k1", "k2", "k3"];
+const LINES: [&str; 2] = ["l1", "l2"];
+const QUEUES: [&str; 2] = ["q1", "q2"];
+const VALUES: [&str; 4] = ["", "1", "2", "text"];
+
+pub fn random_transactions_match_the_model(s: &Subject<'_>) {
+    for seed in 0..6 {
+        let subject = Subject::new(s.open);
+        let model = crate::open("memory://", "model").unwrap();
+        let both = [&*model, &*subject.storage];
+        let mut id = CommitId::fresh();
+        let lease = [Txn::new().put(LEASE, "", Some(HOUR))];
+        agree(both, &"the lease", |storage| storage.commit(id, &lease).unwrap());
+        let mut random = Rng::with_seed(seed);
+        for step in 0..70 {
+            id = id.next();
+            let mut maker = Maker { random: &mut random, model: &*model, commit: id.token() };
+            let txns: Vec<_> = (0..maker.random.usize(1..8)).map(|_| maker.txn()).collect();
+            let context = (seed, step, &txns);
+            agree(both, &context, |storage| storage.commit(id, &txns).unwrap());
+            if random.u8(..3) == 0 {
+                let queues = [(pick(&mut random, QUEUES), 1), (pick(&mut random, QUEUES), 9)];
+                let (max, max_bytes) = (random.usize(..4), random.usize(1..9));
+                let claim =
+                    Claim { lease: LEASE, token: Token::fresh(), queues: &queues, max, max_bytes };
+                agree(both, &context, |storage| {
+                    let claimed = storage.claim(&claim).unwrap();
+                    (timeless(claimed.tasks), claimed.waiting, claimed.next_due.is_some())
+                });
+            }
+            agree(both, &context, everything);
+        }
+    }
+}
+
+fn agree<T: PartialEq + Debug>(
+    [model, subject]: [&dyn Storage; 2],
+    context: &dyn Debug,
+    ask: impl Fn(&dyn Storage) -> T,
+) {
+    assert_eq!(ask(subject), ask(model), "after seed, step and batch {context:#?}");
+}
+
+fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
+    let lists = State::ALL.map(|state| {
+        let counts = storage.counts(state).unwrap();
+        let list = |(place, _): &(String, u64)| {
+            let place = if state == State::Scheduled { "" } else { place };
+            let mut tasks = timeless(storage.list(state, place, None, 99).unwrap());
+            if state == State::Claimed {
+                tasks.sort_by(|a, b| a.task.id.cmp(&b.task.id));
+            }
+            tasks
+        };
+        (counts.iter().map(list).collect::<Vec<_>>(), counts)
+    });
+    (lists, storage.scan("", "", 99).unwrap(), LINES.map(|line| storage.holders(line).unwrap()))
+}
+
+/// Without what depends on the clock or on how a backend numbers arrivals.
+fn timeless(tasks: Vec<Stored>) -> Vec<Stored> {
+    tasks.into_iter().map(|stored| Stored { arrival: 0, due: Time::ZERO, ..stored }).collect()
+}
+
+fn pick<T: Copy, const N: usize>(random: &mut Rng, from: [T; N]) -> T {
+    from[random.usize(..N)]
+}
+
+struct Maker<'a> {
+    random: &'a mut Rng,
+    model: &'a dyn Storage,
+    commit: Token,
+}
+
+impl Maker<'_> {
+    fn txn(&mut self) -> Txn {
+        (0..self.random.usize(1..5)).fold(Txn::new(), |txn, _| self.extend(txn))
+    }
+
+    fn extend(&mut self, txn: Txn) -> Txn {
+        let (place, capacity) = (self.place(), self.capacity());
+        let random = &mut *self.random;
+        let (id, key, line) = (pick(random, IDS), pick(random, KEYS), pick(random, LINES));
+        let (queue, value) = (pick(random, QUEUES), pick(random, VALUES));
+        let ttl = pick(random, [None, None, Some(HOUR), Some(Duration::ZERO)]);
+        // Mostly the task's token; else the one that an earlier transaction of this batch gives.
+        let current = self.model.find(&[id]).unwrap().remove(0).filter(|_| random.u8(..5) > 0);
+        let token = current.map_or(self.commit, |stored| stored.token);
+        match random.u8(..17) {
+            0..4 => {
+                let (id, name, queue, group) = (id.into(), key.into(), queue.into(), line.into());
+                let (priority, body) = (random.i32(-1..2), value.into());
+                txn.push(Task { id, name, queue, group, priority, body }, place)
+            }
+            4..6 => txn.remove(id, token),
+            6..8 => txn.requeue(id, token, queue, place, random.u32(..3)),
+            8 => txn.if_key(key, random.bool().then(|| value.into())),
+            9 => txn.if_room(line, id, random.u32(..4)),
+            10 => txn.put(key, value, ttl),
+            11 => txn.delete(key),
+            12 => txn.add(key, random.i64(-1..3), ttl),
+            13 => txn.take(line, id, ttl),
+            14..16 => txn.release(line, id),
+            _ => txn.resize(line, capacity),
+        }
+    }
+
+    fn place(&mut self) -> Place {
+        match self.random.u8(..9) {
+            0 => Place::At(Time::from(self.random.i64(0..9))),
+            1 => Place::At(Time::from(Time::MAX.micros() - self.random.i64(1..3))),
+            2 => Place::After(pick(self.random, [Duration::ZERO, HOUR])),
+            3..6 => Place::Line(pick(self.random, LINES).into(), self.capacity()),
+            _ => Place::Now,
+        }
+    }
+
+    fn capacity(&mut self) -> Capacity {
+        self.random.u32(..5).checked_sub(1).map_or(Capacity::Gate, Capacity::Limit)
+    }
+}

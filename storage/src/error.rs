@@ -1,0 +1,69 @@
+//! What a storage call can fail with. The kind says whether trying again can help.
+
+/// The result of a storage call.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failed storage call, as one sentence that never holds a password.
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+/// Why a storage call failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The URL, the instance name or the request is wrong.
+    Invalid,
+    /// The storage is away or busy. A commit may have been applied: send it again under its id.
+    Unavailable,
+    /// The storage holds another format version, or damaged data.
+    Format,
+    /// The storage refused for a reason that needs an operator, such as a full disk.
+    Failed,
+}
+
+impl Error {
+    /// Makes an error, for a backend to return.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// Why the call failed.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn damaged(cause: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::Format, format!("the stored data is damaged: {cause}"))
+    }
+
+    pub(crate) fn other_format(found: impl std::fmt::Display) -> Self {
+        let message = format!(
+            "it holds format {found} and this program reads format {}; use a newer huey-rs",
+            crate::FORMAT
+        );
+        Self::new(ErrorKind::Format, message)
+    }
+
+    pub(crate) fn superseded() -> Self {
+        Self::invalid("this commit arrived after a later one from the same sender")
+    }
+
+    /// Puts the storage's name in front of the message.
+    pub(crate) fn at(self, storage: &str) -> Self {
+        Self::new(self.kind, format!("{storage}: {}", self.message))
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::Failed, error.to_string())
+    }
+}

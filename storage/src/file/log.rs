@@ -1,0 +1,204 @@
+//! The log: a line that names the format, then checksummed frames of changes. A frame is applied
+//! whole or not at all. Only the holder of the lock reads or writes here.
+//!
+//! A frame is its payload's length, the payload's CRC-32 and a CRC-32 of those eight bytes, each
+//! big-endian, and then the payload: [`Change`]s in MessagePack, ended by a nil.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::local::tables::{Change, Tables};
+use crate::memory::Rows;
+use crate::{Error, ErrorKind, FORMAT, Result};
+
+const TITLE: &str = "huey-rs log, format ";
+const HEADER: usize = 12;
+const NIL: u8 = 0xc0;
+/// A snapshot is cut into frames of about this size.
+const SNAPSHOT_FRAME: usize = 1 << 20;
+
+pub(crate) fn encode(payload: &mut Vec<u8>, change: &Change<'_>) -> Result<()> {
+    let failed = |error| Error::new(ErrorKind::Failed, format!("cannot encode a change: {error}"));
+    rmp_serde::encode::write(payload, change).map_err(failed)
+}
+
+pub(super) struct Log {
+    path: PathBuf,
+    file: File,
+    inode: u64,
+    /// The end of the last frame that was replayed or appended.
+    end: u64,
+}
+
+impl Log {
+    /// Opens the log at its start, making an empty one if there is none.
+    pub fn open(directory: &Path) -> Result<Self> {
+        let path = directory.join("log");
+        let file = match File::options().read(true).write(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                let log = Self::create(directory, &Rows::default())?;
+                // The instance's directory is new too.
+                directory.parent().map(|root| File::open(root)?.sync_all()).transpose()?;
+                return Ok(log);
+            }
+            opened => opened?,
+        };
+        let mut title = Vec::new();
+        BufReader::new((&file).take(64)).read_until(b'\n', &mut title)?;
+        match String::from_utf8_lossy(&title).trim_end().strip_prefix(TITLE) {
+            Some(format) if format == FORMAT.to_string() => {}
+            Some(format) => return Err(Error::other_format(format)),
+            None => return Err(Error::damaged(format!("{} is not a log", path.display()))),
+        }
+        Ok(Self { inode: file.metadata()?.ino(), path, file, end: title.len() as u64 })
+    }
+
+    /// Replaces the log, in one step, by one that holds just `rows`.
+    pub fn create(directory: &Path, rows: &Rows) -> Result<Self> {
+        let (path, draft) = (directory.join("log"), directory.join("log.new"));
+        let written = Self::write_snapshot(&draft, &path, rows);
+        let log = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        fs::rename(&draft, &path)?;
+        File::open(directory)?.sync_all()?;
+        Ok(log)
+    }
+
+    fn write_snapshot(draft: &Path, path: &Path, rows: &Rows) -> Result<Self> {
+        let file =
+            File::options().read(true).write(true).create(true).truncate(true).open(draft)?;
+        if let Ok(old) = fs::metadata(path) {
+            // Whoever could use the old log must be able to use this one, even if root wrote it.
+            let _ = std::os::unix::fs::fchown(&file, Some(old.uid()), Some(old.gid()));
+            file.set_permissions(old.permissions())?;
+        }
+        let title = format!("{TITLE}{FORMAT}\n");
+        file.write_all_at(title.as_bytes(), 0)?;
+        let inode = file.metadata()?.ino();
+        let mut log = Self { path: path.into(), file, inode, end: title.len() as u64 };
+        let mut payload = Vec::new();
+        for change in rows.snapshot() {
+            encode(&mut payload, &change)?;
+            if payload.len() >= SNAPSHOT_FRAME {
+                log.append(&payload, false)?;
+                payload.clear();
+            }
+        }
+        log.append(&payload, false)?;
+        log.file.sync_all()?;
+        Ok(log)
+    }
+
+    pub fn len(&self) -> u64 {
+        self.end
+    }
+
+    /// How many bytes others have appended, or `None` if the log has been replaced.
+    pub fn unread(&self) -> Result<Option<u64>> {
+        match fs::metadata(&self.path) {
+            Ok(now) if now.ino() == self.inode => Ok(now.len().checked_sub(self.end)),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
+            _ => Ok(None),
+        }
+    }
+
+    pub fn append(&mut self, payload: &[u8], sync: bool) -> Result<()> {
+        if payload.is_empty() {
+            return Ok(());
+        }
+        let mut frame = [&[0; HEADER], payload, &[NIL]].concat();
+        let (header, payload) = frame.split_at_mut(HEADER);
+        header[..4].copy_from_slice(&(payload.len() as u32).to_be_bytes());
+        header[4..8].copy_from_slice(&crc32fast::hash(payload).to_be_bytes());
+        let checksum = crc32fast::hash(&header[..8]);
+        header[8..].copy_from_slice(&checksum.to_be_bytes());
+        let written = self.file.write_all_at(&frame, self.end);
+        if let Err(error) = written.and_then(|()| if sync { self.file.sync_data() } else { Ok(()) })
+        {
+            // The caller is told that this failed, so nobody may replay it.
+            let _ = self.file.set_len(self.end);
+            return Err(error.into());
+        }
+        self.end += frame.len() as u64;
+        Ok(())
+    }
+
+    /// Applies the frames that others have appended, and cuts off one that a crash left torn.
+    pub fn replay(&mut self, rows: &mut Rows) -> Result<()> {
+        let length = self.file.metadata()?.len();
+        if length == self.end {
+            return Ok(());
+        }
+        let mut reader = BufReader::with_capacity(64 << 10, &self.file);
+        reader.seek(SeekFrom::Start(self.end))?;
+        let mut payload = Vec::new();
+        while length - self.end >= HEADER as u64 {
+            let mut header = [0; HEADER];
+            reader.read_exact(&mut header)?;
+            let Some((size, checksum)) = parse_header(&header) else {
+                self.ensure_last(self.end + 1)?;
+                break;
+            };
+            let next = self.end + (HEADER + size) as u64;
+            if next > length {
+                break;
+            }
+            payload.resize(size, 0);
+            reader.read_exact(&mut payload)?;
+            if crc32fast::hash(&payload) != checksum {
+                self.ensure_last(next)?;
+                break;
+            }
+            apply(&payload, rows)?;
+            self.end = next;
+        }
+        if self.end < length {
+            let (log, bytes) = (self.path.display(), length - self.end);
+            tracing::warn!(%log, bytes, "dropped a write that a crash left unfinished");
+            self.file.set_len(self.end)?;
+        }
+        Ok(())
+    }
+
+    /// A bad frame is a torn write only if it is the last. With a good one after it, it is damage,
+    /// and cutting there would lose what was committed since.
+    fn ensure_last(&self, search_from: u64) -> Result<()> {
+        let mut rest = BufReader::new(&self.file);
+        rest.seek(SeekFrom::Start(search_from))?;
+        let mut window = [0; HEADER];
+        for byte in rest.bytes() {
+            window.rotate_left(1);
+            window[HEADER - 1] = byte?;
+            if parse_header(&window).is_some() {
+                return Err(Error::damaged(format!(
+                    "{} has a bad checksum at byte {end}; restore it from a backup, or truncate \
+                     it to {end} bytes to give up everything written since",
+                    self.path.display(),
+                    end = self.end,
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The payload's size and checksum, if this is a frame's header.
+fn parse_header(header: &[u8; HEADER]) -> Option<(usize, u32)> {
+    let word = |index: usize| u32::from_be_bytes(header.as_chunks().0[index]);
+    let sound = word(0) > 0 && crc32fast::hash(&header[..8]) == word(2);
+    sound.then(|| (word(0) as usize, word(1)))
+}
+
+fn apply(payload: &[u8], rows: &mut Rows) -> Result<()> {
+    let mut changes = rmp_serde::Deserializer::from_read_ref(payload);
+    loop {
+        match Option::<Change<'_>>::deserialize(&mut changes) {
+            Ok(Some(change)) => rows.apply(change)?,
+            Ok(None) => return Ok(()),
+            Err(error) => return Err(Error::damaged(error)),
+        }
+    }
+}

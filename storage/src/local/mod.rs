@@ -1,0 +1,217 @@
+//! The backends that run in this process: memory, file and SQLite. They share one implementation
+//! of [`Storage`], and differ only in the [`Engine`] that keeps their rows.
+
+mod chime;
+mod claim;
+mod commit;
+pub(crate) mod tables;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use self::chime::Chime;
+use self::tables::{Change, START, Tables};
+use crate::memory::Memory;
+use crate::{
+    Bell, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, LATER, News, Result, State,
+    Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
+};
+
+/// Keeps one instance's rows, and runs work on them in isolation.
+pub(crate) trait Engine: Send + Sync + 'static {
+    fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T>;
+
+    /// Keeps all of the work's changes or none. If `durable`, they survive a power cut.
+    fn write<T>(&self, durable: bool, work: impl FnOnce(&mut dyn Tables) -> Result<T>)
+    -> Result<T>;
+}
+
+/// How long a call waits for another process to let go of the files.
+pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(10);
+
+/// Sleeps between two tries at a lock. Short and uneven, since a waiter that backs off far
+/// would starve beside a busy consumer, and lose its lease.
+pub(crate) fn pause() {
+    std::thread::sleep(Duration::from_micros(fastrand::u64(100..700)));
+}
+
+/// Calls `attempt` until it has had its turn at a lock.
+pub(crate) fn await_turn<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let started = Instant::now();
+    while started.elapsed() < LOCK_WAIT {
+        match attempt()? {
+            Some(done) => return Ok(done),
+            None => pause(),
+        }
+    }
+    let message = format!("another process has kept it locked for {LOCK_WAIT:?}");
+    Err(Error::new(ErrorKind::Unavailable, message))
+}
+
+pub(crate) struct Local<E> {
+    engine: E,
+    url: String,
+    bell: Bell,
+    chime: Option<Chime>,
+}
+
+impl Local<Memory> {
+    pub fn in_memory() -> Self {
+        let url = "memory://".into();
+        Self { engine: Memory::default(), url, bell: Bell::default(), chime: None }
+    }
+}
+
+impl<E: Engine> Local<E> {
+    /// A storage that processes share, waking each other through the directory `chime`.
+    pub fn on_disk(engine: E, url: String, chime: PathBuf) -> Self {
+        Self { engine, url, bell: Bell::default(), chime: Some(Chime::new(chime)) }
+    }
+
+    fn read<T>(&self, work: impl FnOnce(&dyn Tables, Time) -> Result<T>) -> Result<T> {
+        self.engine.read(|tables| work(tables, Time::now())).map_err(|error| error.at(&self.url))
+    }
+
+    fn write<T>(
+        &self,
+        durable: bool,
+        work: impl FnOnce(&mut dyn Tables, Time) -> Result<T>,
+    ) -> Result<T> {
+        let done = self.engine.write(durable, |tables| work(tables, Time::now()));
+        done.map_err(|error| error.at(&self.url))
+    }
+
+    fn announce(&self, work: bool, keys: &str) {
+        if work {
+            self.bell.ring(News::WORK);
+        }
+        self.bell.ring(keys);
+        if let Some(chime) = &self.chime {
+            chime.strike([work, !keys.is_empty()]);
+        }
+    }
+}
+
+impl<E> fmt::Display for Local<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+impl<E: Engine> Storage for Local<E> {
+    fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
+        Txn::check(txns)?;
+        let (verdicts, stirred) =
+            self.write(true, |tables, now| commit::commit(tables, now, id, txns))?;
+        let news = News::of(txns);
+        self.announce(stirred || !news.work.is_empty(), &news.keys);
+        Ok(verdicts)
+    }
+
+    fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
+        // An idle consumer's claims find nothing, and should not keep writers waiting.
+        let seen = self.read(claim::survey)?;
+        let asked = |queue: &String| claim.queues.iter().any(|(name, _)| name == queue);
+        if seen.next_due.is_none_or(|due| due > seen.now) && !seen.waiting.iter().any(asked) {
+            return Ok(seen);
+        }
+        // A claim lost to a power cut only leaves its tasks ready, so it is not synced.
+        let (claimed, readied) =
+            self.write(false, |tables, now| claim::claim(tables, now, claim))?;
+        self.announce(readied && !claimed.waiting.is_empty(), "");
+        Ok(claimed)
+    }
+
+    fn get(&self, keys: &[&str]) -> Result<Values> {
+        self.read(|tables, now| {
+            let values = keys.iter().map(|key| tables.value(key, now)).collect::<Result<_>>()?;
+            Ok(Values { now, values })
+        })
+    }
+
+    fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        self.read(|tables, now| {
+            let mut page = Vec::new();
+            tables.entries(prefix.max(after), now, &mut |key, value| {
+                let wanted = page.len() < limit && key.starts_with(prefix);
+                if wanted && key != after {
+                    page.push((key.to_owned(), value.to_vec()));
+                }
+                wanted
+            })?;
+            Ok(page)
+        })
+    }
+
+    fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
+        self.read(|tables, _| ids.iter().map(|id| tables.task(id)).collect())
+    }
+
+    fn list(
+        &self,
+        state: State,
+        place: &str,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Result<Vec<Stored>> {
+        self.read(|tables, _| {
+            let mut page = Vec::new();
+            let after = after.map_or(START, |cursor| (cursor.rank, cursor.arrival));
+            tables.walk(state, place, after, &mut |stored| {
+                page.push(stored);
+                page.len() < limit
+            })?;
+            page.truncate(limit);
+            Ok(page)
+        })
+    }
+
+    fn counts(&self, state: State) -> Result<Vec<(String, u64)>> {
+        self.read(|tables, now| {
+            let mut counts = Vec::new();
+            for place in tables.places(state)? {
+                let all = tables.count(state, &place, i64::MAX)?;
+                if state == State::Scheduled {
+                    let due = tables.count(state, &place, now.micros())?;
+                    counts.extend([(DUE.into(), due), (LATER.into(), all - due)]);
+                } else {
+                    counts.push((place, all));
+                }
+            }
+            counts.retain(|(_, count)| *count > 0);
+            Ok(counts)
+        })
+    }
+
+    fn holders(&self, line: &str) -> Result<Vec<String>> {
+        let permits = self.read(|tables, now| tables.permits(line, now, usize::MAX))?;
+        let mut holders: Vec<_> = permits.into_iter().map(|(holder, _)| holder).collect();
+        holders.sort();
+        Ok(holders)
+    }
+
+    fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
+        if let Some(chime) = &self.chime {
+            chime.listen(&self.bell);
+        }
+        self.bell.watch(topic, waker)
+    }
+
+    fn sweep(&self, limit: usize) -> Result<usize> {
+        self.write(false, |tables, now| {
+            let expired = tables.expired(now, limit)?;
+            for key in &expired.keys {
+                tables.apply(Change::Delete(key))?;
+            }
+            for (line, holder) in &expired.permits {
+                tables.apply(Change::Permit(line, holder, None))?;
+            }
+            for sender in expired.senders {
+                tables.apply(Change::Answer(sender, None))?;
+            }
+            Ok(expired.keys.len() + expired.permits.len())
+        })
+    }
+}

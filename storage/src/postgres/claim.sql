@@ -1,0 +1,143 @@
+-- A claim skips whatever is locked, so it never waits for a commit or for another claim.
+
+-- How many more permits fit on a line.
+CREATE FUNCTION huey.free(_line text, _limit bigint, _now bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN _limit - (SELECT count(*) FROM (
+        SELECT FROM huey.permit WHERE on_line = _line AND expires > _now LIMIT _limit) live);
+END $$;
+
+-- The places that hold tasks in a state. It hops from the end of each list to the end of the one
+-- before, since the start of a queue is where dead rows lie.
+CREATE FUNCTION huey.places(_instance text, _state text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _start  constant text := _instance || '/' || _state;
+    _list   text := _instance || '/' || chr(ascii(_state) + 1);
+    _places text[] := '{}';
+BEGIN
+    LOOP
+        SELECT list INTO _list FROM huey.task WHERE list >= _start AND list < _list
+        ORDER BY list DESC LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        _places := substr(_list, length(_start) + 1) || _places;
+    END LOOP;
+    RETURN _places;
+END $$;
+
+-- Makes ready the first tasks of a list, up to a rank, and returns their ids.
+CREATE FUNCTION huey.make_ready(_instance text, _list text, _rank bigint, _most bigint)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    _ids text[];
+BEGIN
+    WITH moved AS (
+        UPDATE huey.task SET list = _instance || '/r' || queue, rank = -priority::bigint
+        WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM huey.task WHERE list = _list AND rank <= _rank
+            ORDER BY rank, arrival LIMIT _most FOR UPDATE SKIP LOCKED))
+        RETURNING id
+    )
+    SELECT array_agg(id) INTO _ids FROM moved;
+    RETURN coalesce(_ids, '{}');
+END $$;
+
+-- Admits up to `_most` tasks from the lines that are due a look, and returns how many.
+CREATE FUNCTION huey.admit(_instance text, _now bigint, _most bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    _never constant bigint := 9007199254740991;
+    _admitted bigint := 0;
+    _line text;  _capacity bigint;  _parked text;  _free bigint;  _ids text[];
+BEGIN
+    FOR _line, _capacity IN
+        SELECT name, capacity FROM huey.line WHERE instance = _instance AND wake <= _now
+        ORDER BY wake LIMIT _most FOR UPDATE SKIP LOCKED
+    LOOP
+        EXIT WHEN _admitted >= _most;
+        _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
+        _free := huey.free(_line, abs(_capacity), _now) * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
+        _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
+        _admitted := _admitted + cardinality(_ids);
+        IF _capacity >= 0 THEN
+            INSERT INTO huey.permit (line, holder, instance, expires)
+            SELECT _line, _instance || '/' || id, _instance, _never FROM unnest(_ids) id
+            ON CONFLICT (holder, line) DO UPDATE SET expires = _never;
+        END IF;
+
+        IF NOT EXISTS (SELECT FROM huey.task WHERE list = _parked) THEN
+            DELETE FROM huey.line WHERE name = _line;
+        ELSIF huey.free(_line, abs(_capacity), _now) > 0 THEN
+            UPDATE huey.line SET wake = _now WHERE name = _line;
+        ELSE
+            UPDATE huey.line
+            SET wake = coalesce((SELECT min(expires) FROM huey.permit
+                                 WHERE on_line = _line AND expires > _now AND _capacity <> 0), _never)
+            WHERE name = _line;
+        END IF;
+    END LOOP;
+    RETURN _admitted;
+END $$;
+
+-- Returns a row for each task taken, with the turn of its queue and in no order, and then one row
+-- with the time, the next due time and the queues that still have tasks.
+CREATE FUNCTION huey.claim(
+    _instance text, _lease text, _token bigint, _queues text[], _mosts bigint[],
+    _max bigint, _max_bytes bigint, _most_moved bigint
+) RETURNS TABLE (
+    _id text, _name text, _queue text, _group text, _priority integer, _body bytea,
+    _arrival bigint, _due bigint, _strikes bigint,
+    _turn integer, _time bigint, _next_due bigint, _waiting text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    _in  constant text := _instance || '/';
+    _now constant bigint := huey.now();
+    _readied bigint := 0;
+    _rows tid[];  _bytes bigint;
+BEGIN
+    -- A claim lost in a crash only leaves its tasks ready, so it does not wait for the disk.
+    PERFORM set_config('synchronous_commit', 'off', true);
+
+    IF huey.next_due(_instance) <= _now THEN
+        _readied := cardinality(huey.make_ready(_instance, _in || 's', _now, _most_moved))
+                  + huey.admit(_instance, _now, _most_moved);
+    END IF;
+
+    IF (SELECT expires FROM huey.entry WHERE key = _in || _lease) > _now THEN
+        FOR _i IN 1 .. cardinality(_queues) LOOP
+            EXIT WHEN _max <= 0 OR _max_bytes <= 0;
+            SELECT array_agg(ctid), sum(size) INTO _rows, _bytes
+            FROM (SELECT ctid, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
+                  FROM (SELECT ctid, octet_length(body) AS size FROM huey.task
+                        WHERE list = _in || 'r' || _queues[_i]
+                        ORDER BY rank, arrival LIMIT least(_mosts[_i], _max)
+                        FOR UPDATE SKIP LOCKED) head) summed
+            WHERE total - size < _max_bytes;
+            CONTINUE WHEN _rows IS NULL;
+            _max := _max - cardinality(_rows);
+            _max_bytes := _max_bytes - _bytes;
+            RETURN QUERY
+                UPDATE huey.task SET list = _in || 'c' || _lease, token = _token
+                WHERE ctid = ANY (_rows)
+                RETURNING id COLLATE "default", name, queue, task_group, priority, body, arrival,
+                          due, strikes, _i, NULL::bigint, NULL::bigint, NULL::text[];
+        END LOOP;
+    END IF;
+
+    _time := _now;
+    _next_due := huey.next_due(_instance);
+    _waiting := huey.places(_instance, 'r');
+    IF _readied > 0 AND _waiting <> '{}' THEN
+        PERFORM huey.announce(_instance, 'work', 'work');
+    END IF;
+    RETURN NEXT;
+END $$;
+
+CREATE FUNCTION huey.next_due(_instance text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN nullif(least(
+        (SELECT rank FROM huey.task WHERE list = _instance || '/s' ORDER BY rank LIMIT 1),
+        (SELECT wake FROM huey.line WHERE instance = _instance ORDER BY wake LIMIT 1)
+    ), 9007199254740991);
+END $$;

@@ -1,0 +1,242 @@
+-- A commit is one call, so a client that freezes holds no lock. Rows are locked in the order
+-- answer, tasks, keys, lines, counters, each sorted; the client retries the rare deadlock.
+
+-- When a task is due that goes now (0), at a time (1), after a delay (2) or onto a line (3).
+CREATE FUNCTION huey.due(_how bigint, _time bigint, _old bigint, _now bigint) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE _how WHEN 1 THEN _time
+                     WHEN 2 THEN least(_now + _time, 9007199254740991)
+                     ELSE least(_old, _now) END
+$$;
+
+-- The state's letter and the place of such a task.
+CREATE FUNCTION huey.place(_how bigint, _due bigint, _now bigint, _queue text, _line text)
+RETURNS text LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN _how = 3 THEN 'p' || _line WHEN _due > _now THEN 's' ELSE 'r' || _queue END
+$$;
+
+-- Locks lines, whether or not they have a row, and has the next claim look at them.
+CREATE FUNCTION huey.stir(_instance text, _lines text[]) RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO huey.line (name, instance, wake)
+    SELECT DISTINCT l COLLATE "C", _instance, 0 FROM unnest(_lines) l ORDER BY 1
+    ON CONFLICT (name) DO UPDATE SET wake = least(line.wake, huey.now());
+    RETURN _lines;
+END $$;
+
+-- Ends the permits held under these ids, and returns their lines.
+CREATE FUNCTION huey.release_all(_instance text, _ids text[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    _lines text[];
+BEGIN
+    PERFORM FROM huey.permit WHERE holder > _instance || '/' AND holder < _instance || '0' LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    WITH ended AS (
+        DELETE FROM huey.permit p USING unnest(_ids) i WHERE p.holder = _instance || '/' || i
+        RETURNING p.line
+    )
+    SELECT array_agg(DISTINCT line) INTO _lines FROM ended;
+    RETURN huey.stir(_instance, _lines);
+END $$;
+
+-- Each step takes its columns in turn from _texts, _numbers and _blobs. Its first column of
+-- numbers is each row's transaction. `_shapes` has a row for each step: its rows, and its columns
+-- of each type. Returns the guards that failed.
+CREATE FUNCTION huey.commit(
+    _instance text, _sender bigint, _number bigint, _token bigint, _life bigint,
+    _work boolean, _keys text,
+    _kinds text[], _shapes bigint[], _texts text[], _numbers bigint[], _blobs bytea[],
+    OUT _txns bigint[], OUT _guards bigint[], OUT _findings bytea[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    _never constant bigint := 9007199254740991;
+    _in    constant text := _instance || '/';
+    _now   bigint := huey.now();
+    _last  bigint;
+    _kind  text;
+    -- How far each of the inputs has been read, and the rows of the current step.
+    _s integer := 0;  _t integer := 0;  _n integer := 0;  _b integer := 0;  _rows integer;
+    -- The current step's columns.
+    _txn bigint[];  _t1 text[];  _t2 text[];  _n1 bigint[];  _n2 bigint[];  _b1 bytea[];
+    _ids text[];  _locked_keys text[];  _lines text[];
+BEGIN
+    INSERT INTO huey.answer AS a (sender, number, expires) VALUES (_sender, _number, _now + _life)
+    ON CONFLICT (sender) DO UPDATE
+    SET number = _number, expires = excluded.expires, txns = NULL, guards = NULL, findings = NULL
+    WHERE a.number < _number;
+    IF NOT FOUND THEN
+        SELECT number, txns, guards, findings INTO _last, _txns, _guards, _findings
+        FROM huey.answer WHERE sender = _sender;
+        IF _last > _number THEN
+            RAISE 'superseded' USING ERRCODE = 'HU001';
+        END IF;
+        RETURN;
+    END IF;
+    _txns := '{}';
+
+    FOREACH _kind IN ARRAY _kinds LOOP
+        _rows := _shapes[_s + 1];
+        _txn := _numbers[_n + 1 : _n + _rows];
+        _n1 := _numbers[_n + _rows + 1 : _n + 2 * _rows];
+        _n2 := _numbers[_n + 2 * _rows + 1 : _n + 3 * _rows];
+        _t1 := _texts[_t + 1 : _t + _rows];
+        IF _shapes[_s + 2] > 1 THEN
+            _t2 := _texts[_t + _rows + 1 : _t + 2 * _rows];
+        END IF;
+        IF _shapes[_s + 4] > 0 THEN
+            _b1 := _blobs[_b + 1 : _b + _rows];
+        END IF;
+
+        CASE _kind
+        WHEN 'push' THEN
+            INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority, name,
+                                   queue, task_group, body)
+            SELECT id, _instance, _in || huey.place(how, due, _now, queue, line),
+                   CASE WHEN due > _now THEN due ELSE -priority END,
+                   due, _token, 0, priority, name, queue, task_group, body
+            FROM unnest(_txn, _t1, _t2,
+                        _texts[_t + 2 * _rows + 1 : _t + 3 * _rows],
+                        _texts[_t + 3 * _rows + 1 : _t + 4 * _rows],
+                        _texts[_t + 4 * _rows + 1 : _t + 5 * _rows],
+                        _n1, _n2, _numbers[_n + 3 * _rows + 1 : _n + 4 * _rows], _b1)
+                     AS r (txn, id, queue, line, name, task_group, how, time, priority, body),
+                 LATERAL (SELECT huey.due(how, time, _now, _now)) AS d (due)
+            WHERE txn <> ALL (_txns)
+            ON CONFLICT (id, instance) DO NOTHING;
+
+        WHEN 'if_token' THEN
+            SELECT _txns || array_agg(txn), _guards || array_agg(guard),
+                   _findings || array_agg(NULL::bytea)
+            INTO _txns, _guards, _findings
+            FROM (SELECT * FROM unnest(_txn, _t1, _n1, _n2) AS r (txn, id, guard, token)
+                  ORDER BY id COLLATE "C" OFFSET 0) r
+            WHERE r.token IS DISTINCT FROM (
+                SELECT token FROM huey.task WHERE id = r.id AND instance = _instance FOR UPDATE);
+
+        WHEN 'remove' THEN
+            WITH removed AS (
+                DELETE FROM huey.task t USING unnest(_txn, _t1) AS r (txn, id)
+                WHERE t.id = r.id AND t.instance = _instance AND txn <> ALL (_txns)
+                RETURNING t.id
+            )
+            SELECT array_agg(id) INTO _ids FROM removed;
+            _lines := _lines || huey.release_all(_instance, _ids);
+
+        WHEN 'put' THEN
+            INSERT INTO huey.entry (key, instance, value, expires)
+            SELECT _in || key, _instance, value, least(_now + ttl, _never)
+            FROM unnest(_txn, _t1, _n1, _b1) AS r (txn, key, ttl, value)
+            WHERE txn <> ALL (_txns)
+            ORDER BY r.key COLLATE "C"
+            ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires;
+
+        WHEN 'add' THEN
+            INSERT INTO huey.entry AS e (key, instance, value, expires)
+            SELECT _in || key, _instance, sum(amount)::text::bytea, least(_now + min(ttl), _never)
+            FROM unnest(_txn, _t1, _n1, _n2) AS r (txn, key, ttl, amount)
+            WHERE txn <> ALL (_txns)
+            GROUP BY r.key
+            ORDER BY r.key COLLATE "C"
+            ON CONFLICT (key) DO UPDATE
+            SET expires = excluded.expires,
+                value = (encode(excluded.value, 'escape')::numeric + CASE
+                    WHEN e.expires > _now AND encode(e.value, 'escape') ~ '^-?[0-9]{1,15}$'
+                    THEN encode(e.value, 'escape')::numeric ELSE 0 END)::text::bytea;
+
+        WHEN 'requeue' THEN
+            WITH moved AS (
+                UPDATE huey.task t
+                SET list = _in || huey.place(how, huey.due(how, time, t.due, _now), _now, r.queue, line),
+                    rank = CASE WHEN huey.due(how, time, t.due, _now) > _now
+                                THEN huey.due(how, time, t.due, _now) ELSE -t.priority::bigint END,
+                    due = huey.due(how, time, t.due, _now),
+                    queue = r.queue, token = _token, strikes = r.strikes
+                FROM unnest(_txn, _t1, _t2, _texts[_t + 2 * _rows + 1 : _t + 3 * _rows],
+                            _n1, _n2, _numbers[_n + 3 * _rows + 1 : _n + 4 * _rows])
+                         AS r (txn, id, queue, line, how, time, strikes)
+                WHERE t.id = r.id AND t.instance = _instance AND txn <> ALL (_txns)
+                RETURNING t.id, how
+            )
+            SELECT array_agg(id) INTO _ids FROM moved WHERE how <> 3;
+            _lines := _lines || huey.release_all(_instance, _ids);
+
+        WHEN 'lock_keys' THEN
+            -- An absent key gets a row that has already expired, so that there is one to lock.
+            _locked_keys := _t1;
+            INSERT INTO huey.entry (key, instance, value, expires)
+            SELECT _in || key, _instance, '', 0 FROM unnest(_t1) key
+            ON CONFLICT (key) DO UPDATE SET expires = 0 WHERE false;
+            _now := huey.now();
+
+        WHEN 'if_key' THEN
+            SELECT _txns || array_agg(txn), _guards || array_agg(guard),
+                   _findings || array_agg(e.value)
+            INTO _txns, _guards, _findings
+            FROM unnest(_txn, _t1, _n1, _n2, _b1) AS r (txn, key, guard, present, value)
+            LEFT JOIN huey.entry e ON e.key = _in || r.key AND e.expires > _now
+            WHERE e.value IS DISTINCT FROM CASE present WHEN 1 THEN r.value END;
+
+        WHEN 'delete' THEN
+            DELETE FROM huey.entry e USING unnest(_txn, _t1) AS r (txn, key)
+            WHERE e.key = _in || r.key AND txn <> ALL (_txns);
+
+        WHEN 'lock_lines' THEN
+            _lines := _lines || huey.stir(_instance, ARRAY(SELECT _in || l FROM unnest(_t1) l));
+            _now := huey.now();
+
+        WHEN 'if_room' THEN
+            SELECT _txns || array_agg(txn), _guards || array_agg(guard),
+                   _findings || array_agg(NULL::bytea)
+            INTO _txns, _guards, _findings
+            FROM unnest(_txn, _t1, _t2, _n1, _n2) AS r (txn, line, holder, guard, most)
+            WHERE coalesce((SELECT expires FROM huey.permit
+                            WHERE holder = _in || r.holder AND line = _in || r.line), 0) <= _now
+              AND ((SELECT true FROM huey.task WHERE list = _in || 'p' || r.line LIMIT 1)
+                   OR huey.free(_in || r.line, most, _now) = 0);
+
+        WHEN 'release' THEN
+            DELETE FROM huey.permit p USING unnest(_txn, _t1, _t2) AS r (txn, line, holder)
+            WHERE p.holder = _in || r.holder AND p.line = _in || r.line AND txn <> ALL (_txns);
+
+        WHEN 'take' THEN
+            INSERT INTO huey.permit (line, holder, instance, expires)
+            SELECT _in || line, _in || holder, _instance, least(_now + ttl, _never)
+            FROM unnest(_txn, _t1, _t2, _n1) AS r (txn, line, holder, ttl)
+            WHERE txn <> ALL (_txns)
+            ON CONFLICT (holder, line) DO UPDATE SET expires = excluded.expires;
+
+        WHEN 'resize' THEN
+            UPDATE huey.line l SET capacity = r.capacity, wake = _now
+            FROM (SELECT DISTINCT line, capacity FROM unnest(_txn, _t1, _n1) AS r (txn, line, capacity)
+                  WHERE txn <> ALL (_txns)) r
+            WHERE l.name = _in || r.line;
+        END CASE;
+
+        _t := _t + _rows * _shapes[_s + 2];
+        _n := _n + _rows * _shapes[_s + 3];
+        _b := _b + _rows * _shapes[_s + 4];
+        _s := _s + 4;
+    END LOOP;
+
+    IF _locked_keys IS NOT NULL THEN
+        DELETE FROM huey.entry e USING unnest(_locked_keys) k
+        WHERE e.key = _in || k AND e.expires + 0 = 0;
+    END IF;
+    IF _lines IS NOT NULL THEN
+        DELETE FROM huey.line WHERE name = ANY (_lines) AND capacity IS NULL;
+        _work := _work OR EXISTS (SELECT FROM huey.line WHERE name = ANY (_lines));
+    END IF;
+    IF _txns <> '{}' THEN
+        UPDATE huey.answer SET txns = _txns, guards = _guards, findings = _findings
+        WHERE sender = _sender;
+    END IF;
+    IF _work THEN
+        PERFORM huey.announce(_instance, 'work', 'work');
+    END IF;
+    IF _keys <> '' THEN
+        PERFORM huey.announce(_instance, 'keys', _keys);
+    END IF;
+END $$;

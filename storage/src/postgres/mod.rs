@@ -1,0 +1,190 @@
+//! The Postgres backend. Each call is one of the functions in the `.sql` files beside this.
+
+mod listener;
+mod server;
+mod wire;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+use std::task::Waker;
+
+use crossbeam_channel::Sender;
+use postgres::error::SqlState;
+use postgres::types::ToSql;
+use postgres::{Client, Config, Row};
+
+use self::server::Connection;
+use self::wire::Arg;
+use crate::local::tables::START;
+use crate::pool::Pool;
+use crate::time::micros;
+use crate::txn::ANSWER_LIFE;
+use crate::{
+    Bell, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Result, State, Storage,
+    Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+};
+
+pub(crate) struct Postgres {
+    database: Arc<Database>,
+    new_watcher: OnceLock<Sender<()>>,
+}
+
+/// What the listener's threads share with callers.
+struct Database {
+    url: String,
+    instance: String,
+    config: Config,
+    pool: Pool<Connection>,
+    bell: Bell,
+}
+
+impl Postgres {
+    pub fn open(url: &str, instance: &str) -> Result<Self> {
+        let database = Database {
+            url: crate::url::redact(url),
+            instance: instance.into(),
+            config: server::configure(url)?,
+            pool: Pool::new(),
+            bell: Bell::default(),
+        };
+        Ok(Self { database: Arc::new(database), new_watcher: OnceLock::new() })
+    }
+}
+
+impl Database {
+    /// Calls a function of the schema with the instance and then `args`.
+    fn call(&self, function: &str, mut args: Vec<Arg>) -> Result<Vec<Row>> {
+        args.insert(0, self.instance.as_str().into());
+        let slots: Vec<_> = (1..=args.len()).map(|number| format!("${number}")).collect();
+        let sql = format!("SELECT * FROM huey.{function}({})", slots.join(", "));
+        let query = move |client: &mut Client| {
+            let typed = args.iter().map(|arg| (&*arg.0 as &(dyn ToSql + Sync), arg.1.clone()));
+            let typed: Vec<_> = typed.collect();
+            loop {
+                match client.query_typed(&sql, &typed) {
+                    // One side of a deadlock always goes through, so this ends.
+                    Err(error) if error.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED) => {}
+                    rows => return Ok(rows?),
+                }
+            }
+        };
+        let done = self.pool.with(|| Connection::spawn(self.config.clone()), |it| it.run(query));
+        done.map_err(|error| error.at(&self.url))
+    }
+
+    fn call_one(&self, function: &str, args: Vec<Arg>) -> Result<Row> {
+        last(&mut self.call(function, args)?)
+    }
+}
+
+fn last(rows: &mut Vec<Row>) -> Result<Row> {
+    rows.pop().ok_or_else(|| Error::damaged("a function of the schema returned no row"))
+}
+
+impl fmt::Display for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.database.url)
+    }
+}
+
+impl Storage for Postgres {
+    fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
+        Txn::check(txns)?;
+        let news = News::of(txns);
+        let numbers = [id.sender, id.number, id.token().bits()].map(|number| number as i64);
+        let mut args = Vec::from(numbers.map(Arg::from));
+        args.extend([
+            micros(ANSWER_LIFE).into(),
+            (!news.work.is_empty()).into(),
+            news.keys[..].into(),
+        ]);
+        args.extend(wire::commit_args(txns));
+        let row = self.database.call_one("commit", args)?;
+        let refused = row.try_get::<_, Option<Vec<i64>>>(0)?.unwrap_or_default();
+        let guards = row.try_get::<_, Option<Vec<i64>>>(1)?.unwrap_or_default();
+        let findings = row.try_get::<_, Option<Vec<Option<Vec<u8>>>>>(2)?.unwrap_or_default();
+        let failures = refused.into_iter().zip(guards).zip(findings);
+        Ok(steps::verdicts(txns.len(), failures.map(|((txn, guard), found)| (txn, guard, found))))
+    }
+
+    fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
+        let (queues, mosts): (Vec<&str>, Vec<i64>) =
+            claim.queues.iter().map(|&(queue, most)| (queue, wire::count(most))).unzip();
+        let args = vec![
+            claim.lease.into(),
+            (claim.token.bits() as i64).into(),
+            queues[..].into(),
+            mosts.into(),
+            claim.max.min(Claim::MAX).into(),
+            claim.max_bytes.into(),
+            Claim::MAX.into(),
+        ];
+        let mut rows = self.database.call("claim", args)?;
+        let summary = last(&mut rows)?;
+        let read = |row: &Row| Ok((row.try_get(9)?, wire::claimed(row, claim.lease, claim.token)?));
+        let mut tasks: Vec<(i32, Stored)> = rows.iter().map(read).collect::<Result<_>>()?;
+        tasks.sort_by_key(|(turn, it)| (*turn, -i64::from(it.task.priority), it.arrival));
+        Ok(Claimed {
+            tasks: tasks.into_iter().map(|(_, stored)| stored).collect(),
+            now: summary.try_get::<_, i64>("_time")?.into(),
+            next_due: summary.try_get::<_, Option<i64>>("_next_due")?.map(Time::from),
+            waiting: summary.try_get("_waiting")?,
+        })
+    }
+
+    fn get(&self, keys: &[&str]) -> Result<Values> {
+        let row = self.database.call_one("get", vec![keys.into()])?;
+        Ok(Values { now: row.try_get::<_, i64>(0)?.into(), values: row.try_get(1)? })
+    }
+
+    fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        let args = vec![prefix.into(), after.into(), wire::past(prefix).into(), limit.into()];
+        let rows = self.database.call("scan", args)?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+
+    fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
+        let rows = self.database.call("find", vec![ids.into()])?;
+        let read = |row| wire::stored(row).map(|stored| (stored.task.id.clone(), stored));
+        let found: HashMap<String, Stored> = rows.iter().map(read).collect::<Result<_>>()?;
+        Ok(ids.iter().map(|id| found.get(*id).cloned()).collect())
+    }
+
+    fn list(
+        &self,
+        state: State,
+        place: &str,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Result<Vec<Stored>> {
+        let (rank, arrival) = after.map_or(START, |cursor| (cursor.rank, cursor.arrival));
+        let list = format!("{}{place}", state.letter());
+        let args = vec![list[..].into(), rank.into(), (arrival as i64).into(), limit.into()];
+        self.database.call("list", args)?.iter().map(wire::stored).collect()
+    }
+
+    fn counts(&self, state: State) -> Result<Vec<(String, u64)>> {
+        let rows =
+            self.database.call("counts", vec![state.letter().into(), DUE.into(), LATER.into()])?;
+        let read = |row: &Row| Ok((row.try_get(0)?, row.try_get::<_, i64>(1)? as u64));
+        let mut counts: Vec<(String, u64)> = rows.iter().map(read).collect::<Result<_>>()?;
+        counts.sort();
+        Ok(counts)
+    }
+
+    fn holders(&self, line: &str) -> Result<Vec<String>> {
+        Ok(self.database.call_one("holders", vec![line.into()])?.try_get(0)?)
+    }
+
+    fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
+        let watch = self.database.bell.watch(topic, waker);
+        let _ = self.new_watcher.get_or_init(|| listener::start(&self.database)).try_send(());
+        watch
+    }
+
+    fn sweep(&self, limit: usize) -> Result<usize> {
+        let row = self.database.call_one("sweep", vec![limit.into()])?;
+        Ok(row.try_get::<_, i64>(0)? as usize)
+    }
+}

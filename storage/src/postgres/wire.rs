@@ -1,0 +1,148 @@
+//! The arguments of the database's functions, and the rows that they return.
+
+use std::collections::BTreeSet;
+
+use postgres::Row;
+use postgres::types::{ToSql, Type};
+
+use crate::steps::{self, Kind, Step};
+use crate::{Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
+
+/// An argument with its type, so that no statement is prepared: PgBouncer would lose it.
+pub(super) struct Arg(pub Box<dyn ToSql + Send + Sync>, pub Type);
+
+macro_rules! args {
+    ($($rust:ty => $postgres:ident, $convert:expr;)*) => {$(
+        impl From<$rust> for Arg {
+            fn from(value: $rust) -> Self {
+                Self(Box::new($convert(value)), Type::$postgres)
+            }
+        }
+    )*};
+}
+
+args! {
+    bool => BOOL, bool::from;
+    i64 => INT8, i64::from;
+    usize => INT8, count;
+    &str => TEXT, str::to_owned;
+    Option<String> => TEXT, Option::<String>::from;
+    Vec<i64> => INT8_ARRAY, Vec::<i64>::from;
+    &[&str] => TEXT_ARRAY, |all: &[&str]| all.iter().map(|&it| it.into()).collect::<Vec<String>>();
+    &[&[u8]] => BYTEA_ARRAY, |all: &[&[u8]]| all.iter().map(|it| it.to_vec()).collect::<Vec<_>>();
+}
+
+pub(super) fn count(count: usize) -> i64 {
+    i64::try_from(count).unwrap_or(i64::MAX)
+}
+
+/// The steps of a commit, as the last five arguments of `huey.commit`.
+#[derive(Default)]
+struct Columns<'a> {
+    kinds: Vec<&'a str>,
+    shapes: Vec<i64>,
+    texts: Vec<&'a str>,
+    numbers: Vec<i64>,
+    blobs: Vec<&'a [u8]>,
+}
+
+impl<'a> Columns<'a> {
+    fn step(&mut self, step: &Step<'a>) {
+        let blobs = usize::from(!step.blobs.is_empty());
+        self.kinds.push(step.kind.name());
+        let shape = [step.txns.len(), step.texts.len(), 1 + step.numbers.len(), blobs];
+        self.shapes.extend(shape.map(count));
+        self.texts.extend(step.texts.iter().flatten());
+        self.numbers.extend(step.txns.iter().chain(step.numbers.iter().flatten()));
+        self.blobs.extend(&step.blobs);
+    }
+
+    fn lock(&mut self, kind: &'static str, names: BTreeSet<&'a str>) {
+        if !names.is_empty() {
+            self.kinds.push(kind);
+            self.shapes.extend([count(names.len()), 1, 0, 0]);
+            self.texts.extend(names);
+        }
+    }
+}
+
+pub(super) fn commit_args(txns: &[Txn]) -> [Arg; 5] {
+    let steps = steps::plan(txns);
+    let on_lines = [Kind::IfRoom, Kind::Release, Kind::Take, Kind::Resize];
+    let lines = steps.iter().filter(|step| on_lines.contains(&step.kind));
+    let task_locks = steps.iter().take(1).filter(|step| step.kind == Kind::IfToken).count();
+
+    let mut columns = Columns::default();
+    steps[..task_locks].iter().for_each(|step| columns.step(step));
+    columns.lock("lock_keys", txns.iter().flat_map(contended_keys).collect());
+    columns.lock("lock_lines", lines.flat_map(|step| step.texts[0].iter().copied()).collect());
+    steps[task_locks..].iter().for_each(|step| columns.step(step));
+
+    let Columns { kinds, shapes, texts, numbers, blobs } = columns;
+    [kinds[..].into(), shapes.into(), texts[..].into(), numbers.into(), blobs[..].into()]
+}
+
+/// The keys to lock beforehand, present or not: those that a transaction reads or deletes, and
+/// those that it puts after reading. Any other put locks its key as it writes.
+fn contended_keys(txn: &Txn) -> impl Iterator<Item = &str> {
+    let read = txn.guards().iter().filter_map(|guard| match guard {
+        Guard::Key { key, .. } => Some(key.as_str()),
+        _ => None,
+    });
+    let reads = read.clone().next().is_some();
+    read.chain(txn.ops().iter().filter_map(move |op| match op {
+        Op::Delete { key } => Some(key.as_str()),
+        Op::Put { key, .. } if reads => Some(key.as_str()),
+        _ => None,
+    }))
+}
+
+/// A task from a row of `huey.claim`.
+pub(super) fn claimed(row: &Row, lease: &str, token: Token) -> Result<Stored> {
+    read(row, [0, 1, 2, 3, 4, 5, 6, 7, 8], State::Claimed, lease, token)
+}
+
+/// A task from a row of `huey.task`.
+pub(super) fn stored(row: &Row) -> Result<Stored> {
+    let list: &str = row.try_get("list")?;
+    let split = list.split_once('/').and_then(|(_, rest)| rest.split_at_checked(1));
+    let (state, place) = split.ok_or_else(|| Error::damaged(format!("{list:?} is no list")))?;
+    let token = Token::from(row.try_get::<_, i64>("token")? as u64);
+    let columns =
+        ["id", "name", "queue", "task_group", "priority", "body", "arrival", "due", "strikes"];
+    read(row, columns, State::from_letter(state)?, place, token)
+}
+
+fn read<I: postgres::row::RowIndex + std::fmt::Display>(
+    row: &Row,
+    [id, name, queue, group, priority, body, arrival, due, strikes]: [I; 9],
+    state: State,
+    place: &str,
+    token: Token,
+) -> Result<Stored> {
+    let task = Task {
+        id: row.try_get(id)?,
+        name: row.try_get(name)?,
+        queue: row.try_get(queue)?,
+        group: row.try_get(group)?,
+        priority: row.try_get(priority)?,
+        body: row.try_get(body)?,
+    };
+    Ok(Stored {
+        task,
+        state,
+        place: place.into(),
+        arrival: row.try_get::<_, i64>(arrival)? as u64,
+        due: row.try_get::<_, i64>(due)?.into(),
+        token,
+        strikes: row.try_get::<_, i64>(strikes)? as u32,
+    })
+}
+
+/// The least text above every text that starts with `prefix`, if there is one.
+pub(super) fn past(prefix: &str) -> Option<String> {
+    let mut past = prefix.trim_end_matches(char::MAX).to_owned();
+    let last = past.pop()?;
+    past.push((last..=char::MAX).nth(1)?);
+    Some(past)
+}

@@ -1,0 +1,240 @@
+-- Applies the steps of one commit. Returns, in MessagePack, the transaction, index and finding of
+-- each guard that failed. A script cannot roll back, so nothing here may raise an error.
+
+local sender, number, token, news, steps = unpack(args)
+
+local answer_key = PREFIX .. 'answer:' .. sender
+local last = call('GET', answer_key)
+if last then
+  local last_number, answer = cmsgpack.unpack(last)
+  if last_number == number then return answer end
+  if last_number > number then return redis.error_reply('SUPERSEDED by a later commit') end
+end
+if not format then call('SET', PREFIX .. 'format', ARGV[1]) end
+
+local refused, failures, stirred = {}, {}, false
+
+local function refuse(txn, guard, found)
+  refused[txn] = true
+  failures[#failures + 1] = found and { txn, guard, found } or { txn, guard }
+end
+
+-- For each id looked up: its row, the first seven columns of one if it is claimed, or false.
+local known = {}
+
+local function look_up(ids)
+  local missing, unclaimed, parsed = {}, {}, {}
+  for i = 1, #ids do
+    if known[ids[i]] == nil then missing[#missing + 1] = ids[i] end
+  end
+  local claims = bulk('HMGET', CLAIMS, missing)
+  for i = 1, #missing do
+    local claim = claims[i]
+    if not claim then
+      unclaimed[#unclaimed + 1] = missing[i]
+    else
+      if not parsed[claim] then
+        local held_as, lease = cmsgpack.unpack(claim)
+        parsed[claim] = { [STATE] = 'c', [PLACE] = lease, [TOKEN] = held_as }
+      end
+      known[missing[i]] = parsed[claim]
+    end
+  end
+  for i, packed in ipairs(bulk('HMGET', TASKS, unclaimed)) do
+    known[unclaimed[i]] = packed and { cmsgpack.unpack(packed) }
+  end
+end
+
+-- Takes tasks out of their lists, and ends their claims.
+local function lift(ids)
+  look_up(ids)
+  for i = 1, #ids do
+    local id = ids[i]
+    local row = known[id]
+    if row then delist(row[STATE], row[PLACE], row[STATE] == 'c' and id or member(id, row)) end
+    known[id] = nil
+  end
+  bulk('HDEL', CLAIMS, ids)
+end
+
+-- Has the next claim look at a line, if tasks are parked on it.
+local function stir(line)
+  if call('HEXISTS', CAPACITIES, line) == 1 then
+    call('ZADD', WAKES, now, line)
+    stirred = true
+  end
+end
+
+local function release_all(holder)
+  for _, name in ipairs(call('ZRANGEBYLEX', HELD, '[' .. holder .. '\0', '(' .. holder .. '\1')) do
+    local line = string.sub(name, #holder + 2)
+    set_permit(line, holder, nil)
+    stir(line)
+  end
+end
+
+-- The state, place and due time of a task that goes now, at a time, after a delay or onto a line.
+local function destination(how, time, line, queue, due)
+  if how == 0 then return 'r', queue, math.min(due, now) end
+  if how == 3 then return 'p', line, math.min(due, now) end
+  due = how == 1 and time or math.min(now + time, NEVER)
+  if due > now then return 's', '', due end
+  return 'r', queue, due
+end
+
+local function put(keys, ttls, values)
+  local fields, order, expiring, lasting, times = {}, {}, {}, {}, {}
+  for i = 1, #keys do
+    local key, ttl = keys[i], ttls[i]
+    fields[2 * i - 1], fields[2 * i] = key, values[i]
+    order[2 * i - 1], order[2 * i] = '0', key
+    if now + ttl < NEVER then
+      times[ttl] = times[ttl] or digits(now + ttl)
+      local count = #expiring
+      expiring[count + 1], expiring[count + 2] = times[ttl], key
+    else
+      lasting[#lasting + 1] = key
+    end
+  end
+  bulk('HSET', VALUES, fields)
+  bulk('ZADD', KEY_ORDER, order)
+  bulk('ZADD', EXPIRIES, expiring)
+  bulk('ZREM', EXPIRIES, lasting)
+end
+
+local guards, ops = {}, { put = put, delete = delete_keys }
+
+function guards.if_token(txns, ids, indexes, tokens)
+  look_up(ids)
+  for i = 1, #ids do
+    local row = known[ids[i]]
+    if not row or row[TOKEN] ~= tokens[i] then refuse(txns[i], indexes[i]) end
+  end
+end
+
+function guards.if_key(txns, keys, indexes, present, expected)
+  local values = live_values(keys)
+  for i = 1, #keys do
+    if values[i] ~= (present[i] == 1 and expected[i]) then refuse(txns[i], indexes[i], values[i]) end
+  end
+end
+
+function guards.if_room(txns, lines, holders, indexes, limits)
+  for i, line in ipairs(lines) do
+    local own = call('ZSCORE', PREFIX .. 'permits:' .. line, holders[i])
+    local room = own and tonumber(own) > now
+      or call('EXISTS', list_key('p', line)) == 0 and live_permits(line) < limits[i]
+    if not room then refuse(txns[i], indexes[i]) end
+  end
+end
+
+function ops.remove(ids)
+  if call('EXISTS', HELD) == 1 then
+    look_up(ids)
+    for _, id in ipairs(ids) do
+      if known[id] then release_all(id) end
+    end
+  end
+  lift(ids)
+  bulk('HDEL', TASKS, ids)
+  flush()
+end
+
+function ops.requeue(ids, queues, lines, hows, times, strikes)
+  lift(ids)
+  local any_permit = call('EXISTS', HELD) == 1
+  for i, packed in ipairs(bulk('HMGET', TASKS, ids)) do
+    if packed then
+      local row = { cmsgpack.unpack(packed) }
+      row[STATE], row[PLACE], row[DUE] = destination(hows[i], times[i], lines[i], queues[i], row[DUE])
+      row[QUEUE], row[TOKEN], row[STRIKES] = queues[i], token, strikes[i]
+      store(ids[i], row)
+      if any_permit and row[STATE] ~= 'p' then release_all(ids[i]) end
+    end
+  end
+  flush()
+end
+
+function ops.push(ids, queues, lines, names, groups, hows, times, priorities, bodies)
+  local arrival = call('INCRBY', PREFIX .. 'arrivals', #ids) - #ids
+  local stored = bulk('HMGET', TASKS, ids)
+  for i = 1, #ids do
+    if not stored[i] then
+      local state, place, due = destination(hows[i], times[i], lines[i], queues[i], now)
+      store(ids[i], {
+        state, place, queues[i], priorities[i], arrival + i, due, token, 0,
+        names[i], groups[i], bodies[i],
+      })
+      known[ids[i]] = nil
+    end
+  end
+  flush()
+end
+
+function ops.release(lines, holders)
+  for i, line in ipairs(lines) do
+    set_permit(line, holders[i], nil)
+    stir(line)
+  end
+end
+
+function ops.take(lines, holders, ttls)
+  for i, line in ipairs(lines) do
+    set_permit(line, holders[i], math.min(now + ttls[i], NEVER))
+    stir(line)
+  end
+end
+
+function ops.resize(lines, capacities)
+  for i, line in ipairs(lines) do
+    if line ~= lines[i - 1] then
+      call('HSET', CAPACITIES, line, capacities[i])
+      stir(line)
+    end
+  end
+end
+
+function ops.add(keys, ttls, amounts)
+  local slots, names, lives, sums = {}, {}, {}, {}
+  for i = 1, #keys do
+    local slot = slots[keys[i]]
+    if not slot then
+      slot = #names + 1
+      slots[keys[i]], names[slot], lives[slot], sums[slot] = slot, keys[i], ttls[i], 0
+    end
+    sums[slot] = sums[slot] + amounts[i]
+  end
+  for slot, old in ipairs(live_values(names)) do
+    local figures = old and string.match(old, '^%-?(%d+)$')
+    sums[slot] = digits(sums[slot] + (figures and #figures <= 15 and tonumber(old) or 0))
+  end
+  put(names, lives, sums)
+end
+
+-- A column without the rows of refused transactions.
+local function surviving(column, txns)
+  local kept = {}
+  for i = 1, #txns do
+    if not refused[txns[i]] then kept[#kept + 1] = column[i] end
+  end
+  return kept
+end
+
+-- A step is its kind, the transaction of each row, and then its columns.
+for _, step in ipairs(steps) do
+  if guards[step[1]] then
+    guards[step[1]](unpack(step, 2))
+  else
+    for column = 3, #failures > 0 and #step or 0 do
+      step[column] = surviving(step[column], step[2])
+    end
+    if #step[3] > 0 then ops[step[1]](unpack(step, 3)) end
+  end
+end
+
+if stirred then news = news .. ' work' end
+if news ~= '' then call('PUBLISH', PREFIX .. 'news', news) end
+
+local answer = cmsgpack.pack(failures)
+call('SET', answer_key, cmsgpack.pack(number, answer), 'EX', args[6])
+return answer

@@ -1,0 +1,163 @@
+-- What every script starts with. KEYS[1] is the prefix of the instance's keys, which holds a hash
+-- tag. ARGV[1] is the format version and ARGV[2] the arguments, in MessagePack.
+--
+--   tasks            hash  id -> state, place, queue, priority, arrival, due, token, strikes,
+--                          name, group, body
+--   claims           hash  id -> token, lease; overrides the row, so that a claim copies no body
+--   list:<s><place>  zset  the tasks in one state and place, in byte order (see member)
+--   places:<s>       set   the places whose list is not empty
+--   values           hash  key -> value;  keys: zset in byte order;  expiries: zset by time
+--   permits:<line>   zset  holder by expiry;  held: zset of holder NUL line, in byte order;
+--                          permit-expiries: the same by time
+--   capacities       hash  line -> limit, or -1 for a gate;  wakes: zset of lines by time
+
+local call, unpack = redis.call, unpack
+local PREFIX, NEVER = KEYS[1], 9007199254740991
+local TASKS, CLAIMS = PREFIX .. 'tasks', PREFIX .. 'claims'
+local VALUES, KEY_ORDER, EXPIRIES = PREFIX .. 'values', PREFIX .. 'keys', PREFIX .. 'expiries'
+local HELD, PERMIT_EXPIRIES = PREFIX .. 'held', PREFIX .. 'permit-expiries'
+local CAPACITIES, WAKES = PREFIX .. 'capacities', PREFIX .. 'wakes'
+local STATE, PLACE, QUEUE, PRIORITY, ARRIVAL, DUE, TOKEN, STRIKES, BODY = 1, 2, 3, 4, 5, 6, 7, 8, 11
+
+local format = call('GET', PREFIX .. 'format')
+if format and format ~= ARGV[1] then
+  return redis.error_reply('FORMAT ' .. format)
+end
+
+local args = cmsgpack.unpack(ARGV[2])
+local clock = call('TIME')
+local now = clock[1] * 1000000 + clock[2]
+
+-- Lua's own conversion keeps only 14 digits.
+local function digits(number)
+  return string.format('%d', number)
+end
+
+-- Runs a variadic command in pieces, since unpack stops near 8,000 values.
+local function bulk(command, key, items)
+  local count = #items
+  if count <= 4000 then
+    return count > 0 and call(command, key, unpack(items)) or {}
+  end
+  local replies = {}
+  for first = 1, count, 4000 do
+    local reply = call(command, key, unpack(items, first, math.min(first + 3999, count)))
+    if type(reply) == 'table' then
+      for i = 1, #reply do replies[first + i - 1] = reply[i] end
+    end
+  end
+  return replies
+end
+
+-- The values of keys, with false for one that is absent or has expired.
+local function live_values(keys)
+  local values, expiries = bulk('HMGET', VALUES, keys), bulk('ZMSCORE', EXPIRIES, keys)
+  for i = 1, #keys do
+    if expiries[i] and tonumber(expiries[i]) <= now then values[i] = false end
+  end
+  return values
+end
+
+local function list_key(state, place)
+  return PREFIX .. 'list:' .. state .. place
+end
+
+-- The start of the members with this rank and arrival. A rank is a due time or a negated priority.
+local function position(state, rank, arrival)
+  return struct.pack('>I8I8', state == 's' and rank or rank + 2147483648, arrival)
+end
+
+-- A waiting task's member: its position, the size of its body, and its id.
+-- A claimed task's member is just its id.
+local function member(id, row)
+  local rank = row[STATE] == 's' and row[DUE] or 2147483648 - row[PRIORITY]
+  return struct.pack('>I8I8I4c0', rank, row[ARRIVAL], #row[BODY], id)
+end
+
+local function member_id(name) return string.sub(name, 21) end
+local function member_size(name) return (struct.unpack('>I4', name, 17)) end
+
+-- The bound above the scheduled tasks that are due.
+local function due_bound() return '(' .. position('s', now + 1, 0) end
+
+-- A row and a claim for each id, with false where there is none.
+local function read_tasks(ids)
+  return { bulk('HMGET', TASKS, ids), bulk('HMGET', CLAIMS, ids), ids }
+end
+
+local function live_permits(line)
+  return call('ZCOUNT', PREFIX .. 'permits:' .. line, '(' .. digits(now), '+inf')
+end
+
+-- Gives a permit until a time, or ends it if there is no time.
+local function set_permit(line, holder, expires)
+  local permits, name = PREFIX .. 'permits:' .. line, holder .. '\0' .. line
+  if expires then
+    call('ZADD', permits, expires, holder)
+    call('ZADD', HELD, '0', name)
+  else
+    call('ZREM', permits, holder)
+    call('ZREM', HELD, name)
+  end
+  if expires and expires < NEVER then
+    call('ZADD', PERMIT_EXPIRIES, expires, name)
+  else
+    call('ZREM', PERMIT_EXPIRIES, name)
+  end
+end
+
+-- Changes to tasks are gathered here, and written by flush with one command for each list.
+local rows, entering, leaving = {}, {}, {}
+
+local function gathered(lists, state, place)
+  local name = state .. place
+  local list = lists[name]
+  if not list then
+    list = {}
+    lists[name] = list
+  end
+  return list
+end
+
+local function enlist(state, place, name)
+  local list = gathered(entering, state, place)
+  local count = #list
+  list[count + 1], list[count + 2] = '0', name
+end
+
+local function delist(state, place, name)
+  local list = gathered(leaving, state, place)
+  list[#list + 1] = name
+end
+
+local function store(id, row)
+  local count = #rows
+  rows[count + 1], rows[count + 2] = id, cmsgpack.pack(unpack(row))
+  enlist(row[STATE], row[PLACE], member(id, row))
+end
+
+local function forget_if_empty(state, place)
+  if call('EXISTS', list_key(state, place)) == 0 then
+    call('SREM', PREFIX .. 'places:' .. state, place)
+  end
+end
+
+local function flush()
+  for name, members in pairs(leaving) do
+    bulk('ZREM', list_key(name, ''), members)
+    forget_if_empty(string.sub(name, 1, 1), string.sub(name, 2))
+  end
+  bulk('HSET', TASKS, rows)
+  for name, members in pairs(entering) do
+    bulk('ZADD', list_key(name, ''), members)
+    call('SADD', PREFIX .. 'places:' .. string.sub(name, 1, 1), string.sub(name, 2))
+  end
+  rows, entering, leaving = {}, {}, {}
+end
+
+local function delete_keys(keys)
+  bulk('HDEL', VALUES, keys)
+  bulk('ZREM', KEY_ORDER, keys)
+  bulk('ZREM', EXPIRIES, keys)
+end
+

@@ -1,0 +1,123 @@
+//! MessagePack as Redis's Lua reads and writes it: bytes travel as strings, since it has no `bin`.
+//! One packed argument costs the server far less than thousands of separate ones.
+
+use rmp::{decode, encode};
+
+use crate::steps::{FailedGuard, Step};
+use crate::{Error, Result, State, Stored, Task, Time, Token};
+
+/// A value that can be a script's argument.
+pub(super) trait Pack {
+    fn pack(&self, out: &mut Vec<u8>);
+}
+
+// Writing to a Vec cannot fail, so the results below are dropped.
+
+impl Pack for i64 {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let _ = encode::write_sint(out, *self);
+    }
+}
+
+impl Pack for usize {
+    fn pack(&self, out: &mut Vec<u8>) {
+        ((*self).min(i32::MAX as usize) as i64).pack(out);
+    }
+}
+
+impl Pack for &[u8] {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let _ = encode::write_str_len(out, self.len() as u32);
+        out.extend_from_slice(self);
+    }
+}
+
+impl Pack for &str {
+    fn pack(&self, out: &mut Vec<u8>) {
+        self.as_bytes().pack(out);
+    }
+}
+
+impl<T: Pack> Pack for Vec<T> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let _ = encode::write_array_len(out, self.len() as u32);
+        self.iter().for_each(|item| item.pack(out));
+    }
+}
+
+impl Pack for &dyn Pack {
+    fn pack(&self, out: &mut Vec<u8>) {
+        (**self).pack(out);
+    }
+}
+
+impl Pack for Step<'_> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let name = self.kind.name();
+        let mut parts: Vec<&dyn Pack> = vec![&name, &self.txns];
+        parts.extend(self.texts.iter().map(|column| column as &dyn Pack));
+        parts.extend(self.numbers.iter().map(|column| column as &dyn Pack));
+        parts.extend((!self.blobs.is_empty()).then_some(&self.blobs as &dyn Pack));
+        parts.pack(out);
+    }
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl Reader<'_> {
+    fn number<T: TryFrom<i64>>(&mut self) -> Result<T> {
+        let number: i64 = decode::read_int(&mut self.0).map_err(Error::damaged)?;
+        number.try_into().map_err(|_| Error::damaged(format!("{number} is out of range")))
+    }
+
+    fn length(&mut self) -> Result<u32> {
+        decode::read_array_len(&mut self.0).map_err(Error::damaged)
+    }
+
+    fn bytes(&mut self) -> Result<Vec<u8>> {
+        let length = decode::read_str_len(&mut self.0).map_err(Error::damaged)?;
+        let bytes = self.0.split_off(..length as usize);
+        bytes.map(<[u8]>::to_vec).ok_or_else(|| Error::damaged("a row is cut short"))
+    }
+
+    fn text(&mut self) -> Result<String> {
+        String::from_utf8(self.bytes()?).map_err(Error::damaged)
+    }
+}
+
+/// A task from its row, as it was before any claim on it.
+pub(super) fn row(id: String, row: &[u8]) -> Result<Stored> {
+    let mut row = Reader(row);
+    let (state, place, queue) = (State::from_letter(&row.text()?)?, row.text()?, row.text()?);
+    let (priority, arrival) = (row.number()?, row.number()?);
+    let (due, token) = (Time::from(row.number::<i64>()?), Token::from(row.number::<u64>()?));
+    let (strikes, name, group, body) = (row.number()?, row.text()?, row.text()?, row.bytes()?);
+    let task = Task { id, name, queue, group, priority, body };
+    Ok(Stored { task, state, place, arrival, due, token, strikes })
+}
+
+/// What `read_tasks` returns: rows, claims and ids.
+pub(super) type Tasks = (Vec<Packed>, Vec<Packed>, Vec<String>);
+type Packed = Option<Vec<u8>>;
+
+pub(super) fn tasks((rows, claims, ids): Tasks) -> Result<Vec<Option<Stored>>> {
+    let read = |((packed, claim), id): ((Packed, Packed), String)| {
+        let Some(packed) = packed else { return Ok(None) };
+        let mut stored = row(id, &packed)?;
+        if let Some(mut claim) = claim.as_deref().map(Reader) {
+            stored.state = State::Claimed;
+            (stored.token, stored.place) = (Token::from(claim.number::<u64>()?), claim.text()?);
+        }
+        Ok(Some(stored))
+    };
+    rows.into_iter().zip(claims).zip(ids).map(read).collect()
+}
+
+pub(super) fn failures(answer: &[u8]) -> Result<Vec<FailedGuard>> {
+    let mut answer = Reader(answer);
+    let read = |answer: &mut Reader<'_>| {
+        let has_finding = answer.length()? == 3;
+        Ok((answer.number()?, answer.number()?, has_finding.then(|| answer.bytes()).transpose()?))
+    };
+    (0..answer.length()?).map(|_| read(&mut answer)).collect()
+}

@@ -1,0 +1,135 @@
+//! The SQLite backend: its connections, its set-up, and one transaction for each call.
+
+mod tables;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+
+use self::tables::Statements;
+use crate::local::tables::Tables;
+use crate::local::{Engine, LOCK_WAIT, Local, await_turn};
+use crate::watch::locked;
+use crate::{Error, ErrorKind, FORMAT, Result};
+
+pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
+    let url = format!("sqlite://{}", path.display());
+    let mut chime = path.clone().into_os_string();
+    chime.push("-wake");
+    let (reader, writer) = Default::default();
+    Local::on_disk(
+        Sqlite { path, instance: instance.into(), sync, reader, writer },
+        url,
+        chime.into(),
+    )
+}
+
+pub(crate) struct Sqlite {
+    path: PathBuf,
+    instance: String,
+    sync: bool,
+    /// Apart from the writer, so that a read never waits for the write lock or the disk.
+    reader: Mutex<Option<Connection>>,
+    writer: Mutex<Option<Connection>>,
+}
+
+impl Sqlite {
+    /// Runs `work` in a transaction that `begin` starts. After a failure the connection is
+    /// closed, which rolls back.
+    fn transact<T>(
+        &self,
+        slot: &Mutex<Option<Connection>>,
+        begin: impl FnOnce(&Connection) -> Result<()>,
+        work: impl FnOnce(&mut dyn Tables) -> Result<T>,
+    ) -> Result<T> {
+        let mut slot = locked(slot);
+        let connection = slot.take().map_or_else(|| self.connect(), Ok)?;
+        begin(&connection)?;
+        let done = work(&mut Statements::new(&connection, &self.instance))?;
+        connection.prepare_cached("COMMIT")?.execute([])?;
+        *slot = Some(connection);
+        Ok(done)
+    }
+
+    fn connect(&self) -> Result<Connection> {
+        if let Some(directory) = self.path.parent().filter(|directory| !directory.is_dir()) {
+            return Err(Error::invalid(format!("there is no directory {}", directory.display())));
+        }
+        let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI;
+        let connection = Connection::open_with_flags(&self.path, flags)?;
+        connection.set_prepared_statement_cache_capacity(64);
+        connection.busy_timeout(LOCK_WAIT)?;
+        // Checked before anything is written, so that another format is left as it is.
+        let set_up = has_schema(&connection)?;
+        run_in_turn(&connection, "PRAGMA journal_mode = WAL")?;
+        connection.execute_batch("PRAGMA journal_size_limit = 67108864; PRAGMA fullfsync = ON")?;
+        if !set_up {
+            run_in_turn(&connection, "BEGIN IMMEDIATE")?;
+            if !has_schema(&connection)? {
+                connection.execute_batch(include_str!("schema.sql"))?;
+                connection.execute("INSERT INTO huey_format VALUES (?1)", [FORMAT])?;
+            }
+            connection.execute_batch("COMMIT")?;
+        }
+        Ok(connection)
+    }
+}
+
+fn has_schema(connection: &Connection) -> Result<bool> {
+    if !connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'huey_format'")?.exists([])? {
+        return Ok(false);
+    }
+    match connection.query_row("SELECT version FROM huey_format", [], |row| row.get(0))? {
+        FORMAT => Ok(true),
+        other => Err(Error::other_format(other)),
+    }
+}
+
+/// Runs a statement that takes the write lock. SQLite's own waiting backs off to 100 ms between
+/// tries, which starves the waiter, and it does not cover a change of journal mode.
+fn run_in_turn(connection: &Connection, sql: &str) -> Result<()> {
+    connection.busy_timeout(std::time::Duration::ZERO)?;
+    await_turn(|| {
+        let ran = connection.prepare_cached(sql).and_then(|mut it| it.exists([]));
+        match ran.map_err(Error::from) {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Ok(None),
+            ran => ran.map(Some),
+        }
+    })?;
+    Ok(connection.busy_timeout(LOCK_WAIT)?)
+}
+
+impl Engine for Sqlite {
+    fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
+        let begin = |connection: &Connection| {
+            connection.prepare_cached("BEGIN")?.execute([])?;
+            Ok(())
+        };
+        self.transact(&self.reader, begin, |tables| work(tables))
+    }
+
+    fn write<T>(
+        &self,
+        durable: bool,
+        work: impl FnOnce(&mut dyn Tables) -> Result<T>,
+    ) -> Result<T> {
+        let begin = |connection: &Connection| {
+            let level = if durable && self.sync { "FULL" } else { "NORMAL" };
+            connection.pragma_update(None, "synchronous", level)?;
+            run_in_turn(connection, "BEGIN IMMEDIATE")
+        };
+        self.transact(&self.writer, begin, work)
+    }
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        let kind = match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => ErrorKind::Unavailable,
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => ErrorKind::Format,
+            _ => ErrorKind::Failed,
+        };
+        Self::new(kind, error.to_string())
+    }
+}

@@ -1,0 +1,124 @@
+-- Each statement follows a line with its name. ?1 is always the instance.
+
+-- name: insert
+INSERT INTO huey_task (instance, arrival, list, rank, queue, priority, due, token, strikes,
+                       id, name, task_group, body)
+VALUES (?1, ?2, ?1 || '/' || ?3 || ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14);
+
+-- name: move
+UPDATE huey_task
+SET list = ?1 || '/' || ?3 || ?4, rank = ?5, queue = ?6, priority = ?7, due = ?8, token = ?9,
+    strikes = ?10
+WHERE arrival = ?2;
+
+-- name: remove
+DELETE FROM huey_task WHERE arrival = ?2;
+
+-- name: last_arrival
+SELECT coalesce(max(arrival), 0), ?1 FROM huey_task;
+
+-- name: head
+SELECT arrival, priority, due, token FROM huey_task WHERE id = ?2 AND instance = ?1;
+
+-- name: task
+SELECT id, name, queue, task_group, priority, body, list, arrival, due, token, strikes
+FROM huey_task
+WHERE id = ?2 AND instance = ?1;
+
+-- name: walk
+-- A comparison of (rank, arrival) as a pair would read the whole of the first rank.
+SELECT id, name, queue, task_group, priority, body, list, arrival, due, token, strikes, rank
+FROM huey_task
+WHERE list = ?1 || '/' || ?2 || ?3 AND rank = ?4 AND arrival > ?5
+UNION ALL
+SELECT id, name, queue, task_group, priority, body, list, arrival, due, token, strikes, rank
+FROM huey_task
+WHERE list = ?1 || '/' || ?2 || ?3 AND rank > ?4
+ORDER BY rank, arrival;
+
+-- name: first_rank
+SELECT rank FROM huey_task WHERE list = ?1 || '/' || ?2 || ?3 ORDER BY rank LIMIT 1;
+
+-- name: places
+-- Hops from each list to the next, whatever their lengths.
+WITH RECURSIVE hop (list) AS (
+    SELECT min(list) FROM huey_task WHERE list >= ?1 || '/' || ?2
+    UNION ALL
+    SELECT (SELECT min(list) FROM huey_task WHERE list > hop.list)
+    FROM hop
+    WHERE substr(hop.list, 1, length(?1) + 2) = ?1 || '/' || ?2
+)
+SELECT substr(list, length(?1) + 3)
+FROM hop
+WHERE substr(list, 1, length(?1) + 2) = ?1 || '/' || ?2;
+
+-- name: count
+SELECT count(*) FROM huey_task WHERE list = ?1 || '/' || ?2 || ?3 AND rank <= ?4;
+
+-- name: put
+INSERT INTO huey_entry (instance, key, value, expires) VALUES (?1, ?2, ?3, ?4)
+ON CONFLICT (instance, key) DO UPDATE SET value = ?3, expires = ?4;
+
+-- name: delete
+DELETE FROM huey_entry WHERE instance = ?1 AND key = ?2;
+
+-- name: value
+SELECT value FROM huey_entry INDEXED BY huey_entry_key
+WHERE instance = ?1 AND key = ?2 AND expires > ?3;
+
+-- name: entries
+SELECT key, value FROM huey_entry INDEXED BY huey_entry_key
+WHERE instance = ?1 AND key >= ?2 AND expires > ?3
+ORDER BY key;
+
+-- name: take
+INSERT OR REPLACE INTO huey_permit (instance, line, holder, expires) VALUES (?1, ?2, ?3, ?4);
+
+-- name: release
+DELETE FROM huey_permit WHERE instance = ?1 AND line = ?2 AND holder = ?3;
+
+-- name: any_permit
+SELECT 1 FROM huey_permit WHERE instance = ?1 LIMIT 1;
+
+-- name: permit
+SELECT expires FROM huey_permit WHERE instance = ?1 AND line = ?2 AND holder = ?3;
+
+-- name: permits
+SELECT holder, expires FROM huey_permit INDEXED BY huey_permit_line
+WHERE instance = ?1 AND line = ?2 AND expires > ?3
+ORDER BY expires
+LIMIT ?4;
+
+-- name: held
+SELECT line FROM huey_permit WHERE instance = ?1 AND holder = ?2;
+
+-- name: set_line
+INSERT OR REPLACE INTO huey_line (instance, name, capacity, wake) VALUES (?1, ?2, ?3, ?4);
+
+-- name: drop_line
+DELETE FROM huey_line WHERE instance = ?1 AND name = ?2;
+
+-- name: line
+SELECT name, capacity, wake FROM huey_line WHERE instance = ?1 AND name = ?2;
+
+-- name: next_line
+SELECT name, capacity, wake FROM huey_line WHERE instance = ?1 ORDER BY wake, name LIMIT 1;
+
+-- name: set_answer
+INSERT INTO huey_answer (sender, expires, answer) VALUES (?2, ?3, ?4)
+ON CONFLICT (sender) DO UPDATE SET expires = ?3, answer = ?4;
+
+-- name: drop_answer
+DELETE FROM huey_answer WHERE sender = ?2;
+
+-- name: answer
+SELECT answer FROM huey_answer WHERE sender = ?2;
+
+-- name: expired_keys
+SELECT key FROM huey_entry WHERE instance = ?1 AND expires <= ?2 LIMIT ?3;
+
+-- name: expired_permits
+SELECT line, holder FROM huey_permit WHERE instance = ?1 AND expires <= ?2 LIMIT ?3;
+
+-- name: expired_senders
+SELECT sender FROM huey_answer WHERE expires <= ?2 LIMIT ?3;

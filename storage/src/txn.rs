@@ -1,0 +1,317 @@
+//! Transactions as data. The builder keeps one rule: no task is moved without its token.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::task::random;
+use crate::{Error, Result, Task, Time, Token};
+
+/// How long a storage remembers a sender's last answer.
+pub(crate) const ANSWER_LIFE: Duration = Duration::from_secs(3600);
+
+/// Names a commit, so that sending it again is harmless. A sender has one commit in flight.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct CommitId {
+    /// Random, and the same for all of one sender's commits.
+    pub sender: u64,
+    /// Rises with each commit of that sender.
+    pub number: u64,
+}
+
+impl CommitId {
+    /// The first commit of a new sender.
+    pub fn fresh() -> Self {
+        Self { sender: random(), number: 1 }
+    }
+
+    /// The same sender's next commit.
+    #[must_use]
+    pub fn next(self) -> Self {
+        Self { number: self.number + 1, ..self }
+    }
+
+    /// The token of the tasks that this commit pushes or requeues.
+    pub fn token(self) -> Token {
+        Token::from(self.sender.wrapping_add(self.number))
+    }
+}
+
+/// Where a pushed or requeued task goes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    /// Into its queue.
+    Now,
+    /// Into its queue at this time by the storage's clock; at once if that has passed.
+    At(Time),
+    /// Into its queue this long after the commit.
+    After(Duration),
+    /// Onto this line, whose capacity is set to the one given.
+    Line(String, Capacity),
+}
+
+/// When a line admits the tasks parked on it. Admission happens at the start of a claim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Capacity {
+    /// One at a time while fewer permits than this are live. Each gets a permit under its id.
+    Limit(u32),
+    /// All of them once no permit is live. They get none.
+    Gate,
+}
+
+impl Capacity {
+    /// The limit, or -1 for a gate, as databases keep it.
+    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
+    pub(crate) fn number(self) -> i64 {
+        match self {
+            Self::Limit(limit) => limit.into(),
+            Self::Gate => -1,
+        }
+    }
+}
+
+/// A condition on the storage as it is before the transaction's own operations.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's sentence names its fields")]
+pub enum Guard {
+    /// Task `id` is stored and has `token`.
+    Token { id: String, token: Token },
+    /// `key` has `value`, or is absent or expired if that is `None`.
+    Key { key: String, value: Option<Vec<u8>> },
+    /// `holder` has a live permit on `line`; or nothing is parked there and fewer than `limit`
+    /// permits are live.
+    Room { line: String, holder: String, limit: u32 },
+}
+
+/// A change. An operation on a task that is not stored does nothing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "each variant's sentence names its fields")]
+pub enum Op {
+    /// Stores `task` in `place`, last in order of arrival, unless its id is already stored.
+    Push { task: Task, place: Place },
+    /// Deletes task `id` and releases the permits held under that id.
+    Remove { id: String },
+    /// Moves task `id` to `place`, setting its `queue` and `strikes` and keeping its order of
+    /// arrival. Its permits are released unless it goes onto a line.
+    Requeue { id: String, queue: String, place: Place, strikes: u32 },
+    /// Sets `key` to `value`, expiring after `ttl` if there is one.
+    Put {
+        key: String,
+        #[serde(with = "serde_bytes")]
+        value: Vec<u8>,
+        ttl: Option<Duration>,
+    },
+    /// Deletes `key`.
+    Delete { key: String },
+    /// Adds `amount` to the decimal number at `key` (zero if there is none) and sets its `ttl`.
+    /// Sums are exact while they have at most 15 digits.
+    Add { key: String, amount: i64, ttl: Option<Duration> },
+    /// Gives `holder` a permit on `line`, room or not, expiring after `ttl` if there is one.
+    Take { line: String, holder: String, ttl: Option<Duration> },
+    /// Ends the permit of `holder` on `line`.
+    Release { line: String, holder: String },
+    /// Sets the `capacity` by which `line` admits the tasks now parked on it.
+    Resize { line: String, capacity: Capacity },
+}
+
+/// What became of a transaction.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Verdict {
+    /// Every guard held, and every operation took effect.
+    Applied,
+    /// Nothing took effect.
+    Refused {
+        /// The index in [`Txn::guards`] of the first that failed.
+        guard: usize,
+        /// The key's value, if that guard is on a key that has one.
+        #[serde(with = "serde_bytes")]
+        found: Option<Vec<u8>>,
+    },
+}
+
+/// Guards, and the operations that follow in order if all of them hold.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[must_use]
+pub struct Txn {
+    guards: Vec<Guard>,
+    ops: Vec<Op>,
+}
+
+impl Txn {
+    /// The most guards and operations in one commit, and so in one transaction.
+    pub const MAX_OPS: usize = 20_000;
+    /// The most bytes of bodies and values in one commit, and so in one transaction.
+    pub const MAX_BYTES: usize = 128 << 20;
+    /// The longest id, name, queue, group, key, line or holder, in bytes. None may hold a NUL.
+    pub const MAX_NAME: usize = 1000;
+
+    /// A transaction that does nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Its guards.
+    pub fn guards(&self) -> &[Guard] {
+        &self.guards
+    }
+
+    /// Its operations.
+    pub fn ops(&self) -> &[Op] {
+        &self.ops
+    }
+
+    /// Adds [`Guard::Token`].
+    pub fn if_token(self, id: impl Into<String>, token: Token) -> Self {
+        self.guard(Guard::Token { id: id.into(), token })
+    }
+
+    /// Adds [`Guard::Key`].
+    pub fn if_key(self, key: impl Into<String>, value: Option<Vec<u8>>) -> Self {
+        self.guard(Guard::Key { key: key.into(), value })
+    }
+
+    /// Adds [`Guard::Room`].
+    pub fn if_room(self, line: impl Into<String>, holder: impl Into<String>, limit: u32) -> Self {
+        self.guard(Guard::Room { line: line.into(), holder: holder.into(), limit })
+    }
+
+    /// Adds [`Op::Push`].
+    pub fn push(self, task: Task, place: Place) -> Self {
+        self.op(Op::Push { task, place })
+    }
+
+    /// Adds [`Op::Remove`], guarded by the task's token.
+    pub fn remove(self, id: &str, token: Token) -> Self {
+        self.if_token(id, token).op(Op::Remove { id: id.into() })
+    }
+
+    /// Adds [`Op::Requeue`], guarded by the task's token.
+    pub fn requeue(self, id: &str, token: Token, queue: &str, place: Place, strikes: u32) -> Self {
+        let op = Op::Requeue { id: id.into(), queue: queue.into(), place, strikes };
+        self.if_token(id, token).op(op)
+    }
+
+    /// Adds [`Op::Put`].
+    pub fn put(
+        self,
+        key: impl Into<String>,
+        value: impl Into<Vec<u8>>,
+        ttl: Option<Duration>,
+    ) -> Self {
+        self.op(Op::Put { key: key.into(), value: value.into(), ttl })
+    }
+
+    /// Adds [`Op::Delete`].
+    pub fn delete(self, key: impl Into<String>) -> Self {
+        self.op(Op::Delete { key: key.into() })
+    }
+
+    /// Adds [`Op::Add`].
+    pub fn add(self, key: impl Into<String>, amount: i64, ttl: Option<Duration>) -> Self {
+        self.op(Op::Add { key: key.into(), amount, ttl })
+    }
+
+    /// Adds [`Op::Take`].
+    pub fn take(
+        self,
+        line: impl Into<String>,
+        holder: impl Into<String>,
+        ttl: Option<Duration>,
+    ) -> Self {
+        self.op(Op::Take { line: line.into(), holder: holder.into(), ttl })
+    }
+
+    /// Adds [`Op::Release`].
+    pub fn release(self, line: impl Into<String>, holder: impl Into<String>) -> Self {
+        self.op(Op::Release { line: line.into(), holder: holder.into() })
+    }
+
+    /// Adds [`Op::Resize`].
+    pub fn resize(self, line: impl Into<String>, capacity: Capacity) -> Self {
+        self.op(Op::Resize { line: line.into(), capacity })
+    }
+
+    /// Adds the guards and operations of `other`.
+    pub fn and(mut self, other: Self) -> Self {
+        self.guards.extend(other.guards);
+        self.ops.extend(other.ops);
+        self
+    }
+
+    fn guard(mut self, guard: Guard) -> Self {
+        self.guards.push(guard);
+        self
+    }
+
+    fn op(mut self, op: Op) -> Self {
+        self.ops.push(op);
+        self
+    }
+
+    /// What it counts towards [`Txn::MAX_OPS`] and [`Txn::MAX_BYTES`].
+    pub fn size(&self) -> (usize, usize) {
+        let compared = self.guards.iter().map(|guard| match guard {
+            Guard::Key { value: Some(value), .. } => value.len(),
+            _ => 0,
+        });
+        let written = self.ops.iter().map(|op| match op {
+            Op::Push { task, .. } => task.body.len(),
+            Op::Put { value, .. } => value.len(),
+            _ => 0,
+        });
+        (self.guards.len() + self.ops.len(), compared.chain(written).sum())
+    }
+
+    /// Refuses a commit that is past the limits. A backend calls this before it does anything.
+    pub fn check(txns: &[Self]) -> Result<()> {
+        let (ops, bytes) = txns.iter().map(Self::size).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+        if ops > Self::MAX_OPS || bytes > Self::MAX_BYTES {
+            return Err(Error::invalid(format!(
+                "a commit of {ops} operations and {bytes} bytes is over the limit of {} and {}",
+                Self::MAX_OPS,
+                Self::MAX_BYTES
+            )));
+        }
+        txns.iter().try_for_each(Self::check_names)
+    }
+
+    fn check_names(&self) -> Result<()> {
+        for guard in &self.guards {
+            match guard {
+                Guard::Token { id: name, .. } | Guard::Key { key: name, .. } => names(&[name])?,
+                Guard::Room { line, holder, .. } => names(&[line, holder])?,
+            }
+        }
+        for op in &self.ops {
+            match op {
+                Op::Push { task, .. } => names(&[&task.id, &task.name, &task.queue, &task.group])?,
+                Op::Requeue { queue: name, .. }
+                | Op::Remove { id: name }
+                | Op::Put { key: name, .. }
+                | Op::Delete { key: name }
+                | Op::Add { key: name, .. }
+                | Op::Resize { line: name, .. } => names(&[name])?,
+                Op::Take { line, holder, .. } | Op::Release { line, holder } => {
+                    names(&[line, holder])?;
+                }
+            }
+            if let Op::Push { place, .. } | Op::Requeue { place, .. } = op
+                && let Place::Line(line, _) = place
+            {
+                names(&[line])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn names(names: &[&str]) -> Result<()> {
+    match names.iter().find(|name| name.len() > Txn::MAX_NAME || name.contains('\0')) {
+        Some(name) => Err(Error::invalid(format!(
+            "the name {:?} is longer than {} bytes or holds a NUL",
+            &name[..name.floor_char_boundary(60)],
+            Txn::MAX_NAME
+        ))),
+        None => Ok(()),
+    }
+}
