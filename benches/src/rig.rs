@@ -1,0 +1,65 @@
+//! A fresh storage, and a real consumer process on it.
+
+use std::fs::{self, File};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use huey::Huey;
+use huey_tests::servers::Server;
+use tempfile::TempDir;
+
+pub struct Rig {
+    pub huey: Huey,
+    url: String,
+    directory: TempDir,
+    _server: Option<Server>,
+}
+
+/// A consumer's whole life.
+pub struct Burst {
+    pub seconds: f64,
+    /// The most resident memory that its main process was seen with; zero off Linux.
+    pub megabytes: f64,
+}
+
+impl Rig {
+    pub fn new(storage: &str) -> Result<Self> {
+        let directory = TempDir::new()?;
+        let server = match storage {
+            "redis" => Some(Server::redis()),
+            "postgres" => Some(Server::postgres()),
+            _ => None,
+        };
+        let on_disk = format!("{storage}://{}/tasks", directory.path().display());
+        let url = server.as_ref().map_or(on_disk, |server| server.url.clone());
+        let huey = crate::app::builder("bench", &url).build()?;
+        // The set-up is not what is measured.
+        huey.stats()?;
+        Ok(Self { huey, url, directory, _server: server })
+    }
+
+    /// Runs a consumer from its start until it has drained the storage and exited, with its log
+    /// going to a file, and checks that `count` tasks completed.
+    pub fn drain(&self, flags: &str, count: u64) -> Result<Burst> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["--burst", "--engine", &self.url]).args(flags.split_whitespace());
+        command.env("BENCH_NAME", "bench").stderr(File::create(self.directory.path().join("log"))?);
+        let (started, mut megabytes) = (Instant::now(), 0.0);
+        let mut consumer = command.spawn()?;
+        while consumer.try_wait()?.is_none() {
+            megabytes = peak_megabytes(consumer.id()).unwrap_or(megabytes);
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let (seconds, stats) = (started.elapsed().as_secs_f64(), self.huey.stats()?);
+        ensure!(consumer.wait()?.success(), "the consumer failed");
+        ensure!(stats.completed == count, "{count} tasks were enqueued, and then {stats:?}");
+        Ok(Burst { seconds, megabytes })
+    }
+}
+
+fn peak_megabytes(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kilobytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
+    Some(kilobytes.parse::<f64>().ok()? / 1024.0)
+}

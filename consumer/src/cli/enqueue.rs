@@ -1,0 +1,127 @@
+//! The `enqueue` command.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use huey::{Call, Huey};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::output::say;
+use super::{lines, values};
+use crate::{Error, Result};
+
+/// JSON is passed on as it was written, so that no number is rounded on the way.
+type Json = Box<RawValue>;
+
+/// How many tasks of a file are held in memory at once, and how many bytes of arguments.
+const CHUNK: (usize, usize) = (10_000, 4 << 20);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Enqueue {
+    /// The task's name, or an ending of it that no other has
+    #[arg(required_unless_present = "from")]
+    task: Option<String>,
+
+    /// Its arguments: an array by position, or an object by name
+    #[arg(value_name = "JSON")]
+    arguments: Option<String>,
+
+    /// Enqueue each line of FILE, or of standard input for -: {"task": .., "args": ..}.
+    /// If any line is wrong, none is enqueued
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "wait"])]
+    from: Option<PathBuf>,
+
+    /// Start no sooner than this from now
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    delay: Option<Duration>,
+
+    /// Higher runs first; it may be negative
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+
+    /// The queue, in place of the task's own
+    #[arg(short = 'Q', long)]
+    queue: Option<String>,
+
+    /// Wait this long for the result, and print that in place of the id
+    #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
+    wait: Option<Duration>,
+}
+
+/// One task to enqueue. What a line sets wins over the flags.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object such as {\"task\": .., \"args\": ..}")]
+struct Line {
+    task: String,
+    args: Option<Json>,
+    queue: Option<String>,
+    priority: Option<i32>,
+}
+
+impl Enqueue {
+    pub fn run(self, huey: &Huey) -> Result<()> {
+        if let Some(path) = &self.from {
+            let check = |line| Ok(huey.check(self.call(huey, line)?)?);
+            let lines = lines::checked(path, check)
+                .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
+            return self.enqueue_lines(huey, lines);
+        }
+        let args =
+            self.arguments.as_deref().map(serde_json::from_str).transpose().map_err(|why| {
+                Error::new(format!("the arguments are not JSON such as '[1, \"two\"]': {why}"))
+            })?;
+        let task = self.task.clone().unwrap_or_default();
+        let handle =
+            huey.enqueue(self.call(huey, Line { task, args, queue: None, priority: None })?)?;
+        match self.wait.map(|timeout| handle.wait(timeout)) {
+            None => say(handle.id()),
+            Some(Ok(result)) => say(result),
+            Some(Err(huey::Error::Failed(failure))) => {
+                Err(Error::new(format!("task {} failed: {failure:#}", handle.id())))
+            }
+            Some(Err(error)) => Err(error.into()),
+        }
+    }
+
+    fn enqueue_lines(
+        &self,
+        huey: &Huey,
+        mut lines: impl Iterator<Item = Result<Line>>,
+    ) -> Result<()> {
+        let mut enqueued = 0;
+        loop {
+            let (mut calls, mut bytes) = (Vec::new(), 0);
+            while calls.len() < CHUNK.0
+                && bytes < CHUNK.1
+                && let Some(line) = lines.next().transpose()?
+            {
+                bytes += line.args.as_ref().map_or(0, |args| args.get().len());
+                calls.push(self.call(huey, line)?);
+            }
+            let (more, cause) = match huey.enqueue_all(calls) {
+                Ok(handles) if handles.is_empty() => return say(format!("enqueued {enqueued}")),
+                Ok(handles) => (handles.len(), None),
+                Err(huey::Error::Partial { enqueued, cause, .. }) => (enqueued.len(), Some(*cause)),
+                Err(cause) => (0, Some(cause)),
+            };
+            enqueued += more;
+            if let Some(cause) = cause {
+                return Err(Error::new(format!(
+                    "{cause}; the first {enqueued} tasks were enqueued"
+                )));
+            }
+        }
+    }
+
+    fn call(&self, huey: &Huey, line: Line) -> Result<Call<Json>> {
+        let mut call = Call::named(huey.registry().resolve(line.task.trim())?.name, line.args);
+        if let Some(queue) = line.queue.or_else(|| self.queue.clone()) {
+            call = call.queue(queue);
+        }
+        if let Some(priority) = line.priority.or(self.priority) {
+            call = call.priority(priority);
+        }
+        Ok(self.delay.into_iter().fold(call, Call::delay))
+    }
+}

@@ -1,0 +1,61 @@
+//! systemd's notify protocol. Without `NOTIFY_SOCKET`, all of this does nothing.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+
+use crate::master::TICK;
+use crate::shared::{Shared, locked};
+
+const STATUS_EVERY: Duration = Duration::from_secs(2);
+
+pub(super) struct Systemd {
+    watchdog: Option<Duration>,
+    status: String,
+}
+
+impl Systemd {
+    pub fn new() -> Self {
+        Self { watchdog: sd_notify::watchdog_enabled(), status: String::new() }
+    }
+
+    /// How often [`report`](Self::report) is to be called.
+    pub fn interval(&self) -> Duration {
+        self.watchdog.map_or(STATUS_EVERY, |watchdog| STATUS_EVERY.min(watchdog / 3))
+    }
+
+    pub fn ready(&self) {
+        notify(&[NotifyState::Ready]);
+    }
+
+    pub fn reloading(&self) {
+        let now = NotifyState::monotonic_usec_now().ok();
+        notify(&[NotifyState::Reloading].into_iter().chain(now).collect::<Vec<_>>());
+    }
+
+    pub fn stopping(&self) {
+        notify(&[NotifyState::Stopping]);
+    }
+
+    /// Feeds the watchdog while the master is alive. An outage of the storage shows only in the
+    /// status, since a restart would not mend it and would lose uncommitted outcomes.
+    pub fn report(&mut self, shared: &Shared) {
+        if self.watchdog.is_some() && locked(&shared.pulse).elapsed() < 4 * TICK {
+            notify(&[NotifyState::Watchdog]);
+        }
+        let (running, ran) = (shared.load.running.load(SeqCst), shared.load.ran.load(SeqCst));
+        let outage = if shared.is_connected() { "" } else { "the storage is unreachable; " };
+        let status = format!("{outage}{running} running, {ran} finished");
+        if status != self.status {
+            notify(&[NotifyState::Status(&status)]);
+            self.status = status;
+        }
+    }
+}
+
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::debug!(%error, "cannot notify systemd");
+    }
+}

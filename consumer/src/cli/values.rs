@@ -1,0 +1,91 @@
+//! The values of flags, as people type them.
+
+use std::time::Duration;
+
+use clap::builder::{FalseyValueParser, RangedU64ValueParser};
+
+use crate::Kind;
+
+/// Longer than anyone means, and short enough to add to any clock.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text.trim()).ok(),
+    };
+    parsed.filter(|it| *it <= CENTURY).ok_or("give seconds, or a duration such as 90s or 5m".into())
+}
+
+pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
+    duration(text)
+        .and_then(|it| if it.is_zero() { Err("it must be more than 0".into()) } else { Ok(it) })
+}
+
+pub(super) fn lease(text: &str) -> Result<Duration, String> {
+    duration(text)
+        .and_then(|it| if it.as_secs() < 1 { Err("it must be at least 1s".into()) } else { Ok(it) })
+}
+
+pub(super) fn factor(text: &str) -> Result<f64, String> {
+    text.trim().parse().ok().filter(|it| *it >= 1.0).ok_or("give a number of at least 1".into())
+}
+
+pub(super) fn count() -> RangedU64ValueParser {
+    RangedU64ValueParser::new().range(1..)
+}
+
+/// A flag that an environment variable can set with 1, true or yes.
+pub(super) fn switch() -> FalseyValueParser {
+    FalseyValueParser::new()
+}
+
+/// Units are powers of 1024, as they are for systemd and Docker.
+pub(super) fn size(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
+    bytes
+        .filter(|bytes| *bytes >= 1 << 20)
+        .ok_or("give a size of at least 1M, such as 500M or 2G".into())
+}
+
+pub(super) fn kind(text: &str) -> Result<Kind, String> {
+    match text.trim().to_lowercase().as_str() {
+        "thread" | "threads" => Ok(Kind::Thread),
+        "process" | "processes" => Ok(Kind::Process),
+        "async" | "greenlet" | "greenlets" | "gevent" => Ok(Kind::Async),
+        _ => Err("give thread, process or async".into()),
+    }
+}
+
+/// A name with an optional weight. An empty one is what a trailing comma leaves.
+pub(super) fn queue(text: &str) -> Result<(String, Option<u32>), String> {
+    let (name, weight) = text.split_once('=').map_or((text, None), |(name, it)| (name, Some(it)));
+    let read = |weight: &str| weight.trim().parse().ok().filter(|weight| *weight > 0);
+    let weight =
+        weight.map(|it| read(it).ok_or("a weight is a whole number above 0")).transpose()?;
+    if !text.trim().is_empty() {
+        huey::internal::check_queue(name.trim()).map_err(|error| error.to_string())?;
+    }
+    Ok((name.trim().into(), weight))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_type_them() {
+        let seconds = |text| duration(text).ok().map(|it| it.as_secs_f64());
+        let good = ["90", " 90s ", "1m 30s", "1.5m", ".1", "250ms"].map(seconds);
+        assert_eq!(good, [90.0, 90.0, 90.0, 90.0, 0.1, 0.25].map(Some));
+        assert_eq!(["-1", "NaN", "inf", "1e30", "soon", ""].map(seconds), [None; 6]);
+        assert_eq!(
+            ["512M", "512 MiB", "512mb", "0.5G"].map(|it| size(it).ok()),
+            [Some(512 << 20); 4]
+        );
+        assert!(size("512").is_err());
+        assert_eq!(queue(" mail = 3"), Ok(("mail".into(), Some(3))));
+        assert_eq!(queue("tenant:42"), Ok(("tenant:42".into(), None)));
+        assert!(queue("mail=0").is_err() && queue("=1").is_err());
+    }
+}

@@ -1,0 +1,209 @@
+//! The dispatcher: waits until there is both work and room, claims, checks each message, and
+//! passes it to the workers.
+
+mod pace;
+mod queues;
+mod suspects;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+use huey::internal::Job;
+use huey::storage::{Claim, State, Stored, Time, Token, Topic, Watch};
+
+pub(crate) use self::pace::LONGEST_WAIT;
+use self::pace::Pace;
+use self::queues::Queues;
+use self::suspects::Quarantine;
+use crate::Result;
+use crate::lease::for_each_page;
+use crate::shared::{Event, Outage, Shared, locked};
+
+const CLAIM_BYTES: usize = 4 << 20;
+/// The first pause after a claim that saw tasks and could take none: others had them locked.
+const CONTENDED: Duration = Duration::from_millis(1);
+
+/// What the storage wakes.
+struct Alarm {
+    rung: AtomicBool,
+    nudge: Sender<()>,
+}
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.rung.store(true, SeqCst);
+        let _ = self.nudge.try_send(());
+    }
+}
+
+pub(crate) struct Dispatcher<'a> {
+    shared: &'a Shared,
+    jobs: Sender<Job>,
+    pace: Pace,
+    queues: Queues,
+    quarantine: Quarantine,
+    alarm: Arc<Alarm>,
+    /// Held only while the queues are empty, since announcing work costs producers something.
+    watch: Option<Watch>,
+    /// When to claim even if the alarm has not rung, and the pause that led there.
+    look_at: Instant,
+    pause: Duration,
+    outage: Outage,
+}
+
+impl<'a> Dispatcher<'a> {
+    pub fn new(shared: &'a Shared, jobs: Sender<Job>) -> Self {
+        Self {
+            shared,
+            jobs,
+            pace: Pace::default(),
+            queues: Queues::new(shared),
+            quarantine: Quarantine::None,
+            alarm: Arc::new(Alarm { rung: AtomicBool::new(false), nudge: shared.nudge.clone() }),
+            watch: None,
+            look_at: Instant::now(),
+            pause: Duration::ZERO,
+            outage: Outage::of("claim tasks"),
+        }
+    }
+
+    /// Runs until the consumer stops, and then hands back what has not started.
+    pub fn run(mut self, nudges: &Receiver<()>) {
+        while !self.shared.stopping.is_set() {
+            if let Some(until) = self.step() {
+                let _ = nudges.recv_deadline(until);
+            }
+        }
+        self.quarantine.call_off(self.shared);
+        self.hand_back_waiting();
+    }
+
+    /// Does whatever is due, and says until when to sleep unless nudged.
+    fn step(&mut self) -> Option<Instant> {
+        let (shared, now) = (self.shared, Instant::now());
+        let released = self.quarantine.advance(shared);
+        self.send(released);
+        let stale_at = self.pace.stale_at(shared);
+        if stale_at.is_some_and(|at| at <= now) {
+            self.hand_back_waiting();
+            return None;
+        }
+        let wake_by = |time: Instant| Some(stale_at.map_or(time, |stale_at| stale_at.min(time)));
+        if shared.settings.max_jobs.is_some_and(|most| shared.load.started.load(SeqCst) >= most) {
+            shared.tell(Event::Stop(None));
+        }
+        let wanted = if self.quarantine.is_on() { 0 } else { self.pace.wanted(shared) };
+        if wanted == 0 {
+            return wake_by(now + shared.settings.heartbeat());
+        }
+        let is_drained = shared.settings.burst && shared.load.held.load(SeqCst) == 0;
+        if !self.alarm.rung.swap(false, SeqCst) && now < self.look_at && !is_drained {
+            return wake_by(self.look_at);
+        }
+
+        // Others first: a task that they hand back or lose then shows in the claim.
+        let is_alone = is_drained && self.outage.note(nothing_is_claimed(shared)) == Some(true);
+        let claimed = self.claim(wanted);
+        match self.outage.note(claimed) {
+            Some(0) if is_alone && self.is_exhausted() => shared.tell(Event::Stop(None)),
+            Some(_) => {}
+            None => self.back_off(shared.settings.poll.0),
+        }
+        wake_by(self.look_at)
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.queues.are_empty() && self.look_at > Instant::now()
+    }
+
+    /// Claims and dispatches, decides when to look next, and returns how many tasks it took.
+    fn claim(&mut self, max: usize) -> Result<usize> {
+        let (shared, token) = (self.shared, Token::fresh());
+        let queues = self.queues.turns(&shared.settings.queues, max);
+        let claim =
+            Claim { lease: &shared.lease, token, queues: &queues, max, max_bytes: CLAIM_BYTES };
+        let claimed = shared.storage().claim(&claim).inspect_err(|_| {
+            locked(&shared.doubtful_claims).push((token, Instant::now()));
+        })?;
+        let (taken, answered) = (claimed.tasks.len(), Instant::now());
+        self.dispatch(claimed.tasks);
+
+        let found_queue = self.queues.update(shared, claimed.waiting);
+        if taken > 0 {
+            self.pause = Duration::ZERO;
+        }
+        match (self.queues.are_empty(), &self.watch) {
+            (false, _) if taken > 0 || found_queue => (self.watch, self.look_at) = (None, answered),
+            (false, _) => self.back_off(CONTENDED),
+            (true, Some(_)) => self.back_off(shared.settings.poll.0),
+            // A task may have come between that claim and this watch, so look once more.
+            (true, None) => {
+                let waker = Waker::from(self.alarm.clone());
+                (self.watch, self.look_at) =
+                    (Some(shared.storage().watch(Topic::Work, waker)), answered);
+            }
+        }
+        if let Some(due) = claimed.next_due {
+            self.look_at = self.look_at.min(answered + due.since(claimed.now).min(self.pause));
+        }
+        Ok(taken)
+    }
+
+    fn back_off(&mut self, least: Duration) {
+        let (_, longest, factor) = self.shared.settings.poll;
+        let grown = Duration::try_from_secs_f64(self.pause.as_secs_f64() * factor);
+        self.pause = grown.unwrap_or(longest).min(longest).max(least);
+        self.look_at = Instant::now() + self.pause;
+    }
+
+    fn dispatch(&mut self, tasks: Vec<Stored>) {
+        let (shared, load) = (self.shared, &self.shared.load);
+        let idle = Pace::idle(shared);
+        load.held.fetch_add(tasks.len(), SeqCst);
+        load.held_bytes.fetch_add(tasks.iter().map(|stored| stored.task.body.len()).sum(), SeqCst);
+        let report = shared.bench.report(Time::now());
+        let open =
+            |stored| Job::open(&shared.huey, stored, report).map_err(|it| shared.end(it)).ok();
+        let mut jobs: Vec<_> = tasks.into_iter().filter_map(open).collect();
+        load.waiting.fetch_add(jobs.len(), SeqCst);
+        if jobs.iter().any(|job| job.strikes().is_suspect()) {
+            self.pace.forget(shared);
+            jobs = self.quarantine.screen(shared, idle, jobs);
+        }
+        self.send(jobs);
+    }
+
+    fn send(&mut self, jobs: Vec<Job>) {
+        if !jobs.is_empty() {
+            self.pace.sent(jobs.len());
+            // The receiver is in `shared`, which outlives this.
+            jobs.into_iter().for_each(|job| drop(self.jobs.send(job)));
+        }
+    }
+
+    fn hand_back_waiting(&mut self) {
+        self.shared.jobs.try_iter().for_each(|job| self.shared.hand_back(&job));
+        self.pace.forget(self.shared);
+    }
+}
+
+/// Whether no task that this consumer could run is claimed: by another, alive or dead, or by a
+/// claim of its own whose reply was lost.
+fn nothing_is_claimed(shared: &Shared) -> Result<bool> {
+    let could_run = |stored: &Stored| {
+        Queues::serves(shared, &stored.task.queue)
+            && shared.huey.registry().get(&stored.task.name).is_some()
+    };
+    let mut nothing = true;
+    for (lease, _) in shared.storage().counts(State::Claimed)? {
+        for_each_page(shared, &lease, |held| {
+            nothing &= !held.iter().any(could_run);
+            Ok(nothing)
+        })?;
+    }
+    Ok(nothing)
+}

@@ -1,0 +1,112 @@
+//! The lease: a key that says this consumer is alive. It is renewed on a thread that does nothing
+//! else, so a consumer keeps its tasks however long they run.
+
+use std::time::Instant;
+
+use huey::internal::hand_back;
+use huey::storage::{Claim, State, Stored, Time, Txn};
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::identity::{self, Process};
+use crate::shared::{Latch, Outage, Shared, locked};
+
+/// After an outage, other consumers get this many heartbeats to renew before they are judged.
+const GRACE_BEATS: u32 = 3;
+
+/// A lease's value.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Holder {
+    host: String,
+    pid: u32,
+    started: Time,
+    workers: usize,
+    queues: Vec<String>,
+    periodic: bool,
+    pub process: Option<Process>,
+}
+
+/// The first and the latest of this consumer's current unbroken run of renewals.
+#[derive(Default)]
+pub(crate) struct Health(Option<(Instant, Instant)>);
+
+impl Shared {
+    /// Whether the last renewal succeeded, and is recent.
+    pub fn is_connected(&self) -> bool {
+        let grace = self.settings.heartbeat() * GRACE_BEATS;
+        locked(&self.health).0.is_some_and(|(_, latest)| latest.elapsed() < grace)
+    }
+
+    /// Whether the storage has been there for long enough that an expired lease means a death.
+    pub fn may_judge_others(&self) -> bool {
+        let grace = self.settings.heartbeat() * GRACE_BEATS;
+        self.is_connected()
+            && locked(&self.health).0.is_some_and(|(first, _)| first.elapsed() > grace)
+    }
+}
+
+fn renewal(shared: &Shared) -> Result<Txn> {
+    let settings = &shared.settings;
+    let holder = Holder {
+        host: identity::host(),
+        pid: std::process::id(),
+        started: Time::now(),
+        workers: settings.workers,
+        queues: settings.queues.iter().map(|(queue, _)| queue.clone()).collect(),
+        periodic: settings.periodic,
+        process: Process::own().cloned(),
+    };
+    let holder = serde_json::to_vec(&holder).map_err(crate::Error::new)?;
+    Ok(Txn::new().put(&shared.lease, holder, Some(settings.lease)))
+}
+
+/// Starts the lease. This is the consumer's first call to the storage.
+pub(crate) fn take(shared: &Shared) -> Result<()> {
+    shared.huey.link().apply(renewal(shared)?)?;
+    *locked(&shared.health) = Health(Some((Instant::now(), Instant::now())));
+    Ok(())
+}
+
+/// Renews the lease until `done` is set.
+pub(crate) fn keep(shared: &Shared, done: &Latch) -> Result<()> {
+    let (renewal, mut outage) = ([renewal(shared)?], Outage::of("renew the lease"));
+    while done.sleep(shared.settings.heartbeat()) {
+        let renewed = outage.note(shared.huey.link().commit_while(&renewal, |_| false));
+        let (unbroken, now) = (shared.is_connected(), Instant::now());
+        let mut health = locked(&shared.health);
+        let first = health.0.filter(|_| unbroken).map_or(now, |(first, _)| first);
+        health.0 = renewed.map(|_| (first, now));
+    }
+    Ok(())
+}
+
+/// Hands back whatever is still claimed, and ends the lease.
+pub(crate) fn give_up(shared: &Shared) -> Result<()> {
+    let link = shared.huey.link();
+    for_each_page(shared, &shared.lease, |held| {
+        tracing::warn!("handing back {} unfinished tasks", held.len());
+        link.commit_all(&held.iter().map(|stored| hand_back(stored).txn).collect::<Vec<_>>())?;
+        Ok(true)
+    })?;
+    link.apply(Txn::new().delete(&shared.lease))?;
+    Ok(())
+}
+
+/// Shows `visit` the tasks claimed under a lease, a page at a time, until it returns false.
+pub(crate) fn for_each_page(
+    shared: &Shared,
+    lease: &str,
+    mut visit: impl FnMut(&[Stored]) -> Result<bool>,
+) -> Result<()> {
+    let mut after = None;
+    loop {
+        let page = shared
+            .huey
+            .link()
+            .read(|storage| storage.list(State::Claimed, lease, after.as_ref(), Claim::MAX))?;
+        after = page.last().map(Stored::cursor);
+        if page.is_empty() || !visit(&page)? || page.len() < Claim::MAX {
+            return Ok(());
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! What a consumer's threads have in common: the channels between them, and the count of what
+//! they hold. Every claimed task leaves through [`Shared::end`], exactly once.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
+use huey::Huey;
+use huey::internal::{Ending, Job, LEASES, hand_back};
+use huey::storage::{Storage, Token};
+
+use crate::lease::Health;
+use crate::settings::Settings;
+use crate::workers::{Bench, Exit};
+use crate::{Result, identity};
+
+/// What the master hears of.
+pub(crate) enum Event {
+    /// Stop, and hand back whatever still runs after this long.
+    Stop(Option<Duration>),
+    WorkerReady,
+    /// A worker, by its serial number, wants to be replaced once its tasks are done.
+    WorkerRetiring(u64),
+    WorkerEnded(u64, Exit),
+    /// One of the master's other threads has ended.
+    ThreadEnded,
+    /// A task with a timeout has started on a thread.
+    Deadline,
+}
+
+pub(crate) struct Shared {
+    pub huey: Huey,
+    pub settings: Settings,
+    /// This consumer, in records and logs.
+    pub name: String,
+    /// The key of its lease.
+    pub lease: String,
+    pub health: Mutex<Health>,
+    pub bench: Bench,
+    pub load: Load,
+    /// Claimed tasks that have not started.
+    pub jobs: Receiver<Job>,
+    /// The tokens of claims that failed, and may have taken tasks all the same.
+    pub doubtful_claims: Mutex<Vec<(Token, Instant)>>,
+    /// No more tasks are to be claimed or started.
+    pub stopping: Latch,
+    /// Nothing more is waited for.
+    pub halting: Latch,
+    /// When the master last went round its loop.
+    pub pulse: Mutex<Instant>,
+    pub nudge: Sender<()>,
+    events: Sender<Event>,
+    endings: Sender<Ending>,
+}
+
+/// The ends of the channels that only one thread holds.
+pub(crate) struct Inboxes {
+    pub events: Receiver<Event>,
+    pub nudges: Receiver<()>,
+    pub jobs: Sender<Job>,
+    pub endings: Receiver<Ending>,
+}
+
+#[derive(Default)]
+pub(crate) struct Load {
+    /// How many tasks the workers that are ready can run at once.
+    pub slots: AtomicUsize,
+    /// Claimed, and not yet started.
+    pub waiting: AtomicUsize,
+    pub running: AtomicUsize,
+    /// Threads past their timeout, whose slots have been given to others.
+    pub overrun: AtomicUsize,
+    /// Claimed, until the commit that ends the claim; and the size of their bodies.
+    pub held: AtomicUsize,
+    pub held_bytes: AtomicUsize,
+    /// The dispatcher wants to hear when this few are waiting.
+    pub low_water: AtomicUsize,
+    /// How many tasks have started, how many have run to their end, and how long those took.
+    pub started: AtomicU64,
+    pub ran: AtomicU64,
+    pub ran_nanos: AtomicU64,
+    /// The dispatcher's estimate of the time that a task takes; zero while it has none.
+    pub typical_nanos: AtomicU64,
+}
+
+impl Shared {
+    pub fn new(huey: Huey, settings: Settings) -> (Arc<Self>, Inboxes) {
+        let (events, jobs, endings, nudges) = (unbounded(), unbounded(), unbounded(), bounded(1));
+        let name = identity::fresh_name();
+        let shared = Self {
+            bench: Bench::new(huey.clone(), name.clone(), &settings),
+            huey,
+            settings,
+            lease: [LEASES, &name].concat(),
+            name,
+            health: Mutex::default(),
+            load: Load::default(),
+            jobs: jobs.1,
+            doubtful_claims: Mutex::default(),
+            stopping: Latch::new(),
+            halting: Latch::new(),
+            pulse: Mutex::new(Instant::now()),
+            nudge: nudges.0,
+            events: events.0,
+            endings: endings.0,
+        };
+        let inboxes =
+            Inboxes { events: events.1, nudges: nudges.1, jobs: jobs.0, endings: endings.1 };
+        (Arc::new(shared), inboxes)
+    }
+
+    pub fn storage(&self) -> &dyn Storage {
+        self.huey.link().storage()
+    }
+
+    pub fn tell(&self, event: Event) {
+        // Nobody listens once the master has ended, and then nothing is left to do.
+        let _ = self.events.send(event);
+    }
+
+    /// Has the dispatcher look again at whether to claim.
+    pub fn nudge(&self) {
+        let _ = self.nudge.try_send(());
+    }
+
+    /// Counts a waiting task as running.
+    pub fn start(&self) {
+        self.load.running.fetch_add(1, SeqCst);
+        self.load.started.fetch_add(1, SeqCst);
+        self.load.waiting.fetch_sub(1, SeqCst);
+    }
+
+    /// Counts as waiting a task that turns out not to have started.
+    pub fn unstart(&self) {
+        self.load.waiting.fetch_add(1, SeqCst);
+        self.load.started.fetch_sub(1, SeqCst);
+        self.load.running.fetch_sub(1, SeqCst);
+    }
+
+    /// Ends the claim on a running task.
+    pub fn finish(&self, ending: Ending, took: Duration) {
+        self.load.ran_nanos.fetch_add(took.as_nanos() as u64, SeqCst);
+        self.load.ran.fetch_add(1, SeqCst);
+        // A cancelled task may have returned early, and it has been handed back.
+        if !self.halting.is_set() {
+            self.end(ending);
+        }
+        self.load.running.fetch_sub(1, SeqCst);
+        if self.load.waiting.load(SeqCst) <= self.load.low_water.load(SeqCst) {
+            self.nudge();
+        }
+    }
+
+    /// Ends the claim on a waiting task.
+    pub fn hand_back(&self, job: &Job) {
+        self.load.waiting.fetch_sub(1, SeqCst);
+        self.end(hand_back(job.stored()));
+    }
+
+    pub fn end(&self, ending: Ending) {
+        let _ = self.endings.send(ending);
+    }
+}
+
+/// A flag that is set once, and that threads can sleep on.
+pub(crate) struct Latch {
+    flag: AtomicBool,
+    keep_shut: Mutex<Option<Sender<()>>>,
+    /// Disconnects when the latch is set.
+    pub signal: Receiver<()>,
+}
+
+impl Latch {
+    pub fn new() -> Self {
+        let (sender, signal) = bounded(0);
+        Self { flag: AtomicBool::new(false), keep_shut: Mutex::new(Some(sender)), signal }
+    }
+
+    pub fn set(&self) {
+        self.flag.store(true, SeqCst);
+        locked(&self.keep_shut).take();
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.flag.load(SeqCst)
+    }
+
+    /// Sleeps, and returns false as soon as the latch is set.
+    pub fn sleep(&self, time: Duration) -> bool {
+        self.signal.recv_timeout(time) == Err(RecvTimeoutError::Timeout)
+    }
+}
+
+/// Reports a failure that repeats when it starts, now and then while it lasts, and when it ends.
+pub(crate) struct Outage {
+    what: &'static str,
+    reported: Option<Instant>,
+}
+
+impl Outage {
+    pub fn of(what: &'static str) -> Self {
+        Self { what, reported: None }
+    }
+
+    pub fn failed(&mut self, error: &dyn std::fmt::Display) {
+        if self.reported.is_none_or(|at| at.elapsed() > Duration::from_secs(30)) {
+            tracing::error!(%error, "cannot {}; trying again", self.what);
+            self.reported = Some(Instant::now());
+        }
+    }
+
+    pub fn note<T>(&mut self, result: Result<T, impl std::fmt::Display>) -> Option<T> {
+        let value = result.inspect_err(|error| self.failed(error)).ok()?;
+        if self.reported.take().is_some() {
+            tracing::info!("can {} again", self.what);
+        }
+        Some(value)
+    }
+}
+
+/// Locks a mutex whose data stays sound across a panic.
+pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// As much stack as a main thread has, since tasks are written for that.
+pub(crate) const STACK: usize = 8 << 20;
+
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    Ok(thread::Builder::new().name(name.into()).stack_size(STACK).spawn(work)?)
+}

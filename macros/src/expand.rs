@@ -1,0 +1,131 @@
+//! The code that stands beside a task's function: a type of the same name, and its registration.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::Ident;
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+
+use crate::function::Function;
+use crate::settings::Settings;
+
+pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
+    let Function { name, visibility, returns, parameters, .. } = function;
+    let names: Vec<_> = parameters.iter().map(|parameter| parameter.name).collect();
+    let types: Vec<_> = parameters.iter().map(|parameter| parameter.ty).collect();
+    let plain_names = names.iter().map(|name| name.unraw().to_string());
+    let written_types = quote!(#(#types),*).to_string();
+
+    let plain_name = name.unraw().to_string();
+    let task_name = match &settings.name {
+        Some(name) => quote!(#name),
+        None => quote!(::core::concat!(::core::module_path!(), "::", #plain_name)),
+    };
+    let (aliases, options, period) = (&settings.aliases, &settings.options, settings.period());
+    let about = format!("The task that runs [`{plain_name}()`].");
+
+    // A `Result` is told from a plain value by its type, so an alias of one works too.
+    let split = quote_spanned! {returns.span()=>
+        <#returns as ::huey::internal::Split<{
+            #[allow(unused_imports)]
+            use ::huey::internal::Plain as _;
+            ::huey::internal::Returns::<#returns>::FALLIBLE
+        }>>
+    };
+    let value = quote_spanned!(returns.span()=> #split::Value);
+    let result_codec = quote_spanned!(returns.span()=> ::huey::internal::Codec::<#value>::new());
+    let (arguments, body) = (arguments(function), body(function, &split));
+
+    quote! {
+        #[doc = #about]
+        #[allow(non_camel_case_types, dead_code, missing_debug_implementations)]
+        #visibility struct #name {}
+
+        const _: () = {
+            #arguments
+            const __RESULT: ::huey::internal::Codec<#value> = #result_codec;
+
+            static __DEF: ::huey::TaskDef = ::huey::TaskDef::new(::huey::internal::Definition {
+                name: #task_name,
+                aliases: &[#(#aliases),*],
+                source: ::core::concat!(::core::file!(), ":", ::core::line!()),
+                parameters: &[#(#plain_names),*],
+                types: #written_types,
+                options: || ::huey::Options::new() #(#options)*,
+                period: #period,
+                check: |stored| __ARGUMENTS.check(stored),
+                body: #body,
+            });
+
+            #[::huey::internal::linkme::distributed_slice(::huey::internal::TASKS)]
+            #[linkme(crate = ::huey::internal::linkme)]
+            static __LINK: &::huey::TaskDef = &__DEF;
+
+            #[allow(dead_code, clippy::too_many_arguments, clippy::used_underscore_binding)]
+            impl #name {
+                /// The task's definition, for `Builder::tasks`.
+                #visibility const DEF: &'static ::huey::TaskDef = &__DEF;
+
+                /// A call of this task, to be enqueued.
+                #visibility fn task(#(#names: #types),*) -> ::huey::Call<#value> {
+                    __ARGUMENTS.call(&__DEF, &__Arguments { #(#names),* })
+                }
+            }
+        };
+    }
+}
+
+/// The struct that holds the arguments, and its codec. The struct is generic where it can be, so
+/// that a type which serde cannot carry fails in one place, with one message.
+fn arguments(function: &Function<'_>) -> TokenStream {
+    let (mut fields, mut generics, mut types) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, parameter) in function.parameters.iter().enumerate() {
+        let (name, ty, serde) = (parameter.name, parameter.ty, &parameter.serde);
+        if serde.is_empty() {
+            let generic = format_ident!("__T{index}");
+            fields.push(quote!(#name: #generic));
+            generics.push(generic);
+            types.push(ty);
+        } else {
+            fields.push(quote!(#(#serde)* #name: #ty));
+        }
+    }
+    quote! {
+        #[derive(::huey::internal::serde::Serialize, ::huey::internal::serde::Deserialize)]
+        #[serde(crate = "::huey::internal::serde", expecting = "an object of arguments")]
+        struct __Arguments<#(#generics),*> { #(#fields),* }
+
+        const fn __codec<#(#generics: ::huey::internal::Data),*>()
+        -> ::huey::internal::Codec<__Arguments<#(#generics),*>> {
+            ::huey::internal::Codec::new()
+        }
+
+        const __ARGUMENTS: ::huey::internal::Codec<__Arguments<#(#types),*>> =
+            __codec::<#(#types),*>();
+    }
+}
+
+/// A `huey::internal::Body`: reads the arguments, calls the function, and encodes what it returns.
+fn body(function: &Function<'_>, split: &TokenStream) -> TokenStream {
+    let (name, returns) = (function.name, &function.returns);
+    let local = |name| Ident::new(name, Span::mixed_site());
+    let (context, stored, returned) = (local("__context"), local("__stored"), local("__returned"));
+    let fields = function.parameters.iter().map(|parameter| parameter.name);
+    let first = function.takes_context.then(|| quote!(&#context,));
+    let wait = function.is_async.then(|| quote!(.await));
+    let error = local("__error");
+    let failure = quote_spanned!(returns.span()=> (&&&::huey::internal::Thrown(&#error)).failure());
+    let run = quote! {{
+        #[allow(unused_imports)]
+        use ::huey::internal::{ViaDisplay as _, ViaError as _, ViaPointer as _};
+        let #stored = __ARGUMENTS.arguments(&#context)?;
+        let #returned = #name(#first #(#stored.#fields),*) #wait;
+        __RESULT.result(#split::split(#returned).map_err(|#error| #failure))
+    }};
+    if function.is_async {
+        let future = quote_spanned!(name.span()=> ::std::boxed::Box::pin(async move #run));
+        quote!(::huey::internal::Body::Async(|#context| #future))
+    } else {
+        quote!(::huey::internal::Body::Sync(|#context| #run))
+    }
+}

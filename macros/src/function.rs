@@ -1,0 +1,102 @@
+//! Reads a function's signature, and refuses what a task cannot be.
+
+use syn::{
+    Attribute, Error, FnArg, Ident, ItemFn, Pat, PatType, Result, ReturnType, Type, Visibility,
+    parse_quote,
+};
+
+use crate::settings::Settings;
+
+pub struct Function<'a> {
+    pub name: &'a Ident,
+    pub visibility: &'a Visibility,
+    pub is_async: bool,
+    pub takes_context: bool,
+    pub parameters: Vec<Parameter<'a>>,
+    pub returns: Type,
+}
+
+pub struct Parameter<'a> {
+    pub name: &'a Ident,
+    pub ty: &'a Type,
+    pub serde: Vec<&'a Attribute>,
+}
+
+impl<'a> Function<'a> {
+    pub fn read(item: &'a ItemFn, settings: &Settings) -> Result<Self> {
+        let signature = &item.sig;
+        if let Some(generic) = signature.generics.params.first() {
+            let message = "a task cannot be generic, since a consumer must know its argument types";
+            return Err(Error::new_spanned(generic, message));
+        }
+        if let syn::Safety::Unsafe(token) = &signature.safety {
+            return Err(Error::new_spanned(token, "a task cannot be unsafe"));
+        }
+        let (mut takes_context, mut parameters) = (false, Vec::new());
+        for (position, input) in signature.inputs.iter().enumerate() {
+            let FnArg::Typed(typed) = input else {
+                return Err(Error::new_spanned(input, "a task is a free function, without `self`"));
+            };
+            match &*typed.ty {
+                Type::Reference(to) if is_context(&to.elem) => {
+                    if position > 0 || to.mutability.is_some() {
+                        let message = "the context comes first, as `ctx: &Context`";
+                        return Err(Error::new_spanned(typed, message));
+                    }
+                    takes_context = true;
+                }
+                _ => parameters.push(Parameter::read(typed)?),
+            }
+        }
+        if let Some(first) = parameters.first().filter(|_| settings.is_periodic()) {
+            let message = "a task with `cron` or `every` takes no arguments, only a `&Context`";
+            return Err(Error::new_spanned(first.name, message));
+        }
+        let returns = match &signature.output {
+            ReturnType::Type(_, ty) => owned(ty, "result")?.clone(),
+            ReturnType::Default => parse_quote!(()),
+        };
+        let (name, is_async) = (&signature.ident, signature.asyncness.is_some());
+        Ok(Self { name, visibility: &item.vis, is_async, takes_context, parameters, returns })
+    }
+}
+
+impl<'a> Parameter<'a> {
+    fn read(typed: &'a PatType) -> Result<Self> {
+        let Pat::Ident(pattern) = &*typed.pat else {
+            let message = "arguments are stored by name, so give this one a plain name";
+            return Err(Error::new_spanned(&typed.pat, message));
+        };
+        let serde = typed.attrs.iter().filter(|attribute| is_serde(attribute)).collect();
+        Ok(Self { name: &pattern.ident, ty: owned(&typed.ty, "argument")?, serde })
+    }
+}
+
+fn owned<'a>(ty: &'a Type, what: &str) -> Result<&'a Type> {
+    let way_out = match ty {
+        Type::Reference(_) => "make this an owned type, such as `String` for `&str`",
+        Type::ImplTrait(_) | Type::Never(_) => "name a type that serde can read",
+        _ => return Ok(ty),
+    };
+    Err(Error::new_spanned(ty, format!("a task's {what} is stored, so {way_out}")))
+}
+
+/// By name, since a macro cannot see types. An import may rename it to `TaskContext`, say.
+fn is_context(ty: &Type) -> bool {
+    let Type::Path(path) = ty else { return false };
+    path.path.segments.last().is_some_and(|last| last.ident.to_string().ends_with("Context"))
+}
+
+fn is_serde(attribute: &Attribute) -> bool {
+    attribute.path().is_ident("serde")
+}
+
+/// `#[serde(..)]` on a parameter belongs to the stored arguments, not to the function.
+pub fn without_serde_attributes(mut item: ItemFn) -> ItemFn {
+    for input in &mut item.sig.inputs {
+        if let FnArg::Typed(typed) = input {
+            typed.attrs.retain(|attribute| !is_serde(attribute));
+        }
+    }
+    item
+}

@@ -1,0 +1,151 @@
+//! Setting up an instance.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::sync::Arc;
+
+use huey_storage::Storage;
+
+use crate::envelope::Sealer;
+use crate::instance::{Config, Huey};
+use crate::registry::{Registry, TASKS};
+use crate::state::{Provisions, Setup, States};
+use crate::{Error, Failure, Options, Result, TaskDef, Worker};
+
+/// Sets up a [`Huey`].
+#[must_use]
+pub struct Builder {
+    name: String,
+    storage: Option<Source>,
+    secret: Option<Vec<u8>>,
+    defaults: Options,
+    tasks: Option<Vec<&'static TaskDef>>,
+    provisions: Provisions,
+}
+
+enum Source {
+    Url(String),
+    Custom(Arc<dyn Storage>),
+}
+
+type BoxError = Box<dyn StdError>;
+
+impl Huey {
+    /// Starts to set up an instance. The name is its namespace: two names on one storage never
+    /// meet. It has 1 to 64 letters, digits or `-_.:`.
+    pub fn builder(name: impl Into<String>) -> Builder {
+        Builder {
+            name: name.into(),
+            storage: None,
+            secret: None,
+            defaults: Options::new(),
+            tasks: None,
+            provisions: Provisions::default(),
+        }
+    }
+}
+
+impl Builder {
+    /// The storage: `sqlite://PATH`, `file://DIR`, `redis://HOST`, `postgres://HOST/DB` or
+    /// `memory://`. Three slashes make a path absolute.
+    pub fn storage(self, url: impl Into<String>) -> Self {
+        Self { storage: Some(Source::Url(url.into())), ..self }
+    }
+
+    /// A storage of your own, which must keep this instance's data apart from any other's.
+    pub fn custom_storage(self, storage: Arc<dyn Storage>) -> Self {
+        Self { storage: Some(Source::Custom(storage)), ..self }
+    }
+
+    /// Signs messages and results with HMAC-SHA256, and rejects any that are not signed so.
+    pub fn secret(self, secret: impl AsRef<[u8]>) -> Self {
+        Self { secret: Some(secret.as_ref().to_vec()), ..self }
+    }
+
+    /// Options for whatever neither a call nor its task sets.
+    pub fn defaults(self, defaults: Options) -> Self {
+        Self { defaults, ..self }
+    }
+
+    /// Serves only these tasks, such as `[add::DEF, send::DEF]`, and not every one that is linked.
+    pub fn tasks(self, tasks: impl IntoIterator<Item = &'static TaskDef>) -> Self {
+        Self { tasks: Some(tasks.into_iter().collect()), ..self }
+    }
+
+    /// A value for tasks to reach through [`Context::state`](crate::Context::state), by its type.
+    pub fn state<T: Any + Send + Sync>(mut self, state: T) -> Self {
+        self.provisions.states.merge(States::of(state));
+        self
+    }
+
+    /// Like [`state`](Self::state), but made only in processes that run tasks, once in each.
+    /// If it fails, the consumer does not start.
+    pub fn init<T, E>(mut self, init: impl Fn() -> Result<T, E> + Send + Sync + 'static) -> Self
+    where
+        T: Any + Send + Sync,
+        E: Into<BoxError>,
+    {
+        self.provisions.setups.push(Setup::Sync(Arc::new(move || made(init()))));
+        self
+    }
+
+    /// Like [`init`](Self::init), on the runtime that async tasks will run on.
+    pub fn init_async<T, E, F>(mut self, init: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        T: Any + Send + Sync,
+        E: Into<BoxError>,
+        F: Future<Output = Result<T, E>> + Send + 'static,
+    {
+        self.provisions.setups.push(Setup::Async(Arc::new(move || {
+            let making = init();
+            Box::pin(async move { made(making.await) })
+        })));
+        self
+    }
+
+    /// Runs in each worker, on its own thread or process, before its first task. If it fails or
+    /// hangs, the worker is replaced; if no worker has started yet, the consumer does not start.
+    pub fn on_worker_start(
+        mut self,
+        hook: impl Fn(&Worker) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.provisions.on_start.push(Box::new(move |worker| hook(worker).map_err(failure)));
+        self
+    }
+
+    /// Runs in each worker after its last task, unless the worker crashes or is killed.
+    pub fn on_worker_stop(
+        mut self,
+        hook: impl Fn(&Worker) -> Result<(), BoxError> + Send + Sync + 'static,
+    ) -> Self {
+        self.provisions.on_stop.push(Box::new(move |worker| hook(worker).map_err(failure)));
+        self
+    }
+
+    /// Checks the settings. The instance connects on first use.
+    pub fn build(self) -> Result<Huey> {
+        self.defaults.check()?;
+        let config = Config {
+            sealer: Sealer::new(&self.name, self.secret.as_deref())?,
+            registry: Registry::new(self.tasks.as_deref().unwrap_or(&TASKS)),
+            name: self.name,
+            defaults: self.defaults,
+            provisions: self.provisions,
+        };
+        Huey::new(config, |name| match self.storage {
+            Some(Source::Url(url)) => Ok(huey_storage::open(&url, name)?),
+            Some(Source::Custom(storage)) => Ok(storage),
+            None => Err(Error::Invalid(
+                "no storage is set; call .storage(\"sqlite://tasks.db\") on the builder".into(),
+            )),
+        })
+    }
+}
+
+fn made<T: Any + Send + Sync>(made: Result<T, impl Into<BoxError>>) -> Result<States, Failure> {
+    made.map(States::of).map_err(failure)
+}
+
+fn failure(error: impl Into<BoxError>) -> Failure {
+    Failure::from_error(&*error.into())
+}

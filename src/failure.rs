@@ -1,0 +1,94 @@
+//! Why a task ended without a result, in a form that can be stored and is bounded in size.
+
+use std::any::Any;
+use std::error::Error;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const LONGEST_MESSAGE: usize = 4000;
+const MOST_CAUSES: usize = 12;
+
+/// A task's error. [`source`](Error::source) walks the chain of causes that the task returned.
+///
+/// `{}` shows the outermost message, and `{:#}` the whole chain.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    kind: FailureKind,
+    message: String,
+    cause: Option<Box<Failure>>,
+}
+
+/// What sort of failure it was.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// The task panicked.
+    Panic,
+    /// The attempt took longer than its timeout.
+    Timeout,
+    /// The task crashed its worker or its consumer three times.
+    Crash,
+    /// The message was forged, unsigned or damaged, and the task never ran.
+    Rejected,
+    /// The task returned an error, or a result that cannot be stored.
+    #[serde(other)]
+    Error,
+}
+
+impl Failure {
+    /// What sort of failure it was.
+    pub fn kind(&self) -> FailureKind {
+        self.kind
+    }
+
+    /// The messages of the error and its causes, outermost first.
+    pub fn chain(&self) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(self), |failure| failure.cause.as_deref())
+            .map(|failure| failure.message.as_str())
+    }
+
+    #[doc(hidden)]
+    pub fn new(kind: FailureKind, message: impl fmt::Display) -> Self {
+        let mut message = message.to_string();
+        if message.len() > LONGEST_MESSAGE {
+            message.truncate(message.floor_char_boundary(LONGEST_MESSAGE));
+            message.push('…');
+        }
+        Self { kind, message, cause: None }
+    }
+
+    #[doc(hidden)]
+    pub fn from_error(error: &dyn Error) -> Self {
+        fn chain(error: &dyn Error, causes: usize) -> Failure {
+            let cause = error.source().filter(|_| causes > 0);
+            let cause = cause.map(|cause| Box::new(chain(cause, causes - 1)));
+            Failure { cause, ..Failure::new(FailureKind::Error, error) }
+        }
+        chain(error, MOST_CAUSES)
+    }
+
+    #[doc(hidden)]
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Self::new(FailureKind::Panic, format!("panicked: {text}"))
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        match &self.cause {
+            Some(cause) if f.alternate() => write!(f, ": {cause:#}"),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Error for Failure {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as &dyn Error)
+    }
+}

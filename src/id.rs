@@ -1,0 +1,46 @@
+//! A task's identity.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// Names one enqueued task, across its retries and any crash. Its text can be kept, and given to
+/// [`Huey::handle`](crate::Huey::handle) in another process.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(String);
+
+impl TaskId {
+    /// A version 7 UUID, so that ids sort by age and storages append to their indexes.
+    pub(crate) fn fresh() -> Self {
+        Self(uuid::Uuid::now_v7().into())
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl From<String> for TaskId {
+    fn from(id: String) -> Self {
+        Self(id)
+    }
+}
+
+impl From<&str> for TaskId {
+    fn from(id: &str) -> Self {
+        Self(id.into())
+    }
+}
+
+impl From<&TaskId> for TaskId {
+    fn from(id: &TaskId) -> Self {
+        id.clone()
+    }
+}

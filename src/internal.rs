@@ -1,0 +1,18 @@
+//! What `#[task]` and huey-consumer need. Both are released with this crate at one version, so
+//! nothing here is public API.
+
+pub use linkme;
+pub use serde;
+
+pub use crate::codec::{Codec, Data};
+pub use crate::context::Run;
+pub use crate::keys::LEASES;
+pub use crate::life::{
+    Ending, Job, Lane, Outcome, Report, Stop, Strikes, hand_back, mark_key, recover,
+};
+pub use crate::link::{Link, fitting};
+pub use crate::options::check_queue;
+pub use crate::registry::{Body, Definition, Registry, TASKS};
+pub use crate::returns::{Plain, Returns, Split, Thrown, ViaDisplay, ViaError, ViaPointer};
+pub use crate::schedule::{Entry, Period};
+pub use crate::state::{BoxFuture, Setup, States, WorkerHook};

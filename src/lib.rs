@@ -1,0 +1,89 @@
+//! A task queue: mark a function [`#[task]`](macro@task), enqueue it from your application, and
+//! let a consumer run it.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use huey::{Huey, task};
+//!
+//! #[task]
+//! fn add(a: i64, b: i64) -> i64 {
+//!     a + b
+//! }
+//!
+//! let huey = Huey::builder("my-app").storage("sqlite://tasks.db").build()?;
+//! let sum = huey.enqueue(add::task(1, 2))?.wait(Duration::from_secs(5))?;
+//! # Ok::<(), huey::Error>(())
+//! ```
+//!
+//! The consumer is the `huey-consumer` crate. Delivery is at least once: a task whose consumer
+//! dies runs again, so write tasks that are safe to repeat.
+
+// The macro writes `::huey`, here as in any other crate.
+extern crate self as huey;
+
+// A module that allows missing docs has items that are `pub` only for `internal`.
+mod builder;
+mod call;
+#[allow(missing_docs)]
+mod codec;
+mod context;
+mod enqueue;
+mod envelope;
+mod error;
+mod failure;
+mod handle;
+mod id;
+mod instance;
+#[doc(hidden)]
+pub mod internal;
+mod keys;
+#[allow(missing_docs)]
+mod life;
+#[allow(missing_docs)]
+mod link;
+mod message;
+mod options;
+mod record;
+#[allow(missing_docs)]
+mod registry;
+#[allow(missing_docs)]
+mod returns;
+#[allow(missing_docs)]
+mod schedule;
+#[allow(missing_docs)]
+mod state;
+mod stats;
+mod worker;
+
+pub use builder::Builder;
+pub use call::Call;
+pub use context::Context;
+pub use error::{Error, Result};
+pub use failure::{Failure, FailureKind};
+pub use handle::Handle;
+/// Makes a function a task, and leaves it a plain function too.
+///
+/// Beside `fn add` it defines a type `add`, so the name clashes with a module called `add`.
+/// `add::task(..)` takes the function's arguments and gives a [`Call`] to enqueue.
+///
+/// The function may be `async`, and may take a [`&Context`](Context) first. Its other arguments
+/// and its result are owned types that serde can write and read. If it returns a `Result`, an
+/// error fails the task. Arguments are stored by parameter name; one that is added later reads
+/// older messages if it is an `Option` or has `#[serde(default)]`.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `name = "mail.send"` | The stored name. By default the module path and the function's name |
+/// | `aliases = ["old::name"]` | Former names, whose messages this task also runs |
+/// | `cron = "0 3 * * *"`, `tz = "Europe/Berlin"` | Runs on a schedule, in UTC by default |
+/// | `every = "30s"` | Runs at an interval |
+/// | any method of [`Options`] | `queue = "mail"`, `retries = 3`, `retry_delay = "10s"`, .. |
+pub use huey_macros::task;
+/// The [`Storage`](storage::Storage) trait and its types, for a backend of your own.
+pub use huey_storage as storage;
+pub use id::TaskId;
+pub use instance::Huey;
+pub use options::Options;
+pub use registry::TaskDef;
+pub use stats::Stats;
+pub use worker::Worker;

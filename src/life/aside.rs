@@ -1,0 +1,87 @@
+//! Tasks that this consumer cannot run. They move, once, to a lane of their queue that says why.
+//! Only a consumer that may do better claims from that lane, so nothing spins and nothing blocks.
+
+use std::time::Duration;
+
+use huey_storage::{Place, Stored, Txn};
+
+use super::{Ending, Report};
+use crate::Huey;
+use crate::registry::Definition;
+
+/// No queue's or task's name has a control character, so this cannot clash with one.
+const SEPARATOR: char = '\u{1f}';
+/// A lane names at most this many builds. More than that take turns, this far apart.
+const BUILDS_NAMED: usize = 16;
+const TURN: Duration = Duration::from_secs(10);
+
+/// The name of a queue in the storage, taken apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Lane<'a> {
+    pub queue: &'a str,
+    /// The task that was set aside here, unless this is the queue itself.
+    pub task: Option<&'a str>,
+    /// The builds that know the task but could not read these messages, joined by dots.
+    refused_by: &'a str,
+}
+
+impl<'a> Lane<'a> {
+    pub fn parse(name: &'a str) -> Self {
+        let mut parts = name.splitn(3, SEPARATOR);
+        let (queue, task) = (parts.next().unwrap_or(name), parts.next());
+        Self { queue, task, refused_by: parts.next().unwrap_or("") }
+    }
+
+    /// Whether a consumer of this lane's queue should claim from it.
+    pub fn is_worth_trying(&self, huey: &Huey, build: fn() -> u32) -> bool {
+        let Some(task) = self.task else { return true };
+        huey.registry().get(task).is_some_and(|known| {
+            self.refused_by.is_empty() || !self.refused_by.contains(&reader(known, build))
+        })
+    }
+}
+
+/// Identifies how one build reads one task's arguments.
+fn reader(task: &Definition, build: fn() -> u32) -> String {
+    let signature = format!("{:?}{}", task.parameters, task.types);
+    format!(
+        "{:08x}",
+        signature.bytes().fold(build(), |hash, byte| hash.wrapping_mul(31) ^ u32::from(byte))
+    )
+}
+
+pub(super) fn unknown(huey: &Huey, stored: &Stored) -> Ending {
+    let (name, id) = (&stored.task.name, &stored.task.id);
+    let hint = match huey.registry().resolve(name) {
+        Ok(longer) => {
+            format!("task {name:?} is not in this binary (did you mean {:?}?)", longer.name)
+        }
+        Err(unknown) => unknown.to_string(),
+    };
+    tracing::warn!(id, "{hint}; left for a consumer that knows it");
+    set_aside(stored, Lane::parse(&stored.task.queue).refused_by, Place::Now)
+}
+
+pub(super) fn unreadable(huey: &Huey, stored: &Stored, report: Report<'_>, why: &str) -> Ending {
+    let Some(task) = huey.registry().get(&stored.task.name) else { return unknown(huey, stored) };
+    let id = &stored.task.id;
+    tracing::warn!(task = task.name, id, why, "cannot read it; left for a consumer that can");
+    let own = reader(task, report.build);
+    let earlier = Lane::parse(&stored.task.queue).refused_by.split('.').filter(|it| !it.is_empty());
+    let builds: Vec<_> = [own.as_str()].into_iter().chain(earlier).take(BUILDS_NAMED).collect();
+    let place = if builds.len() < BUILDS_NAMED { Place::Now } else { Place::After(TURN) };
+    set_aside(stored, &builds.join("."), place)
+}
+
+fn set_aside(stored: &Stored, refused_by: &str, place: Place) -> Ending {
+    // Cut short, because a lane's name must stay within the storage's limit whatever was stored.
+    let [queue, name, refused_by] =
+        [Lane::parse(&stored.task.queue).queue, &stored.task.name, refused_by]
+            .map(|part| &part[..part.floor_char_boundary(300)]);
+    let name = name.replace(SEPARATOR, "?");
+    let lane = format!("{queue}{SEPARATOR}{name}{SEPARATOR}{refused_by}");
+    Ending::of(
+        stored,
+        Txn::new().requeue(&stored.task.id, stored.token, &lane, place, stored.strikes),
+    )
+}

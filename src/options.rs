@@ -1,0 +1,148 @@
+//! How a task is queued, retried and kept, and what holds when nobody says.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// Declares each option once: its field, its setter on [`Options`], and the same on `Call`.
+macro_rules! options {
+    ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $name:ident: $stored:ty, from $given:ty;)*) => {
+        /// Options for a task. Those of a call win over those in `#[task(..)]`, and those over
+        /// the instance's [defaults](crate::Builder::defaults).
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        #[must_use]
+        pub struct Options {
+            $(
+                #[serde(skip_serializing_if = "Option::is_none" $(, $serde)?)]
+                pub(crate) $name: Option<$stored>,
+            )*
+        }
+
+        impl Options {
+            $(
+                $(#[doc = $doc])*
+                pub fn $name(self, $name: $given) -> Self {
+                    Self { $name: Some($name.into()), ..self }
+                }
+            )*
+
+            /// These options, with `fallback`'s where these are not set.
+            pub(crate) fn or(&self, fallback: &Self) -> Self {
+                Self { $($name: self.$name.as_ref().or(fallback.$name.as_ref()).cloned(),)* }
+            }
+        }
+
+        impl<T> crate::Call<T> {
+            $(
+                $(#[doc = $doc])*
+                pub fn $name(self, $name: $given) -> Self {
+                    self.options(Options::new().$name($name))
+                }
+            )*
+        }
+    };
+}
+
+options! {
+    /// The queue. The default is `"default"`.
+    queue: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+    /// Within a queue, higher runs first, and equals run in order of arrival. The default is 0.
+    priority: i32, from i32;
+    /// How many times a task that fails or panics is run again. The default is 0.
+    retries: u32, from u32;
+    /// The wait before the first retry. The default is none.
+    #[serde(with = "seconds")]
+    retry_delay: Duration, from Duration;
+    /// What the wait is multiplied by for each further retry: at least 1, which is the default.
+    retry_backoff: f64, from f64;
+    /// How long one attempt may take; no limit by default, or if zero. An attempt that takes
+    /// longer fails. A worker process is killed and an async task is cancelled, but a thread
+    /// cannot be stopped, so a sync task should watch [`Context::is_cancelled`](crate::Context).
+    #[serde(with = "seconds")]
+    timeout: Duration, from Duration;
+    /// How long a completed task's record and result are kept: a day by default, and not at all
+    /// if zero.
+    #[serde(with = "seconds")]
+    keep: Duration, from Duration;
+    /// How long the record of a failed or rejected task is kept. The default is 30 days.
+    #[serde(with = "seconds")]
+    keep_failed: Duration, from Duration;
+}
+
+impl Options {
+    /// Options with nothing set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    #[doc(hidden)]
+    pub fn queue_name(&self) -> &str {
+        self.queue.as_deref().unwrap_or("default")
+    }
+
+    pub(crate) fn keep_time(&self, completed: bool) -> Duration {
+        if completed { self.keep.unwrap_or(DAY) } else { self.keep_failed.unwrap_or(30 * DAY) }
+    }
+
+    /// The wait before the next attempt, after `spent` retries.
+    pub(crate) fn retry_wait(&self, spent: u32) -> Duration {
+        let Some(first) = self.retry_delay.filter(|first| !first.is_zero()) else {
+            return Duration::ZERO;
+        };
+        let factor = self.retry_backoff.unwrap_or(1.0).powf(spent.into());
+        Duration::try_from_secs_f64(first.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(factor) = self.retry_backoff.filter(|it| !(1.0..f64::INFINITY).contains(it)) {
+            return Err(Error::Invalid(format!("retry_backoff is {factor}; it must be 1 or more")));
+        }
+        self.queue.as_deref().map_or(Ok(()), check_queue)
+    }
+}
+
+/// `-Q` separates names with a comma and weights with an equals sign.
+pub fn check_queue(name: &str) -> Result<()> {
+    check_name("queue", name)?;
+    if name.contains([',', '=']) || name.trim() != name {
+        let rule = "no comma, no equals sign and no space at either end";
+        return Err(Error::Invalid(format!("the queue name {name:?} must have {rule}")));
+    }
+    Ok(())
+}
+
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    if (1..=200).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    let start = &name[..name.floor_char_boundary(60)];
+    Err(Error::Invalid(format!(
+        "the {what} name {start:?} must have 1 to 200 bytes and no control characters"
+    )))
+}
+
+/// Durations are stored as seconds.
+mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        value.map(|duration| duration.as_secs_f64()).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Duration>, D::Error> {
+        let duration = |it: f64| Duration::try_from_secs_f64(it.max(0.0)).unwrap_or(Duration::MAX);
+        Ok(Option::deserialize(from)?.map(duration))
+    }
+}

@@ -1,0 +1,35 @@
+use huey::task;
+
+#[task(retrys = 3)]
+fn misspelt() {}
+
+#[task(colour = "red")]
+fn unknown() {}
+
+#[task(retries = 1, retries = 2)]
+fn twice() {}
+
+#[task(retries = "three")]
+fn not_a_number() {}
+
+#[task(retry_delay = "soon")]
+fn not_a_duration() {}
+
+#[task(name = "")]
+fn empty_name() {}
+
+#[task(retries)]
+fn no_value() {}
+
+#[task(cron = "0 3 * * *", every = "1h")]
+fn two_periods() {}
+
+#[task(tz = "Europe/Berlin")]
+fn zone_alone() {}
+
+#[task(every = "10ms")]
+fn too_often() {}
+
+fn main() {
+    misspelt();
+}

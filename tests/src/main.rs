@@ -1,0 +1,24 @@
+//! The consumer of the application under test. With `tasks` as its first word, it is that
+//! application's own async binary with the consumer mounted as a subcommand.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+enum Mounted {
+    Tasks(huey_consumer::Args),
+}
+
+fn main() -> ExitCode {
+    if std::env::args().nth(1).as_deref() == Some("tasks") {
+        return mounted();
+    }
+    huey_consumer::main!(huey_tests::app::huey)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn mounted() -> ExitCode {
+    let Mounted::Tasks(args) = Mounted::parse();
+    args.run(&huey_tests::app::huey().unwrap())
+}

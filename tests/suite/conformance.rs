@@ -1,0 +1,60 @@
+//! The conformance suite, on each of the five backends.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use huey_storage::{Storage, conformance_tests, open};
+use huey_tests::servers::{shared_postgres, shared_redis};
+use tempfile::TempDir;
+
+mod memory {
+    use super::*;
+
+    static INSTANCES: Mutex<BTreeMap<String, Arc<dyn Storage>>> = Mutex::new(BTreeMap::new());
+
+    conformance_tests!(|instance| {
+        let fresh = open("memory://", instance).unwrap();
+        INSTANCES.lock().unwrap().entry(instance.into()).or_insert(fresh).clone()
+    });
+}
+
+/// A URL in a directory that lasts as long as the test. Instances that differ only in a suffix
+/// share it, so that the case on two instances has them in one database.
+fn on_disk(scheme: &str, instance: &str) -> String {
+    static PATHS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+    thread_local!(static DIRECTORY: TempDir = TempDir::new().unwrap());
+    let name = instance.trim_end_matches("-2");
+    let mut paths = PATHS.lock().unwrap();
+    let path = || DIRECTORY.with(|directory| format!("{}/{name}", directory.path().display()));
+    format!("{scheme}://{}", paths.entry(name.into()).or_insert_with(path))
+}
+
+mod file {
+    use super::*;
+
+    conformance_tests!(|instance| open(&on_disk("file", instance), instance).unwrap());
+}
+
+mod sqlite {
+    use super::*;
+
+    conformance_tests!(|instance| open(&on_disk("sqlite", instance), instance).unwrap());
+}
+
+mod redis {
+    use super::*;
+
+    conformance_tests!(
+        #[ignore = "needs redis-server; scripts/test runs it"]
+        |instance| open(shared_redis(), instance).unwrap()
+    );
+}
+
+mod postgres {
+    use super::*;
+
+    conformance_tests!(
+        #[ignore = "needs PostgreSQL; scripts/test runs it"]
+        |instance| open(shared_postgres(), instance).unwrap()
+    );
+}

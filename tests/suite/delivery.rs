@@ -1,0 +1,169 @@
+//! No task is lost, and without a fault none runs twice: with real consumer processes.
+
+use std::time::{Duration, Instant};
+
+use huey::storage::State;
+use huey_tests::app::{add, fail, hold, note};
+use huey_tests::until;
+use rustix::process::Signal;
+
+use crate::world::{World, failure, result};
+
+on_storages!(shared:
+    three_consumers_run_every_task_exactly_once,
+    killed_consumer_loses_no_task,
+    a_task_longer_than_the_lease_runs_once,
+    a_frozen_consumer_is_refused_and_carries_on,
+    a_burst_waits_for_the_tasks_of_a_silent_consumer,
+    sigint_finishes_running_tasks_and_starts_no_more,
+    retries_keep_their_count_and_spacing_across_a_restart,
+    consumers_that_start_together_set_the_storage_up_once,
+);
+
+const MANY: usize = 20_000;
+
+fn three_consumers_run_every_task_exactly_once(world: &World) {
+    let mut consumers = [(); 3].map(|()| world.consumer("-w 4"));
+    world.enqueue_numbers(MANY);
+    world.await_counts([0, 0, 0, MANY as u64, 0]);
+    for consumer in &mut consumers {
+        let log = consumer.stop();
+        assert!(!log.contains("ERROR") && !log.contains("WARN"));
+    }
+    assert!(world.runs_of_numbers(MANY).iter().all(|runs| *runs == 1));
+}
+
+fn killed_consumer_loses_no_task(world: &World) {
+    let held = [(); 2].map(|()| world.enqueue(hold::task("gate".into())));
+    world.enqueue_numbers(MANY);
+    // The second is killed while it works on what it has recovered from the first.
+    for round in 1..=2 {
+        let mut consumer = world.consumer("-w 4 --lease 2");
+        world.await_notes("start gate", 2 * round);
+        world.await_notes("", 2000 * round);
+        consumer.kill();
+    }
+    world.open("gate");
+    world.spawn(&mut world.command("-w 4 --lease 2 --burst")).succeeds();
+
+    assert!(held.iter().all(|handle| handle.poll().unwrap().is_some()));
+    assert_eq!(world.counts(), [0, 0, 0, MANY as u64 + 2, 0]);
+    assert!(world.runs_of_numbers(MANY).iter().all(|runs| *runs >= 1));
+    assert_eq!(world.huey.link().storage().scan("started/", "", 1).unwrap(), []);
+}
+
+fn a_task_longer_than_the_lease_runs_once(world: &World) {
+    let _consumers = [(); 2].map(|()| world.consumer("-w 2 --lease 2"));
+    let handle = world.enqueue(hold::task("gate".into()));
+    world.await_notes("start gate", 1);
+    result(&world.enqueue(add::task(1, 1).delay(Duration::from_secs(5))));
+    world.open("gate");
+    result(&handle);
+    assert_eq!(world.words(), ["start gate", "end gate"]);
+}
+
+/// Freezes a consumer between two commits. One frozen inside a commit on SQLite or files would
+/// hold the lock, and with it every other process, until it went on.
+fn freeze(world: &World, consumer: &crate::world::Process) {
+    until("the consumer to be frozen without the lock", || {
+        consumer.signal(Signal::STOP);
+        let is_free = world.huey.link().storage().sweep(1).is_ok();
+        if !is_free {
+            consumer.signal(Signal::CONT);
+        }
+        is_free
+    });
+}
+
+fn a_frozen_consumer_is_refused_and_carries_on(world: &World) {
+    let frozen = world.consumer("--lease 1");
+    let handle = world.enqueue(hold::task("gate".into()));
+    world.await_notes("start gate", 1);
+    freeze(world, &frozen);
+    world.open("gate");
+    let mut other = world.consumer("--lease 1");
+    assert_eq!(result(&handle), other.pid());
+    other.stop();
+
+    frozen.signal(Signal::CONT);
+    frozen.await_log("the outcome was refused");
+    assert_eq!(result(&handle), other.pid());
+    assert_eq!(result(&world.enqueue(hold::task("gate".into()))), frozen.pid());
+    assert_eq!(world.counts(), [0, 0, 0, 2, 0]);
+}
+
+fn a_burst_waits_for_the_tasks_of_a_silent_consumer(world: &World) {
+    let frozen = world.consumer("--lease 2");
+    let handle = world.enqueue(hold::task("gate".into()));
+    world.await_notes("start gate", 1);
+    freeze(world, &frozen);
+    world.open("gate");
+    world.enqueue(add::task(1, 1).delay(Duration::from_secs(3600)));
+    let mut burst = world.spawn(&mut world.command("--burst --lease 1"));
+    burst.succeeds();
+    assert_eq!(handle.poll().unwrap(), Some(burst.pid()));
+    assert_eq!(world.counts(), [0, 1, 0, 1, 0]);
+}
+
+fn sigint_finishes_running_tasks_and_starts_no_more(world: &World) {
+    let mut consumer = world.consumer("");
+    let running = world.enqueue(hold::task("gate".into()));
+    world.await_notes("start gate", 1);
+    world.enqueue(note::task("too late".into()));
+    consumer.signal(Signal::INT);
+    consumer.await_log("stopping");
+    world.open("gate");
+    consumer.succeeds();
+    assert_eq!(running.poll().unwrap(), Some(consumer.pid()));
+    assert_eq!(world.counts(), [1, 0, 0, 1, 0]);
+    assert_eq!(world.huey.link().storage().scan("lease/", "", 1).unwrap(), []);
+}
+
+fn retries_keep_their_count_and_spacing_across_a_restart(world: &World) {
+    let first = Duration::from_millis(200);
+    let handle = world.enqueue(fail::task(0).retries(3).retry_delay(first).retry_backoff(2.0));
+    let mut consumer = world.consumer("");
+    world.await_notes("attempt", 2);
+    consumer.stop();
+    let _consumer = world.consumer("");
+    assert_eq!(failure(&handle).to_string(), "report failed");
+
+    let attempts = world.ledger();
+    let expected = ["1 last=false", "2 last=false", "3 last=false", "4 last=true"];
+    assert_eq!(world.words(), expected.map(|end| format!("attempt {end}")));
+    for (pair, factor) in attempts.windows(2).zip([1, 2, 4]) {
+        assert!(pair[1].at - pair[0].at >= first * factor, "{pair:?}");
+    }
+    assert_eq!(world.counts(), [0, 0, 0, 0, 1]);
+}
+
+fn consumers_that_start_together_set_the_storage_up_once(world: &World) {
+    // Postgres sets up once for a whole database, so this needs one of its own.
+    let server = world.url.starts_with("postgres").then(huey_tests::servers::Server::postgres);
+    let own = server.as_ref().map(|server| World::on(&server.url));
+    let world = own.as_ref().unwrap_or(world);
+    let mut producers = [(); 8].map(|()| world.spawn(&mut world.command("enqueue add [1,2]")));
+    producers.iter_mut().for_each(|producer| drop(producer.succeeds()));
+    assert_eq!(world.huey.link().storage().counts(State::Ready).unwrap(), [("default".into(), 8)]);
+}
+
+#[test]
+fn eight_consumers_and_an_outside_writer_share_one_sqlite_file() {
+    let world = World::new();
+    let mut consumers = [(); 8].map(|()| world.consumer("-w 2"));
+    let outsider = rusqlite::Connection::open(world.path("tasks")).unwrap();
+    outsider.busy_timeout(huey_tests::PATIENCE).unwrap();
+    outsider.execute_batch("CREATE TABLE migrations (n); PRAGMA user_version = 7").unwrap();
+    world.enqueue_numbers(5000);
+    let started = Instant::now();
+    while world.counts()[3] < 5000 {
+        assert!(started.elapsed() < huey_tests::PATIENCE);
+        outsider.execute_batch("BEGIN IMMEDIATE; INSERT INTO migrations VALUES (1)").unwrap();
+        // A slow transaction of the application's.
+        std::thread::sleep(Duration::from_millis(100));
+        outsider.execute_batch("COMMIT").unwrap();
+        std::thread::sleep(Duration::from_millis(50));
+    }
+    consumers.iter_mut().for_each(|consumer| assert!(!consumer.stop().contains("locked")));
+    assert!(world.runs_of_numbers(5000).iter().all(|runs| *runs == 1));
+}

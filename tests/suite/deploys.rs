@@ -1,0 +1,69 @@
+//! Old and new code on one queue.
+
+use huey::storage::State;
+use huey::{Call, task};
+use huey_consumer::Consumer;
+use huey_tests::app::{greet, newer, note};
+use serde_json::json;
+
+use crate::world::{World, result};
+
+on_storages!(shared: what_an_old_consumer_cannot_run_waits_for_a_new_one);
+
+fn what_an_old_consumer_cannot_run_waits_for_a_new_one(world: &World) {
+    let mut old = world.consumer("");
+    let new_name = world.enqueue(newer::added::task());
+    let new_arguments = world.enqueue(newer::greet::task("Ann".into()));
+    assert_eq!(result(&world.enqueue(greet::task(7))), "hello, number 7");
+    world.await_counts([2, 0, 0, 1, 0]);
+    assert_eq!(world.huey.stats().unwrap().set_aside, 2);
+
+    // They are not claimed again, by this consumer or by a burst of the same code.
+    let storage = world.huey.link().storage();
+    let tokens = || storage.find(&[new_name.id().as_str(), new_arguments.id().as_str()]).unwrap();
+    let before = tokens();
+    world.spawn(&mut world.command("--burst")).succeeds();
+    result(&world.enqueue(note::task("others go on".into())));
+    assert_eq!(tokens(), before);
+
+    let new = world.variant("newer", "");
+    assert_eq!(result(&new_name), new.pid());
+    assert_eq!(result(&new_arguments), "hello, Ann");
+    assert_eq!(storage.counts(State::Ready).unwrap(), []);
+    let log = old.stop();
+    assert_eq!(log.matches("left for a consumer").count(), 2);
+    assert!(log.contains("who: invalid type: string"));
+}
+
+fn seven() -> u8 {
+    7
+}
+
+#[task(name = "report.v2", aliases = ["report", "old::report"])]
+fn report(year: u16, zone: Option<String>, #[serde(default = "seven")] days: u8) -> String {
+    format!("{year} {zone:?} {days}")
+}
+
+#[test]
+fn older_messages_are_read_under_an_alias_and_with_added_arguments() {
+    let world = World::new();
+    // This producer has not linked the task.
+    let calls = [
+        Call::named("report", json!({"year": 1, "since_removed": true})),
+        Call::named("old::report", (2,)),
+        Call::named("report.v2", (3, "UTC", 1)),
+    ];
+    let handles = world.huey.enqueue_all::<String>(calls).unwrap();
+    let huey = world.builder().tasks([report::DEF]).build().unwrap();
+    let _consumer = Consumer::new(&huey).spawn().unwrap();
+    assert!(handles.iter().map(result).eq(["1 None 7", "2 None 7", "3 Some(\"UTC\") 1"]));
+}
+
+#[test]
+fn a_consumer_without_tasks_or_with_two_of_one_name_says_what_to_do() {
+    let world = World::new();
+    world.variant("no-tasks", "").fails(1, "this program has no task: mark a function #[task]");
+    let log =
+        world.variant("same-name", "").fails(1, "both called \"greet\"; give one another `name`");
+    assert_eq!(log.matches("src/app.rs:").count(), 2);
+}

@@ -1,0 +1,106 @@
+//! What the backends do with what they find on disk, or on their server.
+
+use std::fs;
+
+use huey::storage::{ErrorKind, Txn};
+use huey::{Error, Huey};
+use huey_tests::app::{add, note};
+use huey_tests::servers::Server;
+
+use crate::world::World;
+
+fn reopened(world: &World) -> Huey {
+    world.builder().build().unwrap()
+}
+
+fn log_of(world: &World) -> std::path::PathBuf {
+    world.path("tasks").join(&world.name).join("log")
+}
+
+#[test]
+fn a_write_torn_at_any_byte_loses_only_itself() {
+    let world = World::on("file");
+    world.enqueue(add::task(1, 1));
+    let whole = fs::read(log_of(&world)).unwrap().len();
+    world.enqueue(add::task(2, 2));
+    let log = fs::read(log_of(&world)).unwrap();
+    for cut in whole..log.len() {
+        // The end is missing; or the file has its length, and the data never reached the disk.
+        for torn in [log[..cut].to_vec(), [&log[..cut], &vec![0; log.len() - cut]].concat()] {
+            fs::write(log_of(&world), torn).unwrap();
+            assert_eq!(reopened(&world).stats().unwrap().pending, 1, "cut at {cut}");
+        }
+    }
+    reopened(&world).enqueue(add::task(3, 3)).unwrap();
+    assert_eq!(reopened(&world).stats().unwrap().pending, 2);
+}
+
+#[test]
+fn damage_before_the_end_of_the_log_is_reported_and_nothing_is_cut() {
+    let world = World::on("file");
+    world.enqueue(add::task(1, 1));
+    let first = fs::read(log_of(&world)).unwrap().len();
+    world.enqueue(add::task(2, 2));
+    let log = fs::read(log_of(&world)).unwrap();
+    for at in 0..first {
+        let mut damaged = log.clone();
+        damaged[at] ^= 0x40;
+        fs::write(log_of(&world), &damaged).unwrap();
+        let error = reopened(&world).enqueue(add::task(3, 3)).unwrap_err();
+        assert!(
+            matches!(&error, Error::Storage(it) if it.kind() == ErrorKind::Format),
+            "{at}: {error}"
+        );
+        assert_eq!(fs::read(log_of(&world)).unwrap(), damaged);
+    }
+}
+
+#[test]
+fn the_log_is_compacted_under_other_processes() {
+    let world = World::on("file");
+    let kept = world.enqueue(add::task(20, 22).priority(-1));
+    let writer = reopened(&world);
+    for _ in 0..200 {
+        assert!(writer.link().apply(Txn::new().put("churn", vec![0; 100_000], None)).unwrap());
+    }
+    assert!(fs::metadata(log_of(&world)).unwrap().len() < 5 << 20);
+    world.enqueue(note::task("after".into()));
+    world.spawn(&mut world.command("--burst")).succeeds();
+    assert_eq!((kept.poll().unwrap(), world.words()), (Some(42), vec!["after".into()]));
+}
+
+fn assert_refuses_format_two(world: &World) {
+    let error = reopened(world).enqueue(add::task(1, 1)).unwrap_err().to_string();
+    assert!(error.contains("it holds format 2 and this program reads format 1"), "{error}");
+}
+
+#[test]
+fn another_format_on_disk_is_refused_by_name() {
+    let world = World::on("file");
+    world.enqueue(add::task(1, 1));
+    fs::write(log_of(&world), "huey-rs log, format 2\nwho knows").unwrap();
+    assert_refuses_format_two(&world);
+
+    let world = World::on("sqlite");
+    world.enqueue(add::task(1, 1));
+    let database = rusqlite::Connection::open(world.path("tasks")).unwrap();
+    database.execute_batch("UPDATE huey_format SET version = 2").unwrap();
+    assert_refuses_format_two(&world);
+}
+
+#[test]
+#[ignore = "needs redis-server and PostgreSQL; scripts/test runs it"]
+fn another_format_on_a_server_is_refused_by_name() {
+    let world = World::on("redis");
+    world.enqueue(add::task(1, 1));
+    let mut redis = redis::Client::open(&*world.url).unwrap();
+    redis::cmd("INCR").arg(format!("huey:{{{}}}:format", world.name)).exec(&mut redis).unwrap();
+    assert_refuses_format_two(&world);
+
+    let server = Server::postgres();
+    let world = World::on(&server.url);
+    world.enqueue(add::task(1, 1));
+    let mut postgres = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
+    postgres.batch_execute("UPDATE huey.format SET version = 2").unwrap();
+    assert_refuses_format_two(&world);
+}

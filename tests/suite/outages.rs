@@ -1,0 +1,140 @@
+//! A storage that loses replies or goes away, made by wrapping a real one.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::Waker;
+use std::time::Duration;
+
+use huey::Huey;
+use huey::storage::{
+    self, Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Result, State, Storage, Stored,
+    Topic, Txn, Values, Verdict, Watch,
+};
+use huey_consumer::Consumer;
+use huey_tests::app::{add, hold};
+use huey_tests::until;
+
+use crate::world::{World, result};
+
+struct Flaky {
+    real: Arc<dyn Storage>,
+    is_away: AtomicBool,
+    /// Of the commits, and of the claims that took tasks, every second loses its reply.
+    loses_replies: AtomicBool,
+    calls: [AtomicUsize; 2],
+}
+
+impl Flaky {
+    fn around(world: &World) -> (Arc<Self>, Huey) {
+        let real = storage::open(&world.url, &world.name).unwrap();
+        let (is_away, loses_replies, calls) = Default::default();
+        let flaky = Arc::new(Self { real, is_away, loses_replies, calls });
+        (flaky.clone(), world.builder().custom_storage(flaky).build().unwrap())
+    }
+
+    fn reach(&self) -> Result<&dyn Storage> {
+        let away = Error::new(ErrorKind::Unavailable, "away");
+        if self.is_away.load(SeqCst) { Err(away) } else { Ok(&*self.real) }
+    }
+
+    fn reply<T>(&self, kind: usize, reply: T) -> Result<T> {
+        let is_lost = self.loses_replies.load(SeqCst)
+            && self.calls[kind].fetch_add(1, SeqCst).is_multiple_of(2);
+        if is_lost {
+            Err(Error::new(ErrorKind::Unavailable, "the reply was lost"))
+        } else {
+            Ok(reply)
+        }
+    }
+}
+
+impl fmt::Display for Flaky {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("flaky")
+    }
+}
+
+impl Storage for Flaky {
+    fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
+        self.reply(0, self.reach()?.commit(id, txns)?)
+    }
+
+    fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
+        let claimed = self.reach()?.claim(claim)?;
+        if claimed.tasks.is_empty() { Ok(claimed) } else { self.reply(1, claimed) }
+    }
+
+    fn get(&self, keys: &[&str]) -> Result<Values> {
+        self.reach()?.get(keys)
+    }
+
+    fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        self.reach()?.scan(prefix, after, limit)
+    }
+
+    fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
+        self.reach()?.find(ids)
+    }
+
+    fn list(
+        &self,
+        state: State,
+        place: &str,
+        after: Option<&Cursor>,
+        limit: usize,
+    ) -> Result<Vec<Stored>> {
+        self.reach()?.list(state, place, after, limit)
+    }
+
+    fn counts(&self, state: State) -> Result<Vec<(String, u64)>> {
+        self.reach()?.counts(state)
+    }
+
+    fn holders(&self, line: &str) -> Result<Vec<String>> {
+        self.reach()?.holders(line)
+    }
+
+    fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
+        self.real.watch(topic, waker)
+    }
+
+    fn sweep(&self, limit: usize) -> Result<usize> {
+        self.reach()?.sweep(limit)
+    }
+}
+
+#[test]
+fn lost_replies_neither_strand_nor_double_a_task() {
+    let world = World::new();
+    let (flaky, huey) = Flaky::around(&world);
+    flaky.loses_replies.store(true, SeqCst);
+    for n in 0..20 {
+        huey.enqueue(huey_tests::app::note::task(n.to_string())).unwrap();
+    }
+    let consumer = Consumer::new(&huey).workers(4).lease(Duration::from_secs(2)).burst(true);
+    consumer.spawn().unwrap().wait().unwrap();
+    assert_eq!((world.runs_of_numbers(20), world.counts()), (vec![1; 20], [0, 0, 0, 20, 0]));
+    assert!(flaky.calls[1].load(SeqCst) >= 2);
+}
+
+#[test]
+fn an_outage_longer_than_the_lease_loses_no_outcome_and_repeats_no_task() {
+    let world = World::new();
+    let (flaky, huey) = Flaky::around(&world);
+    let consumer = || Consumer::new(&huey).lease(Duration::from_secs(3)).spawn().unwrap();
+    let _consumers = [consumer(), consumer()];
+    let [during, after] = ["during", "after"].map(|gate| world.enqueue(hold::task(gate.into())));
+    world.await_notes("start", 2);
+
+    flaky.is_away.store(true, SeqCst);
+    world.open("during");
+    until("both leases to run out", || flaky.real.scan("lease/", "", 2).unwrap().is_empty());
+    flaky.is_away.store(false, SeqCst);
+    result(&during);
+    result(&world.enqueue(add::task(1, 1).delay(Duration::from_secs(3))));
+    world.open("after");
+    result(&after);
+    assert_eq!(world.notes("start").len(), 2);
+}

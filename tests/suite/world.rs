@@ -1,0 +1,286 @@
+//! One test's own instance, directory and consumer processes.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use huey::storage::Token;
+use huey::{Builder, Call, Failure, Handle, Huey};
+use huey_consumer::{Consumer, Running};
+use huey_tests::servers::{shared_postgres, shared_redis};
+use huey_tests::{PATIENCE, app, eventually, until};
+use rustix::process::{Pid, Signal, kill_process};
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+
+pub const APP: &str = env!("CARGO_BIN_EXE_test-app");
+
+/// Makes a test of each function for each storage: `shared` for those that processes can share.
+macro_rules! on_storages {
+    (shared: $($test:ident),* $(,)?) => { on_storages!(@each [] $($test)*); };
+    (all: $($test:ident),* $(,)?) => { on_storages!(@each [memory] $($test)*); };
+    (@each $memory:tt $($test:ident)*) => { $(on_storages!(@one $memory $test);)* };
+    (@one [$($memory:ident)?] $test:ident) => {
+        mod $test {
+            $(on_storages!(@test $test $memory);)?
+            on_storages!(@test $test file);
+            on_storages!(@test $test sqlite);
+            on_storages!(@test $test redis "needs redis-server; scripts/test runs it");
+            on_storages!(@test $test postgres "needs PostgreSQL; scripts/test runs it");
+        }
+    };
+    (@test $test:ident $storage:ident $($reason:literal)?) => {
+        #[test]
+        $(#[ignore = $reason])?
+        fn $storage() {
+            super::$test(&crate::world::World::on(stringify!($storage)));
+        }
+    };
+}
+
+pub struct World {
+    pub directory: TempDir,
+    pub name: String,
+    pub url: String,
+    pub huey: Huey,
+    logs: AtomicUsize,
+}
+
+/// A line of the ledger.
+#[derive(Debug, Clone)]
+pub struct Note {
+    pub pid: u32,
+    pub at: Duration,
+    pub words: String,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::on("sqlite")
+    }
+
+    /// On a storage by its name, or at a URL.
+    pub fn on(storage: &str) -> Self {
+        let directory = TempDir::new().unwrap();
+        let url = match storage {
+            "memory" => "memory://".into(),
+            "file" | "sqlite" => format!("{storage}://{}/tasks", directory.path().display()),
+            "redis" => shared_redis().into(),
+            "postgres" => shared_postgres().into(),
+            url => url.into(),
+        };
+        let name = format!("test-{:x}", Token::fresh().bits());
+        let huey = app::builder(&name, &url, directory.path()).build().unwrap();
+        Self { directory, name, url, huey, logs: AtomicUsize::new(0) }
+    }
+
+    pub fn builder(&self) -> Builder {
+        app::builder(&self.name, &self.url, self.directory.path())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+
+    pub fn enqueue<T>(&self, call: Call<T>) -> Handle<T> {
+        self.huey.enqueue(call).unwrap()
+    }
+
+    /// Enqueues a task for each number below `count`, which notes that number.
+    pub fn enqueue_numbers(&self, count: usize) {
+        self.huey.enqueue_all((0..count).map(|n| app::note::task(n.to_string()))).unwrap();
+    }
+
+    /// How many times each number below `count` has been noted.
+    pub fn runs_of_numbers(&self, count: usize) -> Vec<usize> {
+        let mut runs = vec![0; count];
+        self.words().iter().filter_map(|it| it.parse().ok()).for_each(|n: usize| runs[n] += 1);
+        runs
+    }
+
+    pub fn open(&self, gate: &str) {
+        File::create(self.path(&format!("{gate}.open"))).unwrap();
+    }
+
+    pub fn ledger(&self) -> Vec<Note> {
+        let ledger = fs::read_to_string(self.path("ledger")).unwrap_or_default();
+        let read = |line: &str| {
+            let [pid, at, words] = line.strip_suffix('\n')?.splitn(3, ' ').collect::<Vec<_>>()[..]
+            else {
+                panic!("a broken line in the ledger: {line:?}");
+            };
+            let at = Duration::from_micros(at.parse().unwrap());
+            Some(Note { pid: pid.parse().unwrap(), at, words: words.into() })
+        };
+        ledger.split_inclusive('\n').filter_map(read).collect()
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        self.ledger().into_iter().map(|note| note.words).collect()
+    }
+
+    pub fn notes(&self, start: &str) -> Vec<Note> {
+        self.ledger().into_iter().filter(|note| note.words.starts_with(start)).collect()
+    }
+
+    /// Waits for at least `count` lines that start with these words.
+    #[track_caller]
+    pub fn await_notes(&self, start: &str, count: usize) -> Vec<Note> {
+        let what = format!("{count} of {start:?} in the ledger");
+        eventually(&what, || Some(self.notes(start)).filter(|notes| notes.len() >= count))
+    }
+
+    /// Pending, scheduled, running, completed and failed.
+    pub fn counts(&self) -> [u64; 5] {
+        let stats = self.huey.stats().unwrap();
+        [stats.pending, stats.scheduled, stats.running, stats.completed, stats.failed]
+    }
+
+    #[track_caller]
+    pub fn await_counts(&self, counts: [u64; 5]) {
+        until(&format!("the counts {counts:?}"), || self.counts() == counts);
+    }
+
+    /// A consumer inside this process.
+    pub fn in_process(&self, workers: usize) -> Running {
+        Consumer::new(&self.huey).workers(workers).spawn().unwrap()
+    }
+
+    /// The variables that point the application at this world.
+    pub fn environment(&self) -> [(&'static str, String); 3] {
+        let directory = self.directory.path().display().to_string();
+        [
+            ("TEST_NAME", self.name.clone()),
+            ("TEST_URL", self.url.clone()),
+            ("TEST_DIRECTORY", directory),
+        ]
+    }
+
+    pub fn program(&self, program: impl AsRef<Path>, words: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command.args(words.split_whitespace()).envs(self.environment()).stdin(Stdio::null());
+        command.current_dir(&self.directory).env_remove("RUST_LOG").env("RUST_BACKTRACE", "0");
+        command
+    }
+
+    pub fn command(&self, words: &str) -> Command {
+        self.program(APP, words)
+    }
+
+    /// Starts a consumer process, and waits until it is ready.
+    pub fn consumer(&self, words: &str) -> Process {
+        self.spawn(&mut self.command(words)).ready()
+    }
+
+    pub fn variant(&self, variant: &str, words: &str) -> Process {
+        self.spawn(self.command(words).env("TEST_VARIANT", variant))
+    }
+
+    pub fn spawn(&self, command: &mut Command) -> Process {
+        let log = self.path(&format!("log-{}", self.logs.fetch_add(1, Ordering::SeqCst)));
+        let file = File::create(&log).unwrap();
+        command.stdout(file.try_clone().unwrap()).stderr(file);
+        // Another test's fork may, for a moment, hold open a program that was just written.
+        let child = eventually("a program to be free", || match command.spawn() {
+            Err(error) if error.kind() == std::io::ErrorKind::ExecutableFileBusy => None,
+            spawned => Some(spawned.unwrap()),
+        });
+        Process { child, log }
+    }
+}
+
+/// A process that is killed when dropped, and whose log is shown if the test fails.
+pub struct Process {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        until(&format!("{text:?} in the log"), || self.log().contains(text));
+    }
+
+    #[track_caller]
+    pub fn ready(self) -> Self {
+        self.await_log("ready");
+        self
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        send(self.pid(), signal);
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    #[track_caller]
+    pub fn exit(&mut self) -> ExitStatus {
+        eventually("a process to exit", || self.child.try_wait().unwrap())
+    }
+
+    #[track_caller]
+    pub fn succeeds(&mut self) -> String {
+        assert!(self.exit().success());
+        self.log()
+    }
+
+    /// Checks that it fails with this code and message, and without a panic.
+    #[track_caller]
+    pub fn fails(&mut self, code: i32, message: &str) -> String {
+        assert_eq!(self.exit().code(), Some(code));
+        let log = self.log();
+        assert!(log.contains(message) && !log.contains("panicked"), "expected {message:?}");
+        log
+    }
+
+    #[track_caller]
+    pub fn stop(&mut self) -> String {
+        self.signal(Signal::INT);
+        self.succeeds()
+    }
+
+    pub fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.kill();
+        if std::thread::panicking() {
+            let log = self.log();
+            let tail = &log[log.floor_char_boundary(log.len().saturating_sub(3000))..];
+            eprintln!("--- the log of process {} ends:\n{tail}", self.pid());
+        }
+    }
+}
+
+pub fn send(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
+}
+
+#[track_caller]
+pub fn result<T: DeserializeOwned>(handle: &Handle<T>) -> T {
+    handle.wait(PATIENCE).unwrap()
+}
+
+#[track_caller]
+pub fn failure<T: DeserializeOwned + std::fmt::Debug>(handle: &Handle<T>) -> Failure {
+    match handle.wait(PATIENCE) {
+        Err(huey::Error::Failed(failure)) => failure,
+        other => panic!("expected a failure, not {other:?}"),
+    }
+}
