@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use huey::Huey;
-use huey_tests::servers::Server;
+use huey_test_support::servers::Server;
 use tempfile::TempDir;
 
 pub struct Rig {

@@ -1,9 +1,11 @@
 //! Rows in memory: all of `memory://`, and what the file backend rebuilds from its log.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Mutex;
+
+use foldhash::HashMap;
 
 use crate::local::Engine;
 use crate::local::tables::{Answer, Change, Expired, Head, Line, Tables};

@@ -2,9 +2,9 @@
 //!
 //! A step is many guards or operations of one kind, in columns. Each goes into the earliest step
 //! of its kind that comes after everything it depends on, so the steps give the same result as the
-//! transactions in order. A thousand unrelated finishes are four steps.
+//! transactions in order. A thousand unrelated finishes are three steps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::time::micros;
@@ -13,6 +13,9 @@ use crate::{Capacity, Guard, Op, Place, Time, Txn, Verdict};
 /// In the order in which steps follow one another, round and round.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
+    /// A transaction's only guard, on a token, and the removal of that task: one look-up for both.
+    /// Texts: id. Numbers: token.
+    Finish,
     /// Texts: id. Numbers: guard, token.
     IfToken,
     /// Texts: key. Numbers: guard, 1 if a value is expected. Blobs: that value.
@@ -44,8 +47,8 @@ const KINDS: usize = Kind::Add as usize + 1;
 impl Kind {
     pub fn name(self) -> &'static str {
         const NAMES: [&str; KINDS] = [
-            "if_token", "if_key", "if_room", "remove", "requeue", "push", "delete", "put",
-            "release", "take", "resize", "add",
+            "finish", "if_token", "if_key", "if_room", "remove", "requeue", "push", "delete",
+            "put", "release", "take", "resize", "add",
         ];
         NAMES[self as usize]
     }
@@ -92,7 +95,7 @@ struct Run {
 #[derive(Default)]
 struct Planner<'a> {
     steps: BTreeMap<usize, Step<'a>>,
-    runs: HashMap<Resource<'a>, Run>,
+    runs: foldhash::HashMap<Resource<'a>, Run>,
     /// Pushes keep their order, since it is the order of arrival.
     last_push: usize,
     txn: i64,
@@ -105,10 +108,20 @@ pub(crate) fn plan(txns: &[Txn]) -> Vec<Step<'_>> {
     planner.runs.reserve(2 * txns.len());
     for (index, txn) in txns.iter().enumerate() {
         (planner.txn, planner.guarded) = (index as i64, 0);
-        let guards = txn.guards().iter().enumerate();
-        let last = guards.map(|(index, guard)| planner.guard(index as i64, guard)).max();
-        planner.guarded = last.map_or(0, |position| position + 1);
-        txn.ops().iter().for_each(|op| planner.op(op));
+        let (last_guard, ops) = match (txn.guards(), txn.ops()) {
+            ([Guard::Token { id, token }], [Op::Remove { id: removed }, ops @ ..])
+                if id == removed =>
+            {
+                let uses = [(Resource::Task(id), Use::Alone), (Resource::AnyLine, Use::Write(0))];
+                (Some(planner.row(Kind::Finish, uses, &[id], &[token.bits() as i64], None)), ops)
+            }
+            (guards, ops) => {
+                let guards = guards.iter().enumerate();
+                (guards.map(|(index, guard)| planner.guard(index as i64, guard)).max(), ops)
+            }
+        };
+        planner.guarded = last_guard.map_or(0, |position| position + 1);
+        ops.iter().for_each(|op| planner.op(op));
     }
     planner.steps.into_values().collect()
 }
@@ -274,7 +287,7 @@ mod tests {
             txn.add("completed", 1, None).release("chord", id).push(follow_up, Place::Now)
         };
         let txns: Vec<_> = (0..1000).map(|n| finish(n.to_string())).collect();
-        let kinds = ["if_token", "remove", "push", "put", "release", "add"];
+        let kinds = ["finish", "push", "put", "release", "add"];
         assert_eq!(shape(&txns), kinds.map(|kind| (kind, 1000)));
     }
 

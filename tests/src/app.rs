@@ -75,6 +75,7 @@ pub fn huey() -> anyhow::Result<Huey> {
         builder = match variant {
             "newer" => builder.tasks([note::DEF, newer::greet::DEF, newer::added::DEF]),
             "periodic" => builder.tasks([note::DEF, every_second::DEF, cron_second::DEF]),
+            "sqlx" => crate::pooled::serve(builder, var("TEST_URL")?),
             "no-tasks" => builder.tasks([]),
             "same-name" => builder.tasks([greet::DEF, newer::greet::DEF]),
             "bad-cron" => builder.tasks([bad_cron::DEF]),

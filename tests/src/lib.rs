@@ -1,28 +1,15 @@
-//! What the tests and benchmarks share: throw-away servers, and an application to run.
+//! The application that the tests run, in their own process and as `test-app`.
 
 pub mod app;
-pub mod servers;
+pub mod pooled;
 
-use std::time::{Duration, Instant};
-
-/// How long a test waits for anything before it fails.
-pub const PATIENCE: Duration = Duration::from_secs(90);
-
-/// Asks until there is an answer.
-#[track_caller]
-pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(answer) = ask() {
-            return answer;
-        }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// Waits until `holds` is true.
-#[track_caller]
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    eventually(what, || holds().then_some(()));
+/// Every Rust example in the documentation is compiled, and run unless it says `no_run`.
+#[cfg(doctest)]
+mod docs {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/consumer.md")]
+    struct Consumer;
+    #[doc = include_str!("../../docs/guide.md")]
+    struct Guide;
 }

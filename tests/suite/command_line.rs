@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::process::Stdio;
 
-use huey_tests::servers::free_port;
+use huey_test_support::servers::free_port;
 use serde_json::{Value, json};
 
 use crate::world::World;
@@ -145,7 +145,8 @@ fn engine_replaces_the_storage_for_commands_and_for_tasks_that_enqueue() {
 #[test]
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
 fn the_banner_lists_the_storage_without_its_password_the_queues_and_the_tasks() {
-    let world = World::on(&huey_tests::servers::shared_postgres().replace("huey@", "huey:s3cret@"));
+    let world =
+        World::on(&huey_test_support::servers::shared_postgres().replace("huey@", "huey:s3cret@"));
     let log = run(&world, "--burst -vv -w 3 -Q mail");
     for line in
         ["storage: postgres://huey:***@127", "3 thread; queues: mail", "task: huey_tests::app::add"]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use huey_storage::{Storage, conformance_tests, open};
-use huey_tests::servers::{shared_postgres, shared_redis};
+use huey_test_support::servers::{shared_postgres, shared_redis};
 use tempfile::TempDir;
 
 mod memory {

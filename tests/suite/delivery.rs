@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use huey::storage::State;
+use huey_test_support::until;
 use huey_tests::app::{add, fail, hold, note};
-use huey_tests::until;
 use rustix::process::Signal;
 
 use crate::world::{World, failure, result};
@@ -64,7 +64,7 @@ fn a_task_longer_than_the_lease_runs_once(world: &World) {
 
 /// Freezes a consumer between two commits. One frozen inside a commit on SQLite or files would
 /// hold the lock, and with it every other process, until it went on.
-fn freeze(world: &World, consumer: &crate::world::Process) {
+fn freeze(world: &World, consumer: &huey_test_support::process::Process) {
     until("the consumer to be frozen without the lock", || {
         consumer.signal(Signal::STOP);
         let is_free = world.huey.link().storage().sweep(1).is_ok();
@@ -139,7 +139,8 @@ fn retries_keep_their_count_and_spacing_across_a_restart(world: &World) {
 
 fn consumers_that_start_together_set_the_storage_up_once(world: &World) {
     // Postgres sets up once for a whole database, so this needs one of its own.
-    let server = world.url.starts_with("postgres").then(huey_tests::servers::Server::postgres);
+    let server =
+        world.url.starts_with("postgres").then(huey_test_support::servers::Server::postgres);
     let own = server.as_ref().map(|server| World::on(&server.url));
     let world = own.as_ref().unwrap_or(world);
     let mut producers = [(); 8].map(|()| world.spawn(&mut world.command("enqueue add [1,2]")));
@@ -152,12 +153,12 @@ fn eight_consumers_and_an_outside_writer_share_one_sqlite_file() {
     let world = World::new();
     let mut consumers = [(); 8].map(|()| world.consumer("-w 2"));
     let outsider = rusqlite::Connection::open(world.path("tasks")).unwrap();
-    outsider.busy_timeout(huey_tests::PATIENCE).unwrap();
+    outsider.busy_timeout(huey_test_support::PATIENCE).unwrap();
     outsider.execute_batch("CREATE TABLE migrations (n); PRAGMA user_version = 7").unwrap();
     world.enqueue_numbers(5000);
     let started = Instant::now();
     while world.counts()[3] < 5000 {
-        assert!(started.elapsed() < huey_tests::PATIENCE);
+        assert!(started.elapsed() < huey_test_support::PATIENCE);
         outsider.execute_batch("BEGIN IMMEDIATE; INSERT INTO migrations VALUES (1)").unwrap();
         // A slow transaction of the application's.
         std::thread::sleep(Duration::from_millis(100));

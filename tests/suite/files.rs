@@ -4,8 +4,8 @@ use std::fs;
 
 use huey::storage::{ErrorKind, Txn};
 use huey::{Error, Huey};
+use huey_test_support::servers::Server;
 use huey_tests::app::{add, note};
-use huey_tests::servers::Server;
 
 use crate::world::World;
 

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use huey::{Call, Error, FailureKind, Options, task};
 use huey_consumer::Consumer;
+use huey_test_support::{PATIENCE, until};
 use huey_tests::app::{add, echo, fail, note, panics};
-use huey_tests::{PATIENCE, until};
 use serde_json::json;
 
 use crate::world::{World, failure, result};
@@ -188,7 +188,7 @@ fn a_calls_options_win_over_the_tasks_and_those_over_the_defaults() {
 
 #[test]
 fn an_unreachable_server_is_one_clear_error() {
-    let port = huey_tests::servers::free_port();
+    let port = huey_test_support::servers::free_port();
     for scheme in ["redis", "postgres"] {
         let (world, started) =
             (World::on(&format!("{scheme}://ann:s3cret@127.0.0.1:{port}")), Instant::now());

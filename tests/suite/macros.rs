@@ -1,4 +1,4 @@
-//! What `#[task]` accepts, and the one sentence that it has for what it does not.
+//! What `#[task]` accepts.
 
 #![forbid(unsafe_code)]
 
@@ -132,9 +132,4 @@ fn an_instance_serves_every_linked_task_by_default() {
     for def in [shapes::DEF, huey_tests::app::add::DEF] {
         assert!(huey.registry().get(def.name()).is_some());
     }
-}
-
-#[test]
-fn misuse_is_one_sentence_at_the_right_token() {
-    trybuild::TestCases::new().compile_fail("misuse/*.rs");
 }

@@ -5,13 +5,16 @@ mod world;
 
 mod command_line;
 mod conformance;
+mod crashes;
 mod delivery;
 mod deploys;
 mod files;
 mod handles;
-mod launcher;
 mod macros;
 mod outages;
 mod periodic;
 mod queues;
 mod signing;
+mod stops;
+mod supervisors;
+mod workers;

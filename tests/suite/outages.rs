@@ -13,8 +13,8 @@ use huey::storage::{
     Topic, Txn, Values, Verdict, Watch,
 };
 use huey_consumer::Consumer;
+use huey_test_support::until;
 use huey_tests::app::{add, hold};
-use huey_tests::until;
 
 use crate::world::{World, result};
 

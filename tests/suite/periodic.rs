@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use huey::storage::{State, Time, Txn};
+use huey_test_support::eventually;
 use huey_tests::app::{every_second, note};
-use huey_tests::eventually;
 
 use crate::world::{World, result};
 

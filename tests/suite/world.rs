@@ -2,16 +2,17 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use huey::storage::Token;
 use huey::{Builder, Call, Failure, Handle, Huey};
 use huey_consumer::{Consumer, Running};
-use huey_tests::servers::{shared_postgres, shared_redis};
-use huey_tests::{PATIENCE, app, eventually, until};
-use rustix::process::{Pid, Signal, kill_process};
+use huey_test_support::process::Process;
+use huey_test_support::servers::{shared_postgres, shared_redis};
+use huey_test_support::{PATIENCE, eventually, until};
+use huey_tests::app;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
@@ -180,96 +181,8 @@ impl World {
 
     pub fn spawn(&self, command: &mut Command) -> Process {
         let log = self.path(&format!("log-{}", self.logs.fetch_add(1, Ordering::SeqCst)));
-        let file = File::create(&log).unwrap();
-        command.stdout(file.try_clone().unwrap()).stderr(file);
-        // Another test's fork may, for a moment, hold open a program that was just written.
-        let child = eventually("a program to be free", || match command.spawn() {
-            Err(error) if error.kind() == std::io::ErrorKind::ExecutableFileBusy => None,
-            spawned => Some(spawned.unwrap()),
-        });
-        Process { child, log }
+        Process::spawn(command, log)
     }
-}
-
-/// A process that is killed when dropped, and whose log is shown if the test fails.
-pub struct Process {
-    child: Child,
-    log: PathBuf,
-}
-
-impl Process {
-    pub fn pid(&self) -> u32 {
-        self.child.id()
-    }
-
-    pub fn log(&self) -> String {
-        fs::read_to_string(&self.log).unwrap()
-    }
-
-    #[track_caller]
-    pub fn await_log(&self, text: &str) {
-        until(&format!("{text:?} in the log"), || self.log().contains(text));
-    }
-
-    #[track_caller]
-    pub fn ready(self) -> Self {
-        self.await_log("ready");
-        self
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        send(self.pid(), signal);
-    }
-
-    pub fn has_exited(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_some()
-    }
-
-    #[track_caller]
-    pub fn exit(&mut self) -> ExitStatus {
-        eventually("a process to exit", || self.child.try_wait().unwrap())
-    }
-
-    #[track_caller]
-    pub fn succeeds(&mut self) -> String {
-        assert!(self.exit().success());
-        self.log()
-    }
-
-    /// Checks that it fails with this code and message, and without a panic.
-    #[track_caller]
-    pub fn fails(&mut self, code: i32, message: &str) -> String {
-        assert_eq!(self.exit().code(), Some(code));
-        let log = self.log();
-        assert!(log.contains(message) && !log.contains("panicked"), "expected {message:?}");
-        log
-    }
-
-    #[track_caller]
-    pub fn stop(&mut self) -> String {
-        self.signal(Signal::INT);
-        self.succeeds()
-    }
-
-    pub fn kill(&mut self) {
-        self.child.kill().unwrap();
-        self.child.wait().unwrap();
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.kill();
-        if std::thread::panicking() {
-            let log = self.log();
-            let tail = &log[log.floor_char_boundary(log.len().saturating_sub(3000))..];
-            eprintln!("--- the log of process {} ends:\n{tail}", self.pid());
-        }
-    }
-}
-
-pub fn send(pid: u32, signal: Signal) {
-    kill_process(Pid::from_raw(pid as i32).unwrap(), signal).unwrap();
 }
 
 #[track_caller]

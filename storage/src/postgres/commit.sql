@@ -39,7 +39,7 @@ BEGIN
         RETURNING p.line
     )
     SELECT array_agg(DISTINCT line) INTO _lines FROM ended;
-    RETURN huey.stir(_instance, _lines);
+    RETURN _lines;
 END $$;
 
 -- Each step takes its columns in turn from _texts, _numbers and _blobs. Its first column of
@@ -61,7 +61,9 @@ DECLARE
     _s integer := 0;  _t integer := 0;  _n integer := 0;  _b integer := 0;  _rows integer;
     -- The current step's columns.
     _txn bigint[];  _t1 text[];  _t2 text[];  _n1 bigint[];  _n2 bigint[];  _b1 bytea[];
-    _ids text[];  _locked_keys text[];  _lines text[];
+    _ids text[];  _locked_keys text[];  _is_done boolean;
+    -- The lines that are locked, and those yet to be whose permits have ended with their tasks.
+    _lines text[];  _freed text[];  _past_locks boolean := false;
 BEGIN
     INSERT INTO huey.answer AS a (sender, number, expires) VALUES (_sender, _number, _now + _life)
     ON CONFLICT (sender) DO UPDATE
@@ -107,6 +109,23 @@ BEGIN
             WHERE txn <> ALL (_txns)
             ON CONFLICT (id, instance) DO NOTHING;
 
+        WHEN 'finish' THEN
+            WITH removed AS (
+                DELETE FROM huey.task t
+                USING (SELECT * FROM unnest(_t1, _n1) AS r (id, token) ORDER BY id COLLATE "C") r
+                WHERE t.id = r.id AND t.instance = _instance AND t.token = r.token
+                RETURNING t.id
+            )
+            SELECT array_agg(id) INTO _ids FROM removed;
+            IF cardinality(_ids) IS DISTINCT FROM _rows THEN
+                SELECT _txns || array_agg(txn), _guards || array_agg(0::bigint),
+                       _findings || array_agg(NULL::bytea)
+                INTO _txns, _guards, _findings
+                FROM unnest(_txn, _t1) AS r (txn, id)
+                WHERE id NOT IN (SELECT unnest(_ids));
+            END IF;
+            _freed := _freed || huey.release_all(_instance, _ids);
+
         WHEN 'if_token' THEN
             SELECT _txns || array_agg(txn), _guards || array_agg(guard),
                    _findings || array_agg(NULL::bytea)
@@ -123,15 +142,29 @@ BEGIN
                 RETURNING t.id
             )
             SELECT array_agg(id) INTO _ids FROM removed;
-            _lines := _lines || huey.release_all(_instance, _ids);
+            _freed := _freed || huey.release_all(_instance, _ids);
 
         WHEN 'put' THEN
-            INSERT INTO huey.entry (key, instance, value, expires)
-            SELECT _in || key, _instance, value, least(_now + ttl, _never)
-            FROM unnest(_txn, _t1, _n1, _b1) AS r (txn, key, ttl, value)
-            WHERE txn <> ALL (_txns)
-            ORDER BY r.key COLLATE "C"
-            ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires;
+            -- Many keys are nearly always new records, and a plain insert costs far less.
+            _is_done := false;
+            IF _rows >= 32 THEN
+                BEGIN
+                    INSERT INTO huey.entry (key, instance, value, expires)
+                    SELECT _in || key, _instance, value, least(_now + ttl, _never)
+                    FROM unnest(_txn, _t1, _n1, _b1) AS r (txn, key, ttl, value)
+                    WHERE txn <> ALL (_txns);
+                    _is_done := true;
+                EXCEPTION WHEN unique_violation THEN
+                END;
+            END IF;
+            IF NOT _is_done THEN
+                INSERT INTO huey.entry (key, instance, value, expires)
+                SELECT _in || key, _instance, value, least(_now + ttl, _never)
+                FROM unnest(_txn, _t1, _n1, _b1) AS r (txn, key, ttl, value)
+                WHERE txn <> ALL (_txns)
+                ORDER BY r.key COLLATE "C"
+                ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires = excluded.expires;
+            END IF;
 
         WHEN 'add' THEN
             INSERT INTO huey.entry AS e (key, instance, value, expires)
@@ -161,7 +194,7 @@ BEGIN
                 RETURNING t.id, how
             )
             SELECT array_agg(id) INTO _ids FROM moved WHERE how <> 3;
-            _lines := _lines || huey.release_all(_instance, _ids);
+            _freed := _freed || huey.release_all(_instance, _ids);
 
         WHEN 'lock_keys' THEN
             -- An absent key gets a row that has already expired, so that there is one to lock.
@@ -184,8 +217,8 @@ BEGIN
             WHERE e.key = _in || r.key AND txn <> ALL (_txns);
 
         WHEN 'lock_lines' THEN
-            _lines := _lines || huey.stir(_instance, ARRAY(SELECT _in || l FROM unnest(_t1) l));
-            _now := huey.now();
+            _freed := nullif(_freed || ARRAY(SELECT _in || l FROM unnest(_t1) l), '{}');
+            _past_locks := true;
 
         WHEN 'if_room' THEN
             SELECT _txns || array_agg(txn), _guards || array_agg(guard),
@@ -215,6 +248,13 @@ BEGIN
             WHERE l.name = _in || r.line;
         END CASE;
 
+        IF _past_locks AND _freed IS NOT NULL THEN
+            _lines := _lines || huey.stir(_instance, _freed);
+            _freed := NULL;
+            IF _kind = 'lock_lines' THEN
+                _now := huey.now();
+            END IF;
+        END IF;
         _t := _t + _rows * _shapes[_s + 2];
         _n := _n + _rows * _shapes[_s + 3];
         _b := _b + _rows * _shapes[_s + 4];

@@ -21,7 +21,8 @@ CREATE TABLE huey.task (
     queue      text    NOT NULL,
     task_group text    NOT NULL,
     body       bytea   NOT NULL,
-    PRIMARY KEY (id, instance)
+    -- A claim adds a second entry for its row, and a full page would have to split for that.
+    PRIMARY KEY (id, instance) WITH (fillfactor = 50)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
         vacuum_index_cleanup = on);
 CREATE INDEX task_list ON huey.task (list, rank, arrival);

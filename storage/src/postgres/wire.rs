@@ -57,8 +57,8 @@ impl<'a> Columns<'a> {
         self.blobs.extend(&step.blobs);
     }
 
-    fn lock(&mut self, kind: &'static str, names: BTreeSet<&'a str>) {
-        if !names.is_empty() {
+    fn lock(&mut self, kind: &'static str, names: BTreeSet<&'a str>, even_if_none: bool) {
+        if even_if_none || !names.is_empty() {
             self.kinds.push(kind);
             self.shapes.extend([count(names.len()), 1, 0, 0]);
             self.texts.extend(names);
@@ -70,12 +70,15 @@ pub(super) fn commit_args(txns: &[Txn]) -> [Arg; 5] {
     let steps = steps::plan(txns);
     let on_lines = [Kind::IfRoom, Kind::Release, Kind::Take, Kind::Resize];
     let lines = steps.iter().filter(|step| on_lines.contains(&step.kind));
-    let task_locks = steps.iter().take(1).filter(|step| step.kind == Kind::IfToken).count();
+    let on_tasks = |step: &&Step<'_>| [Kind::Finish, Kind::IfToken].contains(&step.kind);
+    let task_locks = steps.iter().take_while(on_tasks).count();
 
     let mut columns = Columns::default();
     steps[..task_locks].iter().for_each(|step| columns.step(step));
-    columns.lock("lock_keys", txns.iter().flat_map(contended_keys).collect());
-    columns.lock("lock_lines", lines.flat_map(|step| step.texts[0].iter().copied()).collect());
+    columns.lock("lock_keys", txns.iter().flat_map(contended_keys).collect(), false);
+    // The lines whose permits those first steps have ended are locked here too.
+    let lines = lines.flat_map(|step| step.texts[0].iter().copied());
+    columns.lock("lock_lines", lines.collect(), txns.iter().any(|txn| !txn.guards().is_empty()));
     steps[task_locks..].iter().for_each(|step| columns.step(step));
 
     let Columns { kinds, shapes, texts, numbers, blobs } = columns;

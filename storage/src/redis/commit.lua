@@ -140,6 +140,16 @@ function ops.remove(ids)
   flush()
 end
 
+function guards.finish(txns, ids, tokens)
+  look_up(ids)
+  local held = {}
+  for i = 1, #ids do
+    local row = known[ids[i]]
+    if row and row[TOKEN] == tokens[i] then held[#held + 1] = ids[i] else refuse(txns[i], 0) end
+  end
+  ops.remove(held)
+end
+
 function ops.requeue(ids, queues, lines, hows, times, strikes)
   lift(ids)
   local any_permit = call('EXISTS', HELD) == 1

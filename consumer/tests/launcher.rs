@@ -1,13 +1,15 @@
 //! The installed `consumer` program, in Cargo projects of a user's own.
 
+#![allow(clippy::unwrap_used, reason = "a test")]
+
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use huey_test_support::process::Process;
+use huey_test_support::until;
 use rustix::process::Signal;
-
-use crate::world::{APP, Process, World};
 
 const LIBRARY: &str = r#"
 pub fn huey() -> huey::Result<huey::Huey> {
@@ -29,21 +31,13 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// Cargo builds a package's programs for its own tests only, so this one is built here.
-fn launcher() -> PathBuf {
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--workspace", "--bin", "consumer", "--bin", "test-app"]);
-    assert!(cargo.current_dir(repository()).status().unwrap().success());
-    Path::new(APP).with_file_name("consumer")
+fn write(project: &Path, path: &str, text: &str) {
+    fs::create_dir_all(project.join(path).parent().unwrap()).unwrap();
+    fs::write(project.join(path), text).unwrap();
 }
 
-fn write(world: &World, path: &str, text: &str) {
-    fs::create_dir_all(world.path(path).parent().unwrap()).unwrap();
-    fs::write(world.path(path), text).unwrap();
-}
-
-/// A workspace with a patch, and profiles that abort on a panic.
-fn project(world: &World) {
+/// A workspace with a patch, and a profile that aborts on a panic.
+fn create(project: &Path) {
     let package =
         |name| format!("[package]\nname = \"{name}\"\nversion = \"0.1.0\"\nedition = \"2021\"\n");
     let huey = format!("[dependencies]\nhuey-rs = {{ path = {:?} }}\n", repository());
@@ -56,20 +50,15 @@ fn project(world: &World) {
         [profile.dev]
         debug = false
         panic = "abort"
-        [profile.release]
-        opt-level = 0
-        debug-assertions = true
-        overflow-checks = true
-        panic = "abort"
     "#;
-    write(world, "Cargo.toml", root);
-    fs::copy(repository().join("Cargo.lock"), world.path("Cargo.lock")).unwrap();
-    write(world, "app/Cargo.toml", &(package("my-app") + &huey + "huey-test-patched = \"0.1\""));
-    write(world, "app/src/lib.rs", LIBRARY);
-    write(world, "tool/Cargo.toml", &package("tool"));
-    write(world, "tool/src/main.rs", "fn main() {}");
-    write(world, "patched/Cargo.toml", &package("huey-test-patched"));
-    write(world, "patched/src/lib.rs", "pub const WORD: &str = \"patched\";");
+    write(project, "Cargo.toml", root);
+    fs::copy(repository().join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
+    write(project, "app/Cargo.toml", &(package("my-app") + &huey + "huey-test-patched = \"0.1\""));
+    write(project, "app/src/lib.rs", LIBRARY);
+    write(project, "tool/Cargo.toml", &package("tool"));
+    write(project, "tool/src/main.rs", "fn main() {}");
+    write(project, "patched/Cargo.toml", &package("huey-test-patched"));
+    write(project, "patched/src/lib.rs", "pub const WORD: &str = \"patched\";");
 }
 
 /// Waits for as long as a build may take.
@@ -82,14 +71,22 @@ fn built(mut process: Process) -> Process {
 
 #[test]
 fn consumer_builds_and_becomes_a_runner_for_the_application() {
-    let (world, launcher) = (World::new(), launcher());
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).join("launcher");
-    let start =
-        |words| world.spawn(world.program(&launcher, words).env("CARGO_TARGET_DIR", &target));
+    let directory = tempfile::tempdir().unwrap();
+    let (project, launcher) = (directory.path(), Path::new(env!("CARGO_BIN_EXE_consumer")));
+    let run = |program: &Path, words: &str| {
+        let mut command = Command::new(program);
+        command.args(words.split_whitespace()).current_dir(project);
+        // This build directory and profile already hold most of what the runner needs.
+        command
+            .env("CARGO_TARGET_DIR", launcher.ancestors().nth(2).unwrap())
+            .env("HUEY_PROFILE", "dev");
+        Process::spawn(&mut command, project.join(format!("{}.log", words.replace('/', "-"))))
+    };
+    let start = |words| run(launcher, words);
     start("my_app::huey").fails(1, "run this inside the application's Cargo project");
     start("-w 4").fails(2, "as in `consumer my_app::huey`");
     start("my_app.huey").fails(2, "nor a path such as my_app::huey");
-    project(&world);
+    create(project);
     built(start("my_ap::huey")).fails(1, "this project has no library my_ap; it has ");
     built(start("tool::huey")).fails(1, "huey_consumer::main!(crate::huey)");
     built(start("my_app::hueyy")).fails(1, "(did you mean `huey`?)");
@@ -104,12 +101,12 @@ fn consumer_builds_and_becomes_a_runner_for_the_application() {
     );
     assert!(consumer.log().contains("panicked: no abort"));
 
-    write(&world, "patched/src/lib.rs", "pub const WORD: &str = \"edited\";");
+    write(project, "patched/src/lib.rs", "pub const WORD: &str = \"edited\";");
     consumer.signal(Signal::HUP);
-    huey_tests::until("a reload", || consumer.log().matches("ready").count() == 2);
+    until("a reload", || consumer.log().matches("ready").count() == 2);
     built(start("my_app::huey build -o out/runner")).succeeds();
-    fs::remove_file(world.path("Cargo.toml")).unwrap();
-    let mut runner = world.program(world.path("out/runner"), "enqueue about --wait 60");
-    assert_eq!(world.spawn(runner.env("PATH", "")).succeeds(), about("edited"));
+    fs::remove_file(project.join("Cargo.toml")).unwrap();
+    let mut runner = run(&project.join("out/runner"), "enqueue about --wait 60");
+    assert_eq!(runner.succeeds(), about("edited"));
     consumer.stop();
 }
