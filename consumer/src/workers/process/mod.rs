@@ -49,7 +49,13 @@ pub(super) fn work(shared: &Shared, seat: &Seat) -> Result<()> {
         let batch = gather(shared, first, left);
         left -= batch.len() as u64;
         if !child.run(shared, batch) {
-            return Ok(());
+            // One that has done other work is sound, so its replacement need not wait.
+            let is_sound = child.has_worked && shared.settings.restart_within.is_some();
+            return if child.has_crashed && !is_sound {
+                Err(Error::new(child.kill()))
+            } else {
+                Ok(())
+            };
         }
     }
     seat.retire(shared);
@@ -87,6 +93,8 @@ struct Child {
     socket: UnixStream,
     replies: Receiver<Reply>,
     is_outgrown: bool,
+    has_worked: bool,
+    has_crashed: bool,
 }
 
 impl Child {
@@ -105,8 +113,15 @@ impl Child {
             .process_group(0)
             .env(SOCKET, frames::socket_name(&theirs)?)
             .stdin(OwnedFd::from(theirs));
-        let mut child =
-            Self { process: command.spawn()?, end: None, socket, replies, is_outgrown: false };
+        let mut child = Self {
+            process: command.spawn()?,
+            end: None,
+            socket,
+            replies,
+            is_outgrown: false,
+            has_worked: false,
+            has_crashed: false,
+        };
         child.send(&Order::Start { consumer: shared.name.clone(), number });
         Ok(child)
     }
@@ -146,6 +161,7 @@ impl Child {
                         return false;
                     }
                     Heard::Reply(Reply::Ended(ending)) => {
+                        self.has_worked = true;
                         batch.pop_front();
                         shared.finish(ending, began.elapsed());
                         break None;
@@ -171,7 +187,10 @@ impl Child {
                         (recall_at, is_recalling) = (None, true);
                         self.send(&Order::Recall);
                     }
-                    Heard::Death => break Some(Stop::Crashed(self.kill())),
+                    Heard::Death => {
+                        self.has_crashed = true;
+                        break Some(Stop::Crashed(self.kill()));
+                    }
                     Heard::Halt => return false,
                 }
             };
