@@ -7,7 +7,9 @@ use std::sync::Arc;
 use huey_storage::Storage;
 
 use crate::envelope::Sealer;
+use crate::hooks::Hooks;
 use crate::instance::{Config, Huey};
+use crate::link::Link;
 use crate::registry::{Registry, TASKS};
 use crate::state::{Provisions, Setup, States};
 use crate::{Error, Failure, Options, Result, TaskDef, Worker};
@@ -17,10 +19,12 @@ use crate::{Error, Failure, Options, Result, TaskDef, Worker};
 pub struct Builder {
     name: String,
     storage: Option<Source>,
+    results: Option<String>,
     secret: Option<Vec<u8>>,
     defaults: Options,
     tasks: Option<Vec<&'static TaskDef>>,
     provisions: Provisions,
+    pub(crate) hooks: Hooks,
 }
 
 enum Source {
@@ -37,6 +41,8 @@ impl Huey {
         Builder {
             name: name.into(),
             storage: None,
+            results: None,
+            hooks: Hooks::default(),
             secret: None,
             defaults: Options::new(),
             tasks: None,
@@ -55,6 +61,12 @@ impl Builder {
     /// A storage of your own, which must keep this instance's data apart from any other's.
     pub fn custom_storage(self, storage: Arc<dyn Storage>) -> Self {
         Self { storage: Some(Source::Custom(storage)), ..self }
+    }
+
+    /// Keeps results in the storage at this URL, and only the rest of a record beside the tasks.
+    /// A result is written there before its task is acknowledged.
+    pub fn result_storage(self, url: impl Into<String>) -> Self {
+        Self { results: Some(url.into()), ..self }
     }
 
     /// Signs messages and results with HMAC-SHA256, and rejects any that are not signed so.
@@ -131,13 +143,20 @@ impl Builder {
             name: self.name,
             defaults: self.defaults,
             provisions: self.provisions,
+            hooks: self.hooks,
+            progress: Default::default(),
         };
-        Huey::new(config, |name| match self.storage {
-            Some(Source::Url(url)) => Ok(huey_storage::open(&url, name)?),
-            Some(Source::Custom(storage)) => Ok(storage),
-            None => Err(Error::Invalid(
-                "no storage is set; call .storage(\"sqlite://tasks.db\") on the builder".into(),
-            )),
+        Huey::new(config, |name| {
+            let storage = match self.storage {
+                Some(Source::Url(url)) => huey_storage::open(&url, name)?,
+                Some(Source::Custom(storage)) => storage,
+                None => {
+                    let way_out = "call .storage(\"sqlite://tasks.db\") on the builder";
+                    return Err(Error::Invalid(format!("no storage is set; {way_out}")));
+                }
+            };
+            let results = self.results.map(|url| huey_storage::open(&url, name)).transpose()?;
+            Ok((Link::new(storage), results.map(Link::new)))
         })
     }
 }

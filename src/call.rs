@@ -1,31 +1,55 @@
 //! A task with its arguments and options, not yet enqueued.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use huey_storage::Place;
+use huey_storage::Time;
 use serde::Serialize;
 
-use crate::{Options, TaskDef, codec};
+use crate::message::{Start, Waits};
+use crate::{Moment, Options, TaskDef, TaskId, codec};
 
-/// One call of a task whose result is a `T`. Nothing happens until it is
-/// [enqueued](crate::Huey::enqueue).
+/// One call of a task whose result is a `T`, or a workflow that ends in one. Nothing happens until
+/// it is [enqueued](crate::Huey::enqueue). In a workflow, options go to the last step so far.
 #[must_use = "a call does nothing until it is enqueued"]
 pub struct Call<T> {
     pub(crate) draft: Draft,
     result: PhantomData<fn() -> T>,
 }
 
-/// A call without its result type.
+/// A call whose first argument, an `I`, will come from the step before it. `add::piped(10)` makes
+/// one, for [`Call::then`], [`Call::on_error`] or a [`chord`](crate::chord).
+#[must_use = "a step does nothing until it is part of an enqueued call"]
+pub struct Piped<I, T> {
+    pub(crate) draft: Draft,
+    types: PhantomData<fn(I) -> T>,
+}
+
+/// A call without its types. The list is flat, so a pipeline of any length needs no recursion.
 #[derive(Clone)]
 pub(crate) struct Draft {
+    /// Each comes after those that it waits for.
+    pub steps: Vec<Step>,
+    /// The step whose result is the call's.
+    pub main: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Step {
     pub target: Target,
     /// As JSON, or why they cannot be stored.
     pub arguments: Result<Vec<u8>, String>,
     pub options: Options,
-    pub place: Place,
+    pub start: Option<Start>,
+    pub expires_at: Option<Time>,
+    pub id: Option<TaskId>,
+    pub headers: BTreeMap<String, String>,
+    pub waits: Option<Waits>,
+    /// The steps that wait for this one: how far ahead each is, and which of its inputs this is.
+    pub feeds: Vec<(usize, usize)>,
 }
 
 #[derive(Clone)]
@@ -43,9 +67,21 @@ impl Target {
     }
 }
 
+impl Draft {
+    pub fn new(target: Target, arguments: Result<Vec<u8>, String>) -> Self {
+        let (options, start, expires_at, id, headers, waits, feeds) = Default::default();
+        let step =
+            Step { target, arguments, options, start, expires_at, id, headers, waits, feeds };
+        Self { steps: vec![step], main: 0 }
+    }
+
+    pub fn main(&mut self) -> &mut Step {
+        &mut self.steps[self.main]
+    }
+}
+
 impl<T> Call<T> {
-    pub(crate) fn new(target: Target, arguments: Result<Vec<u8>, String>) -> Self {
-        let draft = Draft { target, arguments, options: Options::new(), place: Place::Now };
+    pub(crate) fn of(draft: Draft) -> Self {
         Self { draft, result: PhantomData }
     }
 
@@ -54,36 +90,72 @@ impl<T> Call<T> {
     /// `arguments` is a struct or map by parameter name, a tuple or array by position, or `()`.
     /// The consumer applies the task's own options, but the queue and priority are decided here.
     pub fn named(name: impl Into<Cow<'static, str>>, arguments: impl Serialize) -> Self {
-        Self::new(Target::Named(name.into()), codec::encode(&arguments))
+        Self::of(Draft::new(Target::Named(name.into()), codec::encode(&arguments)))
     }
 
-    /// Starts no sooner than this long after it is enqueued.
-    pub fn delay(mut self, delay: Duration) -> Self {
-        self.draft.place = Place::After(delay);
-        self
-    }
-
-    /// Starts no sooner than this time, by the storage's clock.
-    pub fn eta(mut self, time: impl Into<SystemTime>) -> Self {
-        self.draft.place = Place::At(time.into().into());
-        self
-    }
-
-    /// Sets several options at once.
-    pub fn options(mut self, options: Options) -> Self {
-        self.draft.options = options.or(&self.draft.options);
+    /// Chooses the task's id, which makes enqueueing idempotent: while a task with this id is
+    /// unfinished or has a record, nothing is enqueued and its handle is returned.
+    pub fn id(mut self, id: impl Into<TaskId>) -> Self {
+        self.draft.main().id = Some(id.into());
         self
     }
 }
 
-impl<T> Clone for Call<T> {
-    fn clone(&self) -> Self {
-        Self { draft: self.draft.clone(), result: PhantomData }
+impl<I, T> Piped<I, T> {
+    pub(crate) fn of(draft: Draft) -> Self {
+        Self { draft, types: PhantomData }
     }
 }
 
-impl<T> fmt::Debug for Call<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Call").field("task", &self.draft.target.name()).finish_non_exhaustive()
-    }
+macro_rules! in_common {
+    ($($name:ident<$($parameter:ident),*>)*) => {$(
+        impl<$($parameter),*> $name<$($parameter),*> {
+            /// Starts no sooner than this long after it is enqueued, or after the steps that it
+            /// waits for have ended.
+            pub fn delay(mut self, delay: Duration) -> Self {
+                self.draft.main().start = Some(Start::After(delay));
+                self
+            }
+
+            /// Starts no sooner than this time, by the storage's clock.
+            pub fn eta<K>(mut self, time: impl Moment<K>) -> Self {
+                self.draft.main().start = Some(Start::At(time.time().into()));
+                self
+            }
+
+            /// Ends as expired if no consumer has taken it by this time.
+            pub fn expires_at<K>(mut self, time: impl Moment<K>) -> Self {
+                self.draft.main().expires_at = Some(time.time().into());
+                self
+            }
+
+            /// Adds a header, which the task reads through [`Context::header`](crate::Context).
+            pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+                self.draft.main().headers.insert(name.into(), value.into());
+                self
+            }
+
+            /// Sets several options at once.
+            pub fn options(mut self, options: Options) -> Self {
+                let step = self.draft.main();
+                step.options = options.or(&step.options);
+                self
+            }
+        }
+
+        impl<$($parameter),*> Clone for $name<$($parameter),*> {
+            fn clone(&self) -> Self {
+                Self::of(self.draft.clone())
+            }
+        }
+
+        impl<$($parameter),*> fmt::Debug for $name<$($parameter),*> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let task = self.draft.steps[self.draft.main].target.name();
+                f.debug_struct(stringify!($name)).field("task", &task).finish_non_exhaustive()
+            }
+        }
+    )*};
 }
+
+in_common!(Call<T> Piped<I, T>);

@@ -28,8 +28,8 @@ pub(crate) enum Refusal {
     Newer(u8),
 }
 
-/// Makes and opens one instance's envelopes.
-#[derive(Clone)]
+/// Makes and opens one instance's envelopes. The default one signs and checks nothing.
+#[derive(Clone, Default)]
 pub(crate) struct Sealer {
     /// Keyed, and already fed the instance's name.
     mac: Option<Hmac<Sha256>>,

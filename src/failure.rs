@@ -32,6 +32,14 @@ pub enum FailureKind {
     Crash,
     /// The message was forged, unsigned or damaged, and the task never ran.
     Rejected,
+    /// The task was revoked.
+    Revoked,
+    /// No consumer took the task before it expired.
+    Expired,
+    /// The task, or a hook, returned [`Control::cancel`](crate::Control::cancel).
+    Cancelled,
+    /// A step that this one waited for ended without a result. Its failure is the cause.
+    Upstream,
     /// The task returned an error, or a result that cannot be stored.
     #[serde(other)]
     Error,
@@ -47,6 +55,32 @@ impl Failure {
     pub fn chain(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self), |failure| failure.cause.as_deref())
             .map(|failure| failure.message.as_str())
+    }
+
+    pub(crate) fn revoked() -> Self {
+        Self::new(FailureKind::Revoked, "the task was revoked")
+    }
+
+    pub(crate) fn expired() -> Self {
+        Self::new(FailureKind::Expired, "the task expired before a consumer took it")
+    }
+
+    pub(crate) fn of_kind(self, kind: FailureKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// What this means for a step that waited for task `id`. It does not grow along a pipeline.
+    pub(crate) fn passed_on(self, id: &str) -> Self {
+        if self.kind == FailureKind::Upstream {
+            return self;
+        }
+        let message = format!("it waited for task {id}, which has no result");
+        Self { cause: Some(Box::new(self)), ..Self::new(FailureKind::Upstream, message) }
+    }
+
+    /// The failure of the step where it began.
+    pub(crate) fn origin(&self) -> &Self {
+        self.cause.as_deref().filter(|_| self.kind == FailureKind::Upstream).unwrap_or(self)
     }
 
     #[doc(hidden)]

@@ -15,6 +15,11 @@ impl TaskId {
         Self(uuid::Uuid::now_v7().into())
     }
 
+    /// Whether a task could have it. Any other must not reach a storage as part of a key.
+    pub(crate) fn is_possible(&self) -> bool {
+        crate::options::check_name("id", &self.0).is_ok()
+    }
+
     /// The id as text.
     pub fn as_str(&self) -> &str {
         &self.0

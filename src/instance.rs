@@ -1,12 +1,14 @@
 //! An instance: its settings, and its link to a storage.
 
+use std::cell::RefCell;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
-use huey_storage::Storage;
+use huey_storage::Time;
 
 use crate::envelope::Sealer;
-use crate::link::Link;
+use crate::hooks::Hooks;
+use crate::link::{Link, Rig};
 use crate::registry::{Definition, Registry};
 use crate::state::Provisions;
 use crate::{Options, Result};
@@ -16,6 +18,8 @@ use crate::{Options, Result};
 pub struct Huey {
     pub(crate) config: Arc<Config>,
     link: Arc<Link>,
+    /// Where results are kept, if not beside the tasks.
+    pub(crate) results: Option<Arc<Link>>,
 }
 
 pub(crate) struct Config {
@@ -24,22 +28,32 @@ pub(crate) struct Config {
     pub defaults: Options,
     pub registry: Registry,
     pub provisions: Provisions,
+    pub hooks: Hooks,
+    pub progress: crate::progress::Outbox,
 }
 
 /// The instance that this process's command line serves. A task that calls the application's
 /// `huey()` again must reach the same storage, also when `--engine` has replaced it.
 static SERVED: OnceLock<Huey> = OnceLock::new();
 
+thread_local! {
+    /// The same for the instances that tests on this thread have rigged.
+    static RIGGED: RefCell<Vec<Weak<Huey>>> = const { RefCell::new(Vec::new()) };
+}
+
 impl Huey {
     pub(crate) fn new(
         config: Config,
-        open: impl FnOnce(&str) -> Result<Arc<dyn Storage>>,
+        open: impl FnOnce(&str) -> Result<(Arc<Link>, Option<Arc<Link>>)>,
     ) -> Result<Self> {
-        let link = match SERVED.get().filter(|served| served.name() == config.name) {
-            Some(served) => served.link.clone(),
-            None => Arc::new(Link::new(open(&config.name)?)),
+        let is_same = |other: &Self| other.name() == config.name;
+        let rigged = RIGGED
+            .with_borrow(|all| all.iter().rev().filter_map(Weak::upgrade).find(|it| is_same(it)));
+        let (link, results) = match rigged.as_deref().or(SERVED.get().filter(|it| is_same(it))) {
+            Some(other) => (other.link.clone(), other.results.clone()),
+            None => open(&config.name)?,
         };
-        Ok(Self { config: Arc::new(config), link })
+        Ok(Self { config: Arc::new(config), link, results })
     }
 
     /// The instance's name.
@@ -51,15 +65,50 @@ impl Huey {
     #[doc(hidden)]
     pub fn serve(mut self, engine: Option<&str>) -> Result<Self> {
         if let Some(url) = engine {
-            self.link = Arc::new(Link::new(huey_storage::open(url, self.name())?));
+            self.link = Link::new(huey_storage::open(url, self.name())?);
         }
         let _ = SERVED.set(self.clone());
         Ok(self)
     }
 
+    /// This instance on a private storage in memory.
     #[doc(hidden)]
-    pub fn link(&self) -> &Link {
+    pub fn rigged(&self, rig: Rig) -> Self {
+        Self { config: self.config.clone(), link: Link::rigged(rig), results: None }
+    }
+
+    /// While this lives, instances of its name that this thread builds use its storage.
+    #[doc(hidden)]
+    pub fn stand_in(self: &Arc<Self>) {
+        RIGGED.with_borrow_mut(|all| {
+            all.retain(|other| other.strong_count() > 0);
+            all.push(Arc::downgrade(self));
+        });
+    }
+
+    #[doc(hidden)]
+    pub fn link(&self) -> &Arc<Link> {
         &self.link
+    }
+
+    #[doc(hidden)]
+    pub fn now(&self) -> Time {
+        self.link.now()
+    }
+
+    #[doc(hidden)]
+    pub fn hooks(&self) -> &Hooks {
+        &self.config.hooks
+    }
+
+    /// Runs blocking work on another thread.
+    #[doc(hidden)]
+    pub async fn unblock<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> T + Send + 'static,
+    ) -> T {
+        let huey = self.clone();
+        blocking::unblock(move || work(&huey)).await
     }
 
     #[doc(hidden)]

@@ -6,12 +6,16 @@ pub use serde;
 
 pub use crate::codec::{Codec, Data};
 pub use crate::context::Run;
+pub use crate::hooks::caught;
 pub use crate::keys::LEASES;
 pub use crate::life::{
-    Ending, Job, Lane, Outcome, Report, Stop, Strikes, hand_back, mark_key, recover,
+    Admitted, Ending, Job, Lane, Outcome, Report, Stop, Strikes, Tidings, admit, hand_back,
+    mark_key, recover, settle,
 };
-pub use crate::link::{Link, fitting};
+pub use crate::link::{Link, Rig, fitting, locked};
+pub use crate::notices::{Board, Notices, Subject};
 pub use crate::options::check_queue;
+pub use crate::record::Presence;
 pub use crate::registry::{Body, Definition, Registry, TASKS};
 pub use crate::returns::{Plain, Returns, Split, Thrown, ViaDisplay, ViaError, ViaPointer};
 pub use crate::schedule::{Entry, Period};

@@ -1,4 +1,4 @@
-//! Every key that the queue keeps in a storage. These names are part of the stored format.
+//! Every key and line that the queue keeps in a storage. These names are part of the stored format.
 
 /// A live consumer, described as JSON. It expires unless renewed.
 pub const LEASES: &str = "lease/";
@@ -6,17 +6,39 @@ pub const LEASES: &str = "lease/";
 pub(crate) const DONE: &str = "done/";
 /// The record of a task that failed or was rejected; apart, so that these are quick to list.
 pub(crate) const FAILED: &str = "failed/";
+/// The record of a task that was revoked or cancelled, or expired.
+pub(crate) const DROPPED: &str = "dropped/";
+/// A result, in the storage for results, under the token of the claim that made it.
+pub(crate) const RESULTS: &str = "result/";
+/// Says that a task with a chosen id is unfinished.
+pub(crate) const CHOSEN: &str = "chosen/";
 /// Says that a suspect task has started, and under which claim.
 pub(crate) const STARTED: &str = "started/";
+/// What a running task last reported.
+pub(crate) const PROGRESS: &str = "progress/";
+/// The application's own values.
+pub(crate) const VALUES: &str = "value/";
 /// The time of a periodic task's last tick, in microseconds.
 pub(crate) const TICKS: &str = "tick/";
+/// How many tasks have ended in each state.
+pub(crate) const COUNTS: &str = "count/";
+/// What every consumer must know, and a number that rises whenever that changes.
+pub(crate) const NOTICES: &str = "notice/";
+pub(crate) const NOTICE_COUNT: &str = "notices";
 
-/// How many tasks have ended in each way.
-pub(crate) const COUNT_COMPLETED: &str = "count/completed";
-pub(crate) const COUNT_FAILED: &str = "count/failed";
-pub(crate) const COUNT_REJECTED: &str = "count/rejected";
+/// The line on which a step waits. Each step before it has a permit there until it ends.
+pub(crate) const GATES: &str = "gate/";
+/// The outcomes that such a step waits for.
+pub(crate) const INPUTS: &str = "input/";
+/// Says that the inputs of a gate are no longer needed.
+pub(crate) const SPENT: &str = "spent/";
 
-/// The two places where a task's record may be.
-pub(crate) fn records(id: &str) -> [String; 2] {
-    [DONE, FAILED].map(|prefix| [prefix, id].concat())
+/// The line on which a large workflow is parked until it is whole, and a key that says so.
+pub(crate) const STAGES: &str = "stage/";
+/// Says that someone is still adding to a stage. It expires unless renewed.
+pub(crate) const STAGING: &str = "staging/";
+
+/// The places where a task's record may be.
+pub(crate) fn records(id: &str) -> [String; 3] {
+    [DONE, FAILED, DROPPED].map(|prefix| [prefix, id].concat())
 }

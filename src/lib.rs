@@ -27,11 +27,15 @@ mod call;
 #[allow(missing_docs)]
 mod codec;
 mod context;
+mod control;
 mod enqueue;
 mod envelope;
 mod error;
+mod event;
 mod failure;
 mod handle;
+#[allow(missing_docs)]
+mod hooks;
 mod id;
 mod instance;
 #[doc(hidden)]
@@ -42,7 +46,11 @@ mod life;
 #[allow(missing_docs)]
 mod link;
 mod message;
+mod moment;
+#[allow(missing_docs)]
+mod notices;
 mod options;
+mod progress;
 mod record;
 #[allow(missing_docs)]
 mod registry;
@@ -53,18 +61,25 @@ mod schedule;
 #[allow(missing_docs)]
 mod state;
 mod stats;
+mod steer;
+mod value;
 mod worker;
+mod workflow;
 
 pub use builder::Builder;
-pub use call::Call;
+pub use call::{Call, Piped};
 pub use context::Context;
+pub use control::Control;
 pub use error::{Error, Result};
+pub use event::{Event, EventKind};
 pub use failure::{Failure, FailureKind};
-pub use handle::Handle;
+pub use handle::{Handle, Handles};
 /// Makes a function a task, and leaves it a plain function too.
 ///
 /// Beside `fn add` it defines a type `add`, so the name clashes with a module called `add`.
 /// `add::task(..)` takes the function's arguments and gives a [`Call`] to enqueue.
+/// `add::map(..)` gives one for each tuple of arguments, and `add::piped(..)` takes all but the
+/// first and gives a [`Piped`] step for a workflow.
 ///
 /// The function may be `async`, and may take a [`&Context`](Context) first. Its other arguments
 /// and its result are owned types that serde can write and read. If it returns a `Result`, an
@@ -83,7 +98,13 @@ pub use huey_macros::task;
 pub use huey_storage as storage;
 pub use id::TaskId;
 pub use instance::Huey;
+pub use moment::Moment;
 pub use options::Options;
+pub use progress::Progress;
+pub use record::{Attempt, Origin, Page, Query, Record, TaskState};
 pub use registry::TaskDef;
 pub use stats::Stats;
+pub use steer::{Revocation, Revoked};
+pub use value::Value;
 pub use worker::Worker;
+pub use workflow::{Chord, Next, chord};

@@ -1,22 +1,28 @@
 //! A task's body in the storage: a JSON header and the arguments, signed together with the id,
 //! name, queue, group and priority that are stored beside them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
-use huey_storage::{Task, Time};
+use huey_storage::{Capacity, Place, Task, Time, Txn};
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::{Refusal, Sealer};
 use crate::life::Lane;
-use crate::{Failure, Options};
+use crate::options::check_name;
+use crate::{Failure, Options, Origin, keys};
 
 /// The most bytes in a task's arguments, and in its result.
 pub(crate) const LARGEST: usize = 16 << 20;
+/// A step's ending writes to each of those that wait for it, in one transaction.
+pub(crate) const MOST_FEEDS: usize = 500;
 
 /// Readers pass over fields that they do not know, and writers leave out those at their default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Header {
+    /// The same for every step of a workflow.
     pub created: Time,
     /// Those given with the call. The task's own come from the consumer's code.
     #[serde(skip_serializing_if = "Options::is_empty")]
@@ -27,19 +33,145 @@ pub(crate) struct Header {
     /// The latest attempts that have ended, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<Attempt>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub expires_at: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub origin: Option<Origin>,
+    /// Its id was chosen by the caller.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chosen: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub waits: Option<Waits>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub feeds: Vec<Feed>,
+    /// It was stored on a stage, and has yet to be moved to its gate.
+    #[serde(skip_serializing_if = "is_default")]
+    pub staged: bool,
+    /// When it is to start, if it had to be stored on a line first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub start: Option<Start>,
     /// What a later release wrote, which a retry must carry on.
     #[serde(flatten)]
     pub unknown: serde_json::Map<String, serde_json::Value>,
 }
 
-/// One run of a task.
+/// One run of a task, or how it ended without one.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Attempt {
-    pub started: Time,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Time>,
     pub finished: Time,
     pub consumer: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Start {
+    At(Time),
+    After(Duration),
+}
+
+impl From<Start> for Place {
+    fn from(start: Start) -> Self {
+        match start {
+            Start::At(time) => Self::At(time),
+            Start::After(delay) => Self::After(delay),
+        }
+    }
+}
+
+/// What a step waits for.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Waits {
+    pub count: usize,
+    pub shape: Shape,
+    /// All have ended, and their outcomes have been read.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read: bool,
+}
+
+/// What a step's first parameter takes from the outcomes that it waited for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Shape {
+    Nothing,
+    Value,
+    Values,
+    Results,
+    Failure,
+}
+
+/// A step that waits for this one.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Feed {
+    pub to: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub index: usize,
+    /// It has no use for the result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub bare: bool,
+}
+
+/// Names what one step waits for. It has the workflow's time, since a chosen id can be used again.
+pub(crate) struct Gate(pub String);
+
+impl Gate {
+    pub fn line(&self) -> String {
+        [keys::GATES, &self.0].concat()
+    }
+
+    pub fn place(&self) -> Place {
+        Place::Line(self.line(), Capacity::Gate)
+    }
+
+    pub fn input(&self, index: impl std::fmt::Display) -> String {
+        format!("{}{}/{index}", keys::INPUTS, self.0)
+    }
+}
+
+impl Header {
+    /// The gate of a step of the same workflow.
+    pub fn gate(&self, id: &str) -> Gate {
+        Gate(format!("{id}@{}", self.created.micros()))
+    }
+
+    /// Only what says which keys and permits the task holds.
+    pub fn holdings(self) -> Self {
+        let Self { created, chosen, waits, mut feeds, .. } = self;
+        feeds.retain(|feed| check_name("id", &feed.to).is_ok());
+        feeds.truncate(MOST_FEEDS);
+        Self { created, chosen, waits, feeds, ..Self::default() }
+    }
+
+    /// Whether it has yet to get the outcomes that it waits for.
+    pub fn is_waiting(&self) -> bool {
+        self.waits.is_some_and(|waits| !waits.read)
+    }
+
+    /// Keeps the steps that wait for this one waiting. The permits are not held under the task's
+    /// id, which would end them at a retry.
+    pub fn hold_gates(&self) -> Txn {
+        let hold =
+            |txn: Txn, feed: &Feed| txn.take(self.gate(&feed.to).line(), feed.holder(), None);
+        self.feeds.iter().fold(Txn::new(), hold)
+    }
+
+    pub fn release_gates(&self) -> Txn {
+        let release =
+            |txn: Txn, feed: &Feed| txn.release(self.gate(&feed.to).line(), feed.holder());
+        self.feeds.iter().fold(Txn::new(), release)
+    }
+}
+
+impl Feed {
+    /// No id has a control character, and steps do not share a holder across gates.
+    fn holder(&self) -> String {
+        format!("{}\u{1f}{}", self.to, self.index)
+    }
 }
 
 pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -57,10 +189,12 @@ fn bound<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
     then(&[b"task", id, name, queue, group, &task.priority.to_be_bytes()])
 }
 
-/// `task` with a body made of `header` and `arguments`.
-pub(crate) fn seal(sealer: &Sealer, task: Task, header: &Header, arguments: &[u8]) -> Task {
-    let body = bound(&task, |bound| sealer.seal(bound, &[&header_json(header), arguments]));
-    Task { body, ..task }
+/// A copy of `task` with a body made of `header` and `arguments`.
+pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u8]) -> Task {
+    let body = bound(task, |bound| sealer.seal(bound, &[&header_json(header), arguments]));
+    let [id, name, queue, group] =
+        [&task.id, &task.name, &task.queue, &task.group].map(Clone::clone);
+    Task { id, name, queue, group, priority: task.priority, body }
 }
 
 /// The header, and where in the body the arguments lie.

@@ -11,6 +11,16 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// Declares each option once: its field, its setter on [`Options`], and the same on `Call`.
 macro_rules! options {
+    (@setters [$($generic:ident),*] $call:ty, $($(#[doc = $doc:literal])* $name:ident: $given:ty;)*) => {
+        impl<$($generic),*> $call {
+            $(
+                $(#[doc = $doc])*
+                pub fn $name(self, $name: $given) -> Self {
+                    self.options(Options::new().$name($name))
+                }
+            )*
+        }
+    };
     ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $name:ident: $stored:ty, from $given:ty;)*) => {
         /// Options for a task. Those of a call win over those in `#[task(..)]`, and those over
         /// the instance's [defaults](crate::Builder::defaults).
@@ -38,14 +48,8 @@ macro_rules! options {
             }
         }
 
-        impl<T> crate::Call<T> {
-            $(
-                $(#[doc = $doc])*
-                pub fn $name(self, $name: $given) -> Self {
-                    self.options(Options::new().$name($name))
-                }
-            )*
-        }
+        options!(@setters [T] crate::Call<T>, $($(#[doc = $doc])* $name: $given;)*);
+        options!(@setters [I, T] crate::Piped<I, T>, $($(#[doc = $doc])* $name: $given;)*);
     };
 }
 
@@ -61,6 +65,15 @@ options! {
     retry_delay: Duration, from Duration;
     /// What the wait is multiplied by for each further retry: at least 1, which is the default.
     retry_backoff: f64, from f64;
+    /// The longest wait before a retry, however far it has backed off. The default is no limit.
+    #[serde(with = "seconds")]
+    retry_max_delay: Duration, from Duration;
+    /// The share of each wait, from 0 to 1, by which it may be shortened at random. The default is 0.
+    retry_jitter: f64, from f64;
+    /// How long an attempt may wait for a consumer once it is due. After that the task ends as
+    /// expired. No limit by default, or if zero.
+    #[serde(with = "seconds")]
+    expires: Duration, from Duration;
     /// How long one attempt may take; no limit by default, or if zero. An attempt that takes
     /// longer fails. A worker process is killed and an async task is cancelled, but a thread
     /// cannot be stopped, so a sync task should watch [`Context::is_cancelled`](crate::Context).
@@ -70,7 +83,7 @@ options! {
     /// if zero.
     #[serde(with = "seconds")]
     keep: Duration, from Duration;
-    /// How long the record of a failed or rejected task is kept. The default is 30 days.
+    /// How long the record of a task that ended without a result is kept. The default is 30 days.
     #[serde(with = "seconds")]
     keep_failed: Duration, from Duration;
 }
@@ -100,12 +113,18 @@ impl Options {
             return Duration::ZERO;
         };
         let factor = self.retry_backoff.unwrap_or(1.0).powf(spent.into());
-        Duration::try_from_secs_f64(first.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+        let longest = self.retry_max_delay.unwrap_or(Duration::MAX).as_secs_f64();
+        let share = 1.0 - self.retry_jitter.unwrap_or(0.0) * fastrand::f64();
+        let seconds = (first.as_secs_f64() * factor).min(longest) * share;
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
         if let Some(factor) = self.retry_backoff.filter(|it| !(1.0..f64::INFINITY).contains(it)) {
             return Err(Error::Invalid(format!("retry_backoff is {factor}; it must be 1 or more")));
+        }
+        if let Some(share) = self.retry_jitter.filter(|it| !(0.0..=1.0).contains(it)) {
+            return Err(Error::Invalid(format!("retry_jitter is {share}; it must be from 0 to 1")));
         }
         self.queue.as_deref().map_or(Ok(()), check_queue)
     }
@@ -113,7 +132,7 @@ impl Options {
 
 /// `-Q` separates names with a comma and weights with an equals sign.
 pub fn check_queue(name: &str) -> Result<()> {
-    check_name("queue", name)?;
+    check_name("queue name", name)?;
     if name.contains([',', '=']) || name.trim() != name {
         let rule = "no comma, no equals sign and no space at either end";
         return Err(Error::Invalid(format!("the queue name {name:?} must have {rule}")));
@@ -127,7 +146,7 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     }
     let start = &name[..name.floor_char_boundary(60)];
     Err(Error::Invalid(format!(
-        "the {what} name {start:?} must have 1 to 200 bytes and no control characters"
+        "the {what} {start:?} must have 1 to 200 bytes and no control characters"
     )))
 }
 

@@ -7,6 +7,7 @@ use std::fmt::Display;
 use std::marker::PhantomData;
 use std::ops::Deref;
 
+use crate::life::Stop;
 use crate::{Failure, FailureKind};
 
 /// `Returns::<R>::FALLIBLE` says whether `R` is a `Result`.
@@ -48,42 +49,42 @@ impl<T, E> Split<true> for Result<T, E> {
     }
 }
 
-/// `(&&&Thrown(&error)).failure()` keeps as much of an error as its type allows.
+/// `(&&&Thrown(&error)).stop()` keeps as much of an error as its type allows.
 pub struct Thrown<'a, E>(pub &'a E);
 
 pub trait ViaError {
-    fn failure(&self) -> Failure;
+    fn stop(&self) -> Stop;
 }
 
 impl<E: Error + 'static> ViaError for &&Thrown<'_, E> {
-    fn failure(&self) -> Failure {
-        Failure::from_error(self.0)
+    fn stop(&self) -> Stop {
+        Stop::from_error(self.0)
     }
 }
 
 /// For `Box<dyn Error>`, anyhow and eyre, which are not errors themselves but point at one.
 pub trait ViaPointer {
-    fn failure(&self) -> Failure;
+    fn stop(&self) -> Stop;
 }
 
 impl<E: Deref<Target: AnyError>> ViaPointer for &Thrown<'_, E> {
-    fn failure(&self) -> Failure {
-        Failure::from_error(self.0.deref().plain())
+    fn stop(&self) -> Stop {
+        Stop::from_error(self.0.deref().plain())
     }
 }
 
 pub trait ViaDisplay<E> {
-    fn failure(&self) -> Failure
+    fn stop(&self) -> Stop
     where
         E: TaskError;
 }
 
 impl<E> ViaDisplay<E> for Thrown<'_, E> {
-    fn failure(&self) -> Failure
+    fn stop(&self) -> Stop
     where
         E: TaskError,
     {
-        Failure::new(FailureKind::Error, self.0)
+        Stop::Failed(Failure::new(FailureKind::Error, self.0))
     }
 }
 

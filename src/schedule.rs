@@ -10,7 +10,6 @@ use huey_storage::{Time, Txn};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use crate::call::Target;
 use crate::registry::Definition;
 use crate::{Call, Error, Huey, Result, keys};
 
@@ -111,7 +110,7 @@ impl Entry {
         let (last, push) = match last.map(|last| next(last.into())) {
             Some(tick) if tick > now => return Ok((None, tick)),
             Some(tick) => {
-                let call = Call::<()>::new(Target::Named(self.task.into()), Ok(b"{}".into()));
+                let call = Call::<()>::named(self.task, ());
                 (self.rule.caught_up(tick, now), huey.push(call.draft)?.1)
             }
             None => (now, Txn::new()),

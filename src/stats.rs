@@ -6,7 +6,7 @@ use huey_storage::{DUE, State};
 use serde::Serialize;
 
 use crate::life::Lane;
-use crate::{Huey, Result, keys};
+use crate::{Huey, Result, TaskState, keys};
 
 /// Counts of an instance's tasks. They are read one after another, not at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -16,6 +16,8 @@ pub struct Stats {
     pub pending: u64,
     /// Waiting for their time.
     pub scheduled: u64,
+    /// Waiting for other steps of their workflow, or for a lock, a limit or their group.
+    pub waiting: u64,
     /// Claimed by a consumer.
     pub running: u64,
     /// All that have ever completed.
@@ -24,6 +26,12 @@ pub struct Stats {
     pub failed: u64,
     /// All that have ever been rejected as forged, unsigned or damaged.
     pub rejected: u64,
+    /// All that have ever been revoked.
+    pub revoked: u64,
+    /// All that have ever expired.
+    pub expired: u64,
+    /// All that have ever been cancelled.
+    pub cancelled: u64,
     /// Those of the pending tasks whose name or arguments a consumer could not read.
     pub set_aside: u64,
     /// The pending tasks in each queue, apart from any that have only just come due.
@@ -46,9 +54,13 @@ impl Huey {
         }
         stats.running = counts(State::Claimed)?.iter().map(|(_, count)| count).sum();
 
-        let totals = [keys::COUNT_COMPLETED, keys::COUNT_FAILED, keys::COUNT_REJECTED];
-        let values = self.link().read(|storage| storage.get(&totals))?.values;
-        let fields = [&mut stats.completed, &mut stats.failed, &mut stats.rejected];
+        stats.waiting = counts(State::Parked)?.iter().map(|(_, count)| count).sum();
+        let ends = TaskState::ALL.iter().filter(|state| state.is_finished());
+        let values = self
+            .link()
+            .get(&ends.map(|it| [keys::COUNTS, it.name()].concat()).collect::<Vec<_>>())?;
+        let Stats { completed, failed, rejected, revoked, expired, cancelled, .. } = &mut stats;
+        let fields = [completed, failed, rejected, revoked, expired, cancelled];
         for (field, value) in fields.into_iter().zip(values) {
             *field = value.and_then(|it| str::from_utf8(&it).ok()?.parse().ok()).unwrap_or(0);
         }

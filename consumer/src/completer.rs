@@ -1,19 +1,48 @@
 //! The completer: commits every ending that is waiting, in one go and with no timer. It keeps
-//! them through an outage, however long.
+//! them through an outage, however long. Listeners hear of them on a thread of their own.
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use crossbeam_channel::{Receiver, select_biased};
-use huey::internal::{Ending, fitting};
-use huey::storage::{ErrorKind, Guard, Txn, Verdict};
+use crossbeam_channel::{Receiver, Sender, bounded, select_biased};
+use huey::internal::{Ending, Tidings, fitting, settle};
+use huey::storage::ErrorKind;
 
 use crate::Result;
-use crate::shared::{Latch, Outage, Shared};
+use crate::shared::{Latch, Outage, Shared, spawn};
 
-/// Runs until `done` is set and nothing is left to commit.
+/// Listeners that fall this far behind hold the consumer up.
+const MOST_UNTOLD: usize = 10_000;
+
+/// Runs until `done` is set and nothing is left to commit, or to tell unless time is up.
 pub(crate) fn run(shared: &Shared, endings: &Receiver<Ending>, done: &Latch) -> Result<()> {
+    let ((news, untold), (alive, ended)) = (bounded::<Tidings>(MOST_UNTOLD), bounded::<()>(0));
+    let huey = shared.huey.clone();
+    spawn("huey-listeners", move || {
+        let _alive = alive;
+        untold.iter().for_each(|tidings| tidings.tell(&huey));
+    })?;
+    commit(shared, endings, done, news)?;
+    select_biased! {
+        recv(ended) -> _ => {}
+        recv(shared.halting.signal) -> _ => {}
+    }
+    Ok(())
+}
+
+fn commit(
+    shared: &Shared,
+    endings: &Receiver<Ending>,
+    done: &Latch,
+    news: Sender<Tidings>,
+) -> Result<()> {
     let mut outage = Outage::of("commit outcomes");
     let mut waiting = Vec::new();
+    let mut tell = |tidings| {
+        select_biased! {
+            send(news, tidings) -> _ => {}
+            recv(shared.halting.signal) -> _ => {}
+        }
+    };
     loop {
         if waiting.is_empty() {
             select_biased! {
@@ -22,32 +51,18 @@ pub(crate) fn run(shared: &Shared, endings: &Receiver<Ending>, done: &Latch) -> 
             }
         }
         waiting.extend(endings.try_iter());
-        let count = fitting(waiting.iter().map(|ending| &ending.txn));
-        let (txns, sizes): (Vec<_>, Vec<_>) =
-            waiting.drain(..count).map(|ending| (ending.txn, ending.bytes)).unzip();
+        let count = fitting(waiting.iter().map(Ending::size));
+        let batch: Vec<_> = waiting.drain(..count).collect();
+        let bytes = batch.iter().map(|ending| ending.bytes).sum();
 
-        let committed = shared.huey.link().commit_while(&txns, |error| {
+        let mut again = |error: &huey::storage::Error| {
             outage.failed(error);
             error.kind() != ErrorKind::Invalid && !shared.halting.is_set()
-        });
-        let verdicts = committed?;
+        };
+        settle(&shared.huey, batch, &mut again, &mut tell)?;
         outage.note(Ok::<_, &str>(()));
-        txns.iter()
-            .zip(verdicts)
-            .filter(|it| it.1 != Verdict::Applied)
-            .for_each(|it| refused(it.0));
-
-        shared.load.held_bytes.fetch_sub(sizes.iter().sum(), SeqCst);
+        shared.load.held_bytes.fetch_sub(bytes, SeqCst);
         shared.load.held.fetch_sub(count, SeqCst);
         shared.nudge();
-    }
-}
-
-fn refused(txn: &Txn) {
-    if let Some(Guard::Token { id, .. }) = txn.guards().first() {
-        tracing::warn!(
-            id,
-            "the outcome was refused, because this consumer no longer holds the task"
-        );
     }
 }

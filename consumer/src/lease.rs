@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-use huey::internal::hand_back;
+use huey::internal::{Presence, hand_back};
 use huey::storage::{Claim, State, Stored, Time, Txn};
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,8 @@ use crate::shared::{Latch, Outage, Shared, locked};
 
 /// After an outage, other consumers get this many heartbeats to renew before they are judged.
 const GRACE_BEATS: u32 = 3;
+/// How many running tasks a lease names.
+const MOST_NAMED: usize = 500;
 
 /// A lease's value.
 #[derive(Serialize, Deserialize)]
@@ -20,7 +22,8 @@ pub(crate) struct Holder {
     host: String,
     pid: u32,
     started: Time,
-    workers: usize,
+    #[serde(flatten)]
+    presence: Presence,
     queues: Vec<String>,
     periodic: bool,
     pub process: Option<Process>,
@@ -45,13 +48,15 @@ impl Shared {
     }
 }
 
-fn renewal(shared: &Shared) -> Result<Txn> {
+fn renewal(shared: &Shared, started: Time) -> Result<Txn> {
     let settings = &shared.settings;
+    let running =
+        locked(&shared.running).iter().take(MOST_NAMED).map(|(id, at)| (id.clone(), *at)).collect();
     let holder = Holder {
         host: identity::host(),
         pid: std::process::id(),
-        started: Time::now(),
-        workers: settings.workers,
+        started,
+        presence: Presence { workers: settings.workers, running },
         queues: settings.queues.iter().map(|(queue, _)| queue.clone()).collect(),
         periodic: settings.periodic,
         process: Process::own().cloned(),
@@ -62,15 +67,16 @@ fn renewal(shared: &Shared) -> Result<Txn> {
 
 /// Starts the lease. This is the consumer's first call to the storage.
 pub(crate) fn take(shared: &Shared) -> Result<()> {
-    shared.huey.link().apply(renewal(shared)?)?;
+    shared.huey.link().apply(renewal(shared, Time::now())?)?;
     *locked(&shared.health) = Health(Some((Instant::now(), Instant::now())));
     Ok(())
 }
 
 /// Renews the lease until `done` is set.
 pub(crate) fn keep(shared: &Shared, done: &Latch) -> Result<()> {
-    let (renewal, mut outage) = ([renewal(shared)?], Outage::of("renew the lease"));
+    let (started, mut outage) = (Time::now(), Outage::of("renew the lease"));
     while done.sleep(shared.settings.heartbeat()) {
+        let renewal = [renewal(shared, started)?];
         let renewed = outage.note(shared.huey.link().commit_while(&renewal, |_| false));
         let (unbroken, now) = (shared.is_connected(), Instant::now());
         let mut health = locked(&shared.health);
@@ -86,6 +92,10 @@ pub(crate) fn give_up(shared: &Shared) -> Result<()> {
     for_each_page(shared, &shared.lease, |held| {
         tracing::warn!("handing back {} unfinished tasks", held.len());
         link.commit_all(&held.iter().map(|stored| hand_back(stored).txn).collect::<Vec<_>>())?;
+        let running = locked(&shared.running).clone();
+        held.iter()
+            .filter(|it| running.contains_key(&it.task.id))
+            .for_each(|it| shared.huey.interrupted(it));
         Ok(true)
     })?;
     link.apply(Txn::new().delete(&shared.lease))?;

@@ -33,6 +33,7 @@ mod master;
 mod scheduler;
 mod settings;
 mod shared;
+pub mod testing;
 mod upkeep;
 mod workers;
 

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use huey::internal::Entry;
+use huey::internal::{Entry, caught};
 
 use crate::dispatch::Dispatcher;
 use crate::shared::{Event, Inboxes, Latch, Shared, locked, spawn};
-use crate::workers::{Backoff, Exit, Pool, caught, memory_in_use};
+use crate::workers::{Backoff, Exit, Pool, memory_in_use};
 use crate::{Error, Kind, Result, completer, lease, scheduler, upkeep};
 
 /// The longest that the master sleeps.
@@ -103,7 +103,7 @@ impl Master {
         }
 
         shared.halting.set();
-        shared.bench.halted.store(true, SeqCst);
+        shared.bench.board.halt();
         self.stop(None);
         let give_up_at = Instant::now() + LAST_WORDS;
         // Worker processes are killed before their tasks go back, so that none runs twice at once.
@@ -133,10 +133,11 @@ impl Master {
     fn start_chores(&self) -> Result<()> {
         let (shared, entries) = (&self.shared, self.entries.clone());
         restarting(shared, "upkeep", upkeep::run)?;
+        restarting(shared, "sentry", upkeep::watch_notices)?;
         match (entries.is_empty(), shared.settings.burst) {
             (true, _) => {}
             // Before the dispatcher starts, so that a burst runs the ticks that were due.
-            (false, true) => drop(scheduler::tick(shared, &entries)?),
+            (false, true) => drop(scheduler::tick(&shared.huey, &entries)?),
             (false, false) => {
                 restarting(shared, "scheduler", move |it| scheduler::run(it, &entries))?
             }

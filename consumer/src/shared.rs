@@ -1,16 +1,18 @@
 //! What a consumer's threads have in common: the channels between them, and the count of what
 //! they hold. Every claimed task leaves through [`Shared::end`], exactly once.
 
+use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
-use huey::Huey;
+pub(crate) use huey::internal::locked;
 use huey::internal::{Ending, Job, LEASES, hand_back};
-use huey::storage::{Storage, Token};
+use huey::storage::{Storage, Time, Token};
+use huey::{EventKind, Huey};
 
 use crate::lease::Health;
 use crate::settings::Settings;
@@ -43,6 +45,8 @@ pub(crate) struct Shared {
     pub load: Load,
     /// Claimed tasks that have not started.
     pub jobs: Receiver<Job>,
+    /// When each running task started, by id.
+    pub running: Mutex<HashMap<String, Time>>,
     /// The tokens of claims that failed, and may have taken tasks all the same.
     pub doubtful_claims: Mutex<Vec<(Token, Instant)>>,
     /// No more tasks are to be claimed or started.
@@ -99,6 +103,7 @@ impl Shared {
             health: Mutex::default(),
             load: Load::default(),
             jobs: jobs.1,
+            running: Mutex::default(),
             doubtful_claims: Mutex::default(),
             stopping: Latch::new(),
             halting: Latch::new(),
@@ -127,14 +132,23 @@ impl Shared {
     }
 
     /// Counts a waiting task as running.
-    pub fn start(&self) {
+    pub fn start(&self, job: &Job) {
+        locked(&self.running).insert(job.stored.task.id.clone(), Time::now());
+        if self.huey.hooks().listens() {
+            self.huey.hooks().tell(&huey::Event::of(
+                EventKind::Executing,
+                &job.stored.task,
+                job.attempt(),
+            ));
+        }
         self.load.running.fetch_add(1, SeqCst);
         self.load.started.fetch_add(1, SeqCst);
         self.load.waiting.fetch_sub(1, SeqCst);
     }
 
     /// Counts as waiting a task that turns out not to have started.
-    pub fn unstart(&self) {
+    pub fn unstart(&self, job: &Job) {
+        locked(&self.running).remove(&job.stored.task.id);
         self.load.waiting.fetch_add(1, SeqCst);
         self.load.started.fetch_sub(1, SeqCst);
         self.load.running.fetch_sub(1, SeqCst);
@@ -146,6 +160,7 @@ impl Shared {
         self.load.ran.fetch_add(1, SeqCst);
         // A cancelled task may have returned early, and it has been handed back.
         if !self.halting.is_set() {
+            locked(&self.running).remove(ending.id());
             self.end(ending);
         }
         self.load.running.fetch_sub(1, SeqCst);
@@ -157,7 +172,7 @@ impl Shared {
     /// Ends the claim on a waiting task.
     pub fn hand_back(&self, job: &Job) {
         self.load.waiting.fetch_sub(1, SeqCst);
-        self.end(hand_back(job.stored()));
+        self.end(hand_back(&job.stored));
     }
 
     pub fn end(&self, ending: Ending) {
@@ -219,11 +234,6 @@ impl Outage {
         }
         Some(value)
     }
-}
-
-/// Locks a mutex whose data stays sound across a panic.
-pub(crate) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// As much stack as a main thread has, since tasks are written for that.

@@ -1,6 +1,7 @@
 //! Every consumer's share of the housework: returning the tasks of dead consumers and of its own
 //! lost claims, and sweeping what has expired. Any number may do it at once.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use huey::internal::{Strikes, hand_back, mark_key, recover};
@@ -12,6 +13,7 @@ use crate::shared::{Outage, Shared, locked};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_SIZE: usize = 1000;
+const NOTICE_POLL: Duration = Duration::from_millis(100);
 /// A claim that timed out may still be on its way to the storage for this long.
 const DOUBT: Duration = Duration::from_secs(120);
 
@@ -26,6 +28,7 @@ pub(crate) fn run(shared: &Shared) {
             while next_sweep <= round && round.elapsed() < heartbeat / 2 {
                 if shared.storage().sweep(SWEEP_SIZE)? < SWEEP_SIZE {
                     next_sweep = round + SWEEP_EVERY;
+                    shared.huey.tidy(&shared.bench.board)?;
                 }
             }
             Ok::<_, crate::Error>(())
@@ -33,6 +36,17 @@ pub(crate) fn run(shared: &Shared) {
         outage.note(chores());
         if !shared.stopping.sleep(heartbeat.saturating_sub(round.elapsed())) {
             return;
+        }
+    }
+}
+
+/// Keeps the notices fresh while any task is held, so that a revocation reaches it in time. This
+/// polls, since a wake-up can be lost and would have every commit announce its keys.
+pub(crate) fn watch_notices(shared: &Shared) {
+    while shared.halting.sleep(NOTICE_POLL) {
+        if shared.load.held.load(SeqCst) > 0 {
+            // The other threads report an outage.
+            let _ = shared.bench.board.refresh(shared.huey.link());
         }
     }
 }

@@ -6,7 +6,7 @@ use syn::Ident;
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 
-use crate::function::Function;
+use crate::function::{Function, Parameter};
 use crate::settings::Settings;
 
 pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
@@ -34,7 +34,8 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
     };
     let value = quote_spanned!(returns.span()=> #split::Value);
     let result_codec = quote_spanned!(returns.span()=> ::huey::internal::Codec::<#value>::new());
-    let (arguments, body) = (arguments(function), body(function, &split));
+    let (arguments, body) = (arguments(parameters, "__Arguments"), body(function, &split));
+    let for_workflows = for_workflows(function, &value);
 
     quote! {
         #[doc = #about]
@@ -71,15 +72,50 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
                     __ARGUMENTS.call(&__DEF, &__Arguments { #(#names),* })
                 }
             }
+
+            #for_workflows
         };
     }
 }
 
+/// `map` and `piped`, which only a task with parameters has.
+fn for_workflows(function: &Function<'_>, value: &TokenStream) -> Option<TokenStream> {
+    let Function { name, visibility, parameters, .. } = function;
+    let (first, rest) = parameters.split_first()?;
+    let (first_name, first_type, rest_arguments) =
+        (first.name, first.ty, arguments(rest, "__Rest"));
+    let names: Vec<_> = rest.iter().map(|parameter| parameter.name).collect();
+    let types: Vec<_> = rest.iter().map(|parameter| parameter.ty).collect();
+    Some(quote! {
+        #rest_arguments
+
+        #[allow(dead_code, unused_parens, clippy::too_many_arguments, clippy::used_underscore_binding)]
+        impl #name {
+            /// A call for each item: a tuple of the arguments, or the only one.
+            #visibility fn map(
+                __all: impl ::core::iter::IntoIterator<Item = (#first_type #(, #types)*)>,
+            ) -> impl ::core::iter::Iterator<Item = ::huey::Call<#value>> {
+                ::core::iter::Iterator::map(
+                    ::core::iter::IntoIterator::into_iter(__all),
+                    |(#first_name #(, #names)*)| Self::task(#first_name #(, #names)*),
+                )
+            }
+
+            /// A step whose first argument comes from the step before it.
+            #visibility fn piped(#(#names: #types),*) -> ::huey::Piped<#first_type, #value> {
+                __REST.piped(&__DEF, &__Rest { #(#names),* })
+            }
+        }
+    })
+}
+
 /// The struct that holds the arguments, and its codec. The struct is generic where it can be, so
 /// that a type which serde cannot carry fails in one place, with one message.
-fn arguments(function: &Function<'_>) -> TokenStream {
+fn arguments(parameters: &[Parameter<'_>], name: &str) -> TokenStream {
+    let [holder, codec, make] = [name.into(), name.to_uppercase(), name.to_lowercase() + "_codec"]
+        .map(|it: String| format_ident!("{it}"));
     let (mut fields, mut generics, mut types) = (Vec::new(), Vec::new(), Vec::new());
-    for (index, parameter) in function.parameters.iter().enumerate() {
+    for (index, parameter) in parameters.iter().enumerate() {
         let (name, ty, serde) = (parameter.name, parameter.ty, &parameter.serde);
         if serde.is_empty() {
             let generic = format_ident!("__T{index}");
@@ -93,15 +129,15 @@ fn arguments(function: &Function<'_>) -> TokenStream {
     quote! {
         #[derive(::huey::internal::serde::Serialize, ::huey::internal::serde::Deserialize)]
         #[serde(crate = "::huey::internal::serde", expecting = "an object of arguments")]
-        struct __Arguments<#(#generics),*> { #(#fields),* }
+        struct #holder<#(#generics),*> { #(#fields),* }
 
-        const fn __codec<#(#generics: ::huey::internal::Data),*>()
-        -> ::huey::internal::Codec<__Arguments<#(#generics),*>> {
+        const fn #make<#(#generics: ::huey::internal::Data),*>()
+        -> ::huey::internal::Codec<#holder<#(#generics),*>> {
             ::huey::internal::Codec::new()
         }
 
-        const __ARGUMENTS: ::huey::internal::Codec<__Arguments<#(#types),*>> =
-            __codec::<#(#types),*>();
+        const #codec: ::huey::internal::Codec<#holder<#(#types),*>> =
+            #make::<#(#types),*>();
     }
 }
 
@@ -114,7 +150,7 @@ fn body(function: &Function<'_>, split: &TokenStream) -> TokenStream {
     let first = function.takes_context.then(|| quote!(&#context,));
     let wait = function.is_async.then(|| quote!(.await));
     let error = local("__error");
-    let failure = quote_spanned!(returns.span()=> (&&&::huey::internal::Thrown(&#error)).failure());
+    let failure = quote_spanned!(returns.span()=> (&&&::huey::internal::Thrown(&#error)).stop());
     let run = quote! {{
         #[allow(unused_imports)]
         use ::huey::internal::{ViaDisplay as _, ViaError as _, ViaPointer as _};

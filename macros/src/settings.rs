@@ -8,8 +8,9 @@ use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, Lit, LitStr, Meta, Result, Token};
 
 /// Each of these is also a method of `huey::Options`.
-const PLAIN: [&str; 4] = ["queue", "priority", "retries", "retry_backoff"];
-const DURATIONS: [&str; 4] = ["retry_delay", "timeout", "keep", "keep_failed"];
+const PLAIN: [&str; 5] = ["queue", "priority", "retries", "retry_backoff", "retry_jitter"];
+const DURATIONS: [&str; 6] =
+    ["retry_delay", "retry_max_delay", "timeout", "expires", "keep", "keep_failed"];
 const OTHERS: [&str; 5] = ["name", "aliases", "cron", "tz", "every"];
 
 #[derive(Default)]
@@ -125,11 +126,13 @@ fn name(value: &Expr) -> Result<LitStr> {
 fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
     match (key, literal(value)) {
         ("queue", Some(_)) => Ok(name(value)?.into_token_stream()),
-        ("retry_backoff", Some(Lit::Int(factor))) => Ok(quote!(#factor as f64)),
-        ("retry_backoff", Some(Lit::Float(_))) | (_, Some(Lit::Int(_)) | None) => {
+        ("retry_backoff" | "retry_jitter", Some(Lit::Int(factor))) => Ok(quote!(#factor as f64)),
+        ("retry_backoff" | "retry_jitter", Some(Lit::Float(_))) | (_, Some(Lit::Int(_)) | None) => {
             Ok(quote!(#value))
         }
-        ("retry_backoff", _) => Err(Error::new_spanned(value, format!("`{key}` takes a number"))),
+        ("retry_backoff" | "retry_jitter", _) => {
+            Err(Error::new_spanned(value, format!("`{key}` takes a number")))
+        }
         _ => Err(Error::new_spanned(value, format!("`{key}` takes a whole number"))),
     }
 }

@@ -9,10 +9,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::call::Target;
+use crate::call::{Draft, Target};
 use crate::life::{Outcome, Stop};
 use crate::message::LARGEST;
-use crate::{Call, Context, Failure, FailureKind, TaskDef};
+use crate::{Call, Context, Failure, FailureKind, Piped, TaskDef};
 
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, String> {
     faithful::check(value).and_then(|()| serde_json::to_vec(value)).map_err(|it| it.to_string())
@@ -45,6 +45,22 @@ pub(crate) fn by_name<'a>(parameters: &[&str], json: &'a [u8]) -> Result<Cow<'a,
     serde_json::to_vec(&named).map(Cow::from).map_err(|error| error.to_string())
 }
 
+/// The object `rest`, with `value` for the first of the parameters.
+pub(crate) fn with_first(
+    parameters: &[&str],
+    value: &[u8],
+    rest: &[u8],
+) -> Result<Vec<u8>, String> {
+    let first = parameters.first().ok_or("it has no parameter for the step before it to fill")?;
+    let mut named: BTreeMap<String, &RawValue> = decode_borrowed(rest)?;
+    named.insert((*first).into(), decode_borrowed(value)?);
+    serde_json::to_vec(&named).map_err(|error| error.to_string())
+}
+
+fn decode_borrowed<'a, T: serde::Deserialize<'a>>(json: &'a [u8]) -> Result<T, String> {
+    serde_json::from_slice(json).map_err(|error| error.to_string())
+}
+
 pub(crate) const SHAPE: &str = "they must be an array by position or an object by name";
 
 /// What can be a task's argument or result.
@@ -75,7 +91,11 @@ impl<T> Codec<T> {
     }
 
     pub fn call<R>(&self, def: &'static TaskDef, arguments: &T) -> Call<R> {
-        Call::new(Target::Linked(def), (self.encode)(arguments))
+        Call::of(Draft::new(Target::Linked(def), (self.encode)(arguments)))
+    }
+
+    pub fn piped<I, R>(&self, def: &'static TaskDef, rest: &T) -> Piped<I, R> {
+        Piped::of(Draft::new(Target::Linked(def), (self.encode)(rest)))
     }
 
     /// Stricter than a consumer's reading: at enqueue, a name that fits nothing is a misspelling.
@@ -93,8 +113,8 @@ impl<T> Codec<T> {
             .map_err(Stop::Unreadable)
     }
 
-    pub fn result(&self, returned: Result<T, Failure>) -> Outcome {
-        let why = match (self.encode)(&returned.map_err(Stop::Failed)?) {
+    pub fn result(&self, returned: Result<T, Stop>) -> Outcome {
+        let why = match (self.encode)(&returned?) {
             Ok(json) if json.len() <= LARGEST => return Ok(json),
             Ok(json) => format!("it is {} bytes, and the limit is {LARGEST}", json.len()),
             Err(why) => why,

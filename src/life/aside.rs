@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use huey_storage::{Place, Stored, Txn};
 
-use super::{Ending, Report};
+use super::{Ending, Opened, Report};
 use crate::Huey;
 use crate::registry::Definition;
 
@@ -50,7 +50,8 @@ fn reader(task: &Definition, build: fn() -> u32) -> String {
     )
 }
 
-pub(super) fn unknown(huey: &Huey, stored: &Stored) -> Ending {
+pub(super) fn unknown(huey: &Huey, opened: &Opened) -> Ending {
+    let stored = &opened.stored;
     let (name, id) = (&stored.task.name, &stored.task.id);
     let hint = match huey.registry().resolve(name) {
         Ok(longer) => {
@@ -62,8 +63,9 @@ pub(super) fn unknown(huey: &Huey, stored: &Stored) -> Ending {
     set_aside(stored, Lane::parse(&stored.task.queue).refused_by, Place::Now)
 }
 
-pub(super) fn unreadable(huey: &Huey, stored: &Stored, report: Report<'_>, why: &str) -> Ending {
-    let Some(task) = huey.registry().get(&stored.task.name) else { return unknown(huey, stored) };
+pub(super) fn unreadable(huey: &Huey, opened: &Opened, report: Report<'_>, why: &str) -> Ending {
+    let stored = &opened.stored;
+    let Some(task) = huey.registry().get(&stored.task.name) else { return unknown(huey, opened) };
     let id = &stored.task.id;
     tracing::warn!(task = task.name, id, why, "cannot read it; left for a consumer that can");
     let own = reader(task, report.build);

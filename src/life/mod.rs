@@ -1,29 +1,43 @@
-//! A task's life after its claim: [`Job::open`] checks it, a worker runs it, and [`Job::end`]
-//! turns the outcome into one transaction. Nothing here touches a storage or a thread.
+//! A task's life after its claim. [`admit`] decides whether it starts, a worker runs it,
+//! [`Job::end`] turns the outcome into a transaction, and [`settle`] commits that.
 
+mod admission;
 mod aside;
+mod close;
 mod ending;
+mod inputs;
 mod recovery;
+mod settle;
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::Mutex;
 use std::time::Duration;
 
-use huey_storage::{Stored, Time};
+use huey_storage::{Place, Stored, Time};
 
+pub use self::admission::{Admitted, admit};
 pub use self::aside::Lane;
-pub use self::ending::Ending;
+pub(crate) use self::inputs::clear_spent;
 pub use self::recovery::{Strikes, hand_back, mark_key, recover};
-use crate::envelope::Refusal;
+pub use self::settle::{Ending, Tidings, settle};
+use crate::enqueue::Plan;
+use crate::envelope::{Refusal, Sealer};
 use crate::message::{self, Header};
+use crate::notices::{Notices, Subject};
 use crate::registry::Definition;
-use crate::{Failure, Huey, Options};
+use crate::{Failure, FailureKind, Huey, Options, Progress};
 
 /// What a run gives: the result as JSON, or why there is none.
 pub type Outcome = Result<Vec<u8>, Stop>;
 
 #[derive(Debug)]
 pub enum Stop {
+    /// It is retried if it has retries left.
     Failed(Failure),
+    /// It ends, whatever retries it has left.
+    Final(Failure),
+    /// It asked to be run again.
+    Again(Place, Failure),
     TimedOut,
     /// Its worker died under it, in the way that this says.
     Crashed(String),
@@ -31,53 +45,56 @@ pub enum Stop {
     Unreadable(String),
 }
 
-/// Who ran a task, and when.
+impl Stop {
+    pub(crate) fn revoked() -> Self {
+        Self::Final(Failure::revoked())
+    }
+}
+
+/// Who ended a claim, and when.
 #[derive(Debug, Clone, Copy)]
 pub struct Report<'a> {
     pub consumer: &'a str,
     /// Tells this program from one that may be able to read other arguments.
     pub build: fn() -> u32,
-    pub started: Time,
+    /// `None` if the task did not run.
+    pub started: Option<Time>,
     pub finished: Time,
 }
 
-/// A claimed task that is genuine, and that this program knows.
-pub struct Job {
-    stored: Stored,
-    header: Header,
+/// A stored task whose message has been read.
+pub struct Opened {
+    pub stored: Stored,
+    pub(crate) header: Header,
     arguments: Range<usize>,
-    definition: &'static Definition,
-    options: Options,
+    pub(crate) options: Options,
+    pub(crate) effects: Mutex<Effects>,
 }
 
-impl Job {
-    /// Checks the signature and finds the task, or else says how the claim ends.
-    pub fn open(huey: &Huey, stored: Stored, report: Report<'_>) -> Result<Self, Ending> {
-        let (header, arguments) = match message::open(&huey.config.sealer, &stored.task) {
-            Ok(opened) => opened,
-            Err(newer @ Refusal::Newer(_)) => {
-                return Err(aside::unreadable(huey, &stored, report, &newer.to_string()));
+/// What a task has done through its context.
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub follow_ups: Plan,
+    pub progress: Option<Progress>,
+    /// It has seen that it is revoked.
+    pub was_told: bool,
+}
+
+impl Opened {
+    /// Checks the signature. Of a message that is refused, only what it holds in the storage is
+    /// believed, so that ending it frees that.
+    pub(crate) fn new(huey: &Huey, stored: Stored) -> (Self, Option<Refusal>) {
+        let (header, arguments, refusal) = match message::open(&huey.config.sealer, &stored.task) {
+            Ok((header, arguments)) => (header, arguments, None),
+            Err(refusal) => {
+                let (unsigned, _) =
+                    message::open(&Sealer::default(), &stored.task).unwrap_or_default();
+                (unsigned.holdings(), 0..0, Some(refusal))
             }
-            Err(refusal) => return Err(ending::reject(huey, &stored, report, refusal)),
         };
-        let Some(definition) = huey.registry().get(&stored.task.name) else {
-            return Err(aside::unknown(huey, &stored));
-        };
-        let options = huey.options(Some(definition), &header.options);
-        let job = Self { stored, header, arguments, definition, options };
-        if job.strikes().crashes >= recovery::MOST_CRASHES {
-            let how = "its consumer died while running nothing else".into();
-            return Err(job.end(huey, Err(Stop::Crashed(how)), report));
-        }
-        Ok(job)
-    }
-
-    pub fn stored(&self) -> &Stored {
-        &self.stored
-    }
-
-    pub fn definition(&self) -> &'static Definition {
-        self.definition
+        let definition = huey.registry().get(&stored.task.name).filter(|_| refusal.is_none());
+        let options = huey.options(definition, &header.options);
+        (Self { stored, header, arguments, options, effects: Mutex::default() }, refusal)
     }
 
     pub fn strikes(&self) -> Strikes {
@@ -88,15 +105,68 @@ impl Job {
         self.options.timeout.filter(|timeout| !timeout.is_zero())
     }
 
+    pub fn attempt(&self) -> u32 {
+        self.header.retried.saturating_add(1)
+    }
+
     pub(crate) fn arguments(&self) -> &[u8] {
         &self.stored.task.body[self.arguments.clone()]
     }
 
-    pub(crate) fn attempt(&self) -> u32 {
-        self.header.retried.saturating_add(1)
-    }
-
     pub(crate) fn is_last_attempt(&self) -> bool {
         self.header.retried >= self.options.retries.unwrap_or(0)
+    }
+
+    pub(crate) fn has_expired(&self, now: Time) -> bool {
+        let is_due = !self.header.is_waiting() && self.header.start.is_none();
+        let life = self.options.expires.filter(|life| is_due && !life.is_zero());
+        life.map(|life| self.stored.due + life)
+            .into_iter()
+            .chain(self.header.expires_at)
+            .any(|end| end < now)
+    }
+}
+
+/// A claimed task that is genuine, and that this program knows.
+pub struct Job {
+    opened: Opened,
+    definition: &'static Definition,
+}
+
+impl Deref for Job {
+    type Target = Opened;
+
+    fn deref(&self) -> &Opened {
+        &self.opened
+    }
+}
+
+impl Job {
+    /// Checks the signature and finds the task, or else says how the claim ends.
+    pub fn open(huey: &Huey, stored: Stored, report: Report<'_>) -> Result<Self, Box<Ending>> {
+        let (opened, refusal) = Opened::new(huey, stored);
+        let ending = match (refusal, huey.registry().get(&opened.stored.task.name)) {
+            (Some(newer @ Refusal::Newer(_)), _) => {
+                aside::unreadable(huey, &opened, report, &newer.to_string())
+            }
+            (Some(why), _) => {
+                let message = format!("the message was rejected: {why}");
+                opened.close(huey, report, Err(Failure::new(FailureKind::Rejected, message)))
+            }
+            (None, None) => aside::unknown(huey, &opened),
+            (None, Some(definition)) => return Ok(Self { opened, definition }),
+        };
+        Err(ending.into())
+    }
+
+    pub fn definition(&self) -> &'static Definition {
+        self.definition
+    }
+
+    /// Whether it is revoked, other than by a notice that only one task may use up.
+    pub(crate) fn is_revoked(&self, notices: &Notices) -> bool {
+        let by_id = notices.get(Subject::Claim, &self.stored.task.id);
+        by_id.is_some_and(|notice| notice.number == self.header.created.micros())
+            || notices.get(Subject::Task, self.definition.name).is_some_and(|it| it.number == 0)
     }
 }

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use huey_storage::{Place, Stored, Txn};
 
-use super::{Ending, Job};
-use crate::keys;
+use super::{Ending, Job, Opened};
+use crate::{Event, EventKind, Huey, keys};
 
 pub(super) const MOST_CRASHES: u16 = 3;
 const DEATHS_OF_A_SUSPECT: u16 = 2;
@@ -92,4 +92,13 @@ pub fn recover(stored: &Stored, found: Option<&[u8]>) -> Txn {
 pub(super) fn requeue(stored: &Stored, strikes: Strikes) -> Txn {
     let task = &stored.task;
     Txn::new().requeue(&task.id, stored.token, &task.queue, Place::Now, strikes.into())
+}
+
+impl Huey {
+    /// Tells the listeners that a running task has been handed back.
+    #[doc(hidden)]
+    pub fn interrupted(&self, stored: &Stored) {
+        let attempt = Opened::new(self, stored.clone()).0.attempt();
+        self.hooks().tell(&Event::of(EventKind::Interrupted, &stored.task, attempt));
+    }
 }

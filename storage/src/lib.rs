@@ -39,9 +39,9 @@ use std::task::Waker;
 pub use claim::{Claim, Claimed};
 pub use error::{Error, ErrorKind, Result};
 pub use task::{Cursor, DUE, LATER, State, Stored, Task, Token};
-pub use time::Time;
+pub use time::{Clock, Time};
 pub use txn::{Capacity, CommitId, Guard, Op, Place, Txn, Verdict};
-pub use url::open;
+pub use url::{in_memory, open};
 pub use watch::{Bell, News, Topic, Watch};
 
 /// The version of what the built-in backends store. Each refuses any other.

@@ -35,6 +35,10 @@ impl Time {
     }
 }
 
+/// Where the time comes from.
+#[doc(hidden)]
+pub type Clock = std::sync::Arc<dyn Fn() -> Time + Send + Sync>;
+
 /// A duration in microseconds, rounded up so that nothing happens early.
 pub(crate) fn micros(duration: Duration) -> i64 {
     duration.as_nanos().div_ceil(1000).min(Time::MAX.0 as u128) as i64

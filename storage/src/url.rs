@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::local::Local;
-use crate::{Error, Result, Storage};
+use crate::{Clock, Error, Result, Storage, Time};
 
 const SCHEMES: &str = "memory://, sqlite://PATH, file://DIR, redis://HOST or postgres://HOST/DB";
 
@@ -19,7 +19,7 @@ pub fn open(url: &str, instance: &str) -> Result<Arc<dyn Storage>> {
     };
     let wrong = |error: Error| error.at(&shown);
     match scheme.to_ascii_lowercase().as_str() {
-        "memory" if rest.is_empty() => Ok(Arc::new(Local::in_memory())),
+        "memory" if rest.is_empty() => Ok(in_memory(Arc::new(Time::now))),
         "memory" => Err(wrong(Error::invalid("memory:// takes nothing after it"))),
         "file" => {
             let (directory, sync) = local_path(rest).map_err(wrong)?;
@@ -39,6 +39,12 @@ pub fn open(url: &str, instance: &str) -> Result<Arc<dyn Storage>> {
         }
         other => Err(unserved(other, &shown)),
     }
+}
+
+/// A storage in memory that takes its time from `clock`.
+#[doc(hidden)]
+pub fn in_memory(clock: Clock) -> Arc<dyn Storage> {
+    Arc::new(Local::in_memory(clock))
 }
 
 fn unserved(scheme: &str, shown: &str) -> Error {

@@ -61,7 +61,10 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
         overdue_async::DEF,
         overdue_watchful::DEF,
     ];
-    Huey::builder(name).storage(url).state(Scene(directory.into())).tasks(tasks)
+    Huey::builder(name)
+        .storage(url)
+        .state(Scene(directory.into()))
+        .tasks(tasks.into_iter().chain(crate::steps::ALL))
 }
 
 pub fn huey() -> anyhow::Result<Huey> {
@@ -80,11 +83,21 @@ pub fn huey() -> anyhow::Result<Huey> {
             "same-name" => builder.tasks([greet::DEF, newer::greet::DEF]),
             "bad-cron" => builder.tasks([bad_cron::DEF]),
             "hooks" => builder.on_worker_start(start_hook).on_worker_stop(stop_hook),
+            "listeners" => listen(builder, directory.clone()),
             "bad-init" => builder.init(|| File::open("/no/such/settings").context("no settings")),
             other => bail!("there is no variant {other}"),
         };
     }
     Ok(builder.build()?)
+}
+
+fn listen(builder: Builder, directory: PathBuf) -> Builder {
+    let (events, failures) = (Scene(directory.clone()), Scene(directory));
+    builder
+        .on_event(move |event| events.note(format_args!("event {:?}", event.kind)))
+        .on_final_failure(move |it| {
+            failures.note(format_args!("final {:?}", it.failure.as_ref().unwrap().kind()))
+        })
 }
 
 fn start_hook(worker: &Worker) -> Result<(), Box<dyn std::error::Error>> {

@@ -2,6 +2,7 @@
 
 pub mod app;
 pub mod pooled;
+pub mod steps;
 
 /// Every Rust example in the documentation is compiled, and run unless it says `no_run`.
 #[cfg(doctest)]

@@ -3,6 +3,7 @@
 #[macro_use]
 mod world;
 
+mod asynchronous;
 mod command_line;
 mod conformance;
 mod crashes;
@@ -10,11 +11,17 @@ mod delivery;
 mod deploys;
 mod files;
 mod handles;
+mod hooks;
+mod kit;
 mod macros;
 mod outages;
 mod periodic;
 mod queues;
+mod records;
+mod retries;
+mod revocation;
 mod signing;
 mod stops;
 mod supervisors;
 mod workers;
+mod workflows;

@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
 pub const APP: &str = env!("CARGO_BIN_EXE_test-app");
+pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// Makes a test of each function for each storage: `shared` for those that processes can share.
 macro_rules! on_storages {
@@ -142,6 +143,20 @@ impl World {
     #[track_caller]
     pub fn await_counts(&self, counts: [u64; 5]) {
         until(&format!("the counts {counts:?}"), || self.counts() == counts);
+    }
+
+    /// Waits until the storage holds no task, permit or key beyond records, totals and leases.
+    #[track_caller]
+    pub fn await_tidy(&self) {
+        let storage = self.huey.link().storage();
+        let kept = ["done/", "failed/", "dropped/", "count/", "lease/", "notices"];
+        eventually("nothing to be left over", || {
+            let keys = self.huey.link().scan_all("").unwrap().into_iter().map(|(key, _)| key);
+            let left: Vec<_> =
+                keys.filter(|key| !kept.iter().any(|it| key.starts_with(it))).collect();
+            let is_empty = |state| storage.counts(state).unwrap().is_empty();
+            (left.is_empty() && huey::storage::State::ALL.into_iter().all(is_empty)).then_some(())
+        });
     }
 
     /// A consumer inside this process.

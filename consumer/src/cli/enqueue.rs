@@ -62,7 +62,7 @@ struct Line {
 impl Enqueue {
     pub fn run(self, huey: &Huey) -> Result<()> {
         if let Some(path) = &self.from {
-            let check = |line| Ok(huey.check(self.call(huey, line)?)?);
+            let check = |line| Ok(huey.check(self.call(huey, line)?).map(drop)?);
             let lines = lines::checked(path, check)
                 .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
             return self.enqueue_lines(huey, lines);

@@ -19,8 +19,12 @@ pub(super) fn run(huey: &Huey, json: bool) -> Result<()> {
         row("  set aside", stats.set_aside)?;
     }
     row("scheduled", stats.scheduled)?;
+    row("waiting", stats.waiting)?;
     row("running", stats.running)?;
     row("completed", stats.completed)?;
     row("failed", stats.failed)?;
-    row("rejected", stats.rejected)
+    row("rejected", stats.rejected)?;
+    row("revoked", stats.revoked)?;
+    row("expired", stats.expired)?;
+    row("cancelled", stats.cancelled)
 }

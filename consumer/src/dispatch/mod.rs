@@ -12,8 +12,8 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use huey::internal::Job;
-use huey::storage::{Claim, State, Stored, Time, Token, Topic, Watch};
+use huey::internal::{Admitted, Job, admit};
+use huey::storage::{Claim, Claimed, State, Stored, Token, Topic, Watch};
 
 pub(crate) use self::pace::LONGEST_WAIT;
 use self::pace::Pace;
@@ -126,13 +126,14 @@ impl<'a> Dispatcher<'a> {
         let queues = self.queues.turns(&shared.settings.queues, max);
         let claim =
             Claim { lease: &shared.lease, token, queues: &queues, max, max_bytes: CLAIM_BYTES };
-        let claimed = shared.storage().claim(&claim).inspect_err(|_| {
+        let mut claimed = shared.storage().claim(&claim).inspect_err(|_| {
             locked(&shared.doubtful_claims).push((token, Instant::now()));
         })?;
         let (taken, answered) = (claimed.tasks.len(), Instant::now());
-        self.dispatch(claimed.tasks);
-
-        let found_queue = self.queues.update(shared, claimed.waiting);
+        let waiting = std::mem::take(&mut claimed.waiting);
+        let next_due = claimed.next_due.map(|due| due.since(claimed.now));
+        self.dispatch(claimed);
+        let found_queue = self.queues.update(shared, waiting);
         if taken > 0 {
             self.pause = Duration::ZERO;
         }
@@ -147,8 +148,8 @@ impl<'a> Dispatcher<'a> {
                     (Some(shared.storage().watch(Topic::Work, waker)), answered);
             }
         }
-        if let Some(due) = claimed.next_due {
-            self.look_at = self.look_at.min(answered + due.since(claimed.now).min(self.pause));
+        if let Some(due) = next_due {
+            self.look_at = self.look_at.min(answered + due.min(self.pause));
         }
         Ok(taken)
     }
@@ -160,15 +161,16 @@ impl<'a> Dispatcher<'a> {
         self.look_at = Instant::now() + self.pause;
     }
 
-    fn dispatch(&mut self, tasks: Vec<Stored>) {
+    fn dispatch(&mut self, claimed: Claimed) {
         let (shared, load) = (self.shared, &self.shared.load);
         let idle = Pace::idle(shared);
-        load.held.fetch_add(tasks.len(), SeqCst);
-        load.held_bytes.fetch_add(tasks.iter().map(|stored| stored.task.body.len()).sum(), SeqCst);
-        let report = shared.bench.report(Time::now());
-        let open =
-            |stored| Job::open(&shared.huey, stored, report).map_err(|it| shared.end(it)).ok();
-        let mut jobs: Vec<_> = tasks.into_iter().filter_map(open).collect();
+        load.held.fetch_add(claimed.tasks.len(), SeqCst);
+        let Admitted { mut jobs, endings } =
+            admit(&shared.huey, &shared.bench.board, claimed, shared.bench.report(None));
+        let bodies = jobs.iter().map(|job| job.stored.task.body.len());
+        load.held_bytes.fetch_add(bodies.chain(endings.iter().map(|it| it.bytes)).sum(), SeqCst);
+        self.pace.admitted(jobs.len(), endings.len());
+        endings.into_iter().for_each(|ending| shared.end(ending));
         load.waiting.fetch_add(jobs.len(), SeqCst);
         if jobs.iter().any(|job| job.strikes().is_suspect()) {
             self.pace.forget(shared);

@@ -24,6 +24,8 @@ pub(super) struct Pace {
     sent: usize,
     /// For each claim that may still have jobs in the channel: its time, and `sent` after it.
     claims: VecDeque<(Instant, usize)>,
+    /// How many more to claim because the last claim's tasks did not need a worker.
+    extra: usize,
 }
 
 impl Pace {
@@ -46,6 +48,7 @@ impl Pace {
         let (running, held) = (load.running.load(SeqCst), load.held.load(SeqCst));
         let mut wanted =
             (slots + load.overrun.load(SeqCst) + ahead).saturating_sub(waiting + running);
+        wanted += if wanted > 0 { self.extra } else { 0 };
         if load.held_bytes.load(SeqCst) > MOST_HELD_BYTES {
             let uncommitted = held.saturating_sub(waiting + running);
             wanted = if uncommitted > slots { 0 } else { Self::idle(shared) };
@@ -75,6 +78,11 @@ impl Pace {
     pub fn forget(&mut self, shared: &Shared) {
         self.measure(shared);
         shared.load.typical_nanos.store(0, SeqCst);
+    }
+
+    /// A run of tasks that end or are parked at once is got through in ever larger claims.
+    pub fn admitted(&mut self, jobs: usize, turned_away: usize) {
+        self.extra = if turned_away > jobs { 2 * (turned_away - jobs) } else { 0 };
     }
 
     pub fn sent(&mut self, jobs: usize) {

@@ -2,17 +2,18 @@
 //! the process's one tokio runtime. A panic stops here.
 
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::AtomicBool;
+
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Instant;
 
-use huey::internal::{Body, Ending, Job, Outcome, Report, Run, Setup, States, Stop, WorkerHook};
+use huey::internal::{
+    Board, Body, Ending, Job, Outcome, Report, Run, Setup, States, Stop, WorkerHook, caught,
+};
 use huey::storage::Time;
 use huey::{Context, Failure, Huey, Worker};
 use tokio::runtime::{Builder, Handle, Runtime};
-use tracing::{Instrument, Span};
+use tracing::Instrument;
 
 use crate::settings::Settings;
 use crate::shared::{STACK, locked};
@@ -27,7 +28,7 @@ pub(crate) struct Bench {
     /// Made by the first worker to start.
     states: Mutex<Option<States>>,
     runtime: OnceLock<Runtime>,
-    pub halted: Arc<AtomicBool>,
+    pub board: Arc<Board>,
 }
 
 /// A job that has started.
@@ -43,9 +44,9 @@ impl Bench {
         let needs_runtime = settings.kind == Kind::Async
             || huey.registry().tasks().iter().any(|task| matches!(task.body, Body::Async(_)))
             || huey.provisions().setups.iter().any(|setup| matches!(setup, Setup::Async(_)));
-        let (states, runtime, halted) = Default::default();
+        let (states, runtime, board) = Default::default();
         let blocking_threads = 2 * settings.workers + 512;
-        Self { huey, consumer, blocking_threads, needs_runtime, states, runtime, halted }
+        Self { huey, consumer, blocking_threads, needs_runtime, states, runtime, board }
     }
 
     /// The runtime, once a worker has started, if this application has any use for one.
@@ -98,8 +99,8 @@ impl Bench {
     pub fn begin(&self, worker: &Worker, job: Job) -> Attempt {
         let began = Instant::now();
         let deadline = job.timeout().and_then(|timeout| began.checked_add(timeout));
-        let run = Run { worker: worker.clone(), job, deadline, halted: self.halted.clone() };
-        Attempt { context: run.into(), began, started: Time::now() }
+        let run = Run { worker: worker.clone(), job, deadline, board: self.board.clone() };
+        Attempt { context: run.into(), began, started: self.huey.now() }
     }
 
     /// Runs a task of either sort on this thread.
@@ -107,7 +108,8 @@ impl Bench {
         let _inside = self.runtime().map(Handle::enter);
         match context.job().definition().body {
             Body::Sync(body) => {
-                let _span = span(context).entered();
+                let _span = self.huey.hooks().span(context).entered();
+                context.before()?;
                 caught(|| body(context.clone())).map_err(Stop::Failed)?
             }
             Body::Async(body) => Handle::current().block_on(run_async(body, context)),
@@ -116,15 +118,24 @@ impl Bench {
 
     pub fn conclude(&self, attempt: &Attempt, outcome: Outcome) -> Ending {
         let context = &attempt.context;
-        // A task that saw its time run out may have returned early, with half a result.
-        let is_late = context.time_left().is_some_and(|left| left.is_zero());
-        let outcome = if is_late { Err(Stop::TimedOut) } else { outcome };
-        context.job().end(&self.huey, outcome, self.report(attempt.started))
+        let _inside = self.runtime().map(Handle::enter);
+        context.job().end(&self.huey, context.after(outcome), self.report(Some(attempt.started)))
     }
 
-    /// The report of a run that ends now.
-    pub fn report(&self, started: Time) -> Report<'_> {
-        Report { consumer: &self.consumer, build: identity::build, started, finished: Time::now() }
+    /// Runs a job from start to end on this thread.
+    pub fn complete(&self, worker: &Worker, job: Job) -> Ending {
+        let attempt = self.begin(worker, job);
+        self.conclude(&attempt, self.run(&attempt.context))
+    }
+
+    /// The report of a claim that ends now.
+    pub fn report(&self, started: Option<Time>) -> Report<'_> {
+        Report {
+            consumer: &self.consumer,
+            build: identity::build,
+            started,
+            finished: self.huey.now(),
+        }
     }
 }
 
@@ -145,12 +156,14 @@ pub(crate) async fn run_async(
     body: fn(Context) -> huey::internal::BoxFuture<Outcome>,
     context: &Context,
 ) -> Outcome {
+    let span = context.huey().hooks().span(context);
+    span.in_scope(|| context.before())?;
     let mut task = Some(body(context.clone()));
     let polled = poll_fn(|waker| {
         let poll = || task.as_mut().map_or(Poll::Pending, |task| task.as_mut().poll(waker));
         caught(poll).unwrap_or_else(|panic| Poll::Ready(Err(Stop::Failed(panic))))
     });
-    let polled = polled.instrument(span(context));
+    let polled = polled.instrument(span);
     let outcome = match context.time_left() {
         Some(left) => tokio::time::timeout(left, polled).await.unwrap_or(Err(Stop::TimedOut)),
         None => polled.await,
@@ -158,12 +171,4 @@ pub(crate) async fn run_async(
     // Cancelling runs the task's destructors, which may panic too.
     let _ = caught(|| task.take().map(drop));
     outcome
-}
-
-fn span(context: &Context) -> Span {
-    tracing::info_span!("task", name = context.name(), id = context.job().stored().task.id)
-}
-
-pub(crate) fn caught<T>(work: impl FnOnce() -> T) -> Result<T, Failure> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|payload| Failure::from_panic(&*payload))
 }

@@ -13,9 +13,9 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use huey::Context;
-use huey::internal::Job;
+use huey::internal::{Job, caught};
 
-pub(crate) use self::bench::{Bench, caught};
+pub(crate) use self::bench::Bench;
 use crate::shared::{Event, Shared, locked, spawn};
 use crate::{Error, Kind, Result};
 

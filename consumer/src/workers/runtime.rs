@@ -32,7 +32,7 @@ pub(super) fn work(shared: &Arc<Shared>, seat: &Seat) -> Result<()> {
         freed.try_iter().for_each(drop);
         while tasks.try_join_next().is_some() {}
         let Some(job) = seat.next_job(shared) else { break };
-        shared.start();
+        shared.start(&job);
         tasks.spawn_on(
             run(shared.clone(), shared.bench.begin(&worker, job), sender.clone()),
             runtime,

@@ -12,7 +12,7 @@ pub(super) fn work(shared: &Shared, seat: &Seat) -> Result<()> {
     seat.open(shared);
     for _ in 0..shared.settings.max_tasks.unwrap_or(u64::MAX) {
         let Some(job) = seat.next_job(shared) else { break };
-        shared.start();
+        shared.start(&job);
         let attempt = shared.bench.begin(&worker, job);
         let deadline = attempt.context.time_left().map(|left| Instant::now() + left);
         if let Some(deadline) = deadline {

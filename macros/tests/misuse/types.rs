@@ -20,6 +20,10 @@ fn add(a: i64, b: i64) -> i64 {
     a + b
 }
 
+#[task]
+fn shout(_words: String) {}
+
 fn main() {
+    let _ = add::task(1, 2).then(shout::piped());
     let _ = add::task(1, "2");
 }

@@ -8,6 +8,7 @@ pub(crate) mod tables;
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -15,8 +16,8 @@ use self::chime::Chime;
 use self::tables::{Change, START, Tables};
 use crate::memory::Memory;
 use crate::{
-    Bell, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, LATER, News, Result, State,
-    Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
+    Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, Error, ErrorKind, LATER, News, Result,
+    State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
 };
 
 /// Keeps one instance's rows, and runs work on them in isolation.
@@ -55,23 +56,30 @@ pub(crate) struct Local<E> {
     url: String,
     bell: Bell,
     chime: Option<Chime>,
+    clock: Clock,
 }
 
 impl Local<Memory> {
-    pub fn in_memory() -> Self {
+    pub fn in_memory(clock: Clock) -> Self {
         let url = "memory://".into();
-        Self { engine: Memory::default(), url, bell: Bell::default(), chime: None }
+        Self { engine: Memory::default(), url, bell: Bell::default(), chime: None, clock }
     }
 }
 
 impl<E: Engine> Local<E> {
     /// A storage that processes share, waking each other through the directory `chime`.
     pub fn on_disk(engine: E, url: String, chime: PathBuf) -> Self {
-        Self { engine, url, bell: Bell::default(), chime: Some(Chime::new(chime)) }
+        Self {
+            engine,
+            url,
+            bell: Bell::default(),
+            chime: Some(Chime::new(chime)),
+            clock: Arc::new(Time::now),
+        }
     }
 
     fn read<T>(&self, work: impl FnOnce(&dyn Tables, Time) -> Result<T>) -> Result<T> {
-        self.engine.read(|tables| work(tables, Time::now())).map_err(|error| error.at(&self.url))
+        self.engine.read(|tables| work(tables, (self.clock)())).map_err(|error| error.at(&self.url))
     }
 
     fn write<T>(
@@ -79,7 +87,7 @@ impl<E: Engine> Local<E> {
         durable: bool,
         work: impl FnOnce(&mut dyn Tables, Time) -> Result<T>,
     ) -> Result<T> {
-        let done = self.engine.write(durable, |tables| work(tables, Time::now()));
+        let done = self.engine.write(durable, |tables| work(tables, (self.clock)()));
         done.map_err(|error| error.at(&self.url))
     }
 

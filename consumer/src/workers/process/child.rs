@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
 use huey::Huey;
-use huey::internal::Job;
-use huey::storage::{Stored, Time};
+use huey::internal::{Board, Job};
+use huey::storage::Stored;
 use rustix::process::{self, Resource, Rlimit, Signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -25,6 +25,7 @@ pub(crate) struct Tether {
     inbox: Mutex<Inbox>,
     changed: Condvar,
     replies: Mutex<UnixStream>,
+    board: Arc<Board>,
 }
 
 /// What the master has ordered. One lock covers it, so a recall takes only from the end.
@@ -51,8 +52,9 @@ impl Tether {
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::set_name(c"huey-worker");
 
-        let (inbox, changed) = Default::default();
-        let tether = Arc::new(Self { inbox, changed, replies: Mutex::new(socket.try_clone()?) });
+        let (inbox, changed, board) = Default::default();
+        let tether =
+            Arc::new(Self { inbox, changed, board, replies: Mutex::new(socket.try_clone()?) });
         let listener = tether.clone();
         spawn("huey-orders", move || listener.obey(socket))?;
         Ok(Some(tether))
@@ -64,6 +66,7 @@ impl Tether {
             match order {
                 Order::Start { consumer, number } => inbox.start = Some((consumer, number)),
                 Order::Run(tasks) => inbox.tasks.extend(tasks),
+                Order::Notices(notices) => self.board.set(notices.into()),
                 Order::Recall => drop(self.reply(&Reply::Recalled(inbox.tasks.drain(..).count()))),
                 Order::Stop => inbox.is_stopping = true,
             }
@@ -100,7 +103,8 @@ impl Tether {
             process::setrlimit(Resource::Data, limit).map_err(std::io::Error::from)?;
         }
         let started = huey.and_then(|huey| {
-            let bench = Bench::new(huey, consumer, settings);
+            let mut bench = Bench::new(huey, consumer, settings);
+            bench.board = self.board.clone();
             Ok((bench.start_worker(number)?, bench))
         });
         let (worker, bench) = match started {
@@ -109,13 +113,9 @@ impl Tether {
         };
         self.reply(&Reply::Ready)?;
         while let Some(stored) = self.next(|inbox| inbox.tasks.pop_front()) {
-            let ending = match Job::open(worker.huey(), stored, bench.report(Time::now())) {
-                Ok(job) => {
-                    let attempt = bench.begin(&worker, job);
-                    bench.conclude(&attempt, bench.run(&attempt.context))
-                }
-                Err(ending) => ending,
-            };
+            let job = Job::open(worker.huey(), stored, bench.report(None));
+            let ending =
+                job.map_or_else(|ending| ending, |job| bench.complete(&worker, job).into());
             let measure = |most| memory_in_use().filter(|used| *used > most);
             if let Some(used) = settings
                 .max_memory

@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 
 use bincode::config::{Configuration, Fixint, Limit, LittleEndian, legacy};
-use huey::internal::Ending;
+use huey::internal::{Ending, Notices};
 use huey::storage::{Stored, Txn};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -33,6 +33,8 @@ pub(super) enum Order<S = Stored> {
     },
     /// Run these, in order.
     Run(Vec<S>),
+    /// These are now in force.
+    Notices(Box<Notices>),
     /// Give up those that have not started.
     Recall,
     /// Run the shutdown hooks and exit.
@@ -45,7 +47,7 @@ pub(super) enum Reply {
     CannotStart(String),
     /// The first unanswered task has ended. Sent before the next starts, so that a crash can be
     /// pinned on the right one.
-    Ended(Ending),
+    Ended(Box<Ending>),
     /// This many tasks, from the end, will not be run.
     Recalled(usize),
     /// It has grown past the memory at which it is recycled, to this many bytes.

@@ -9,11 +9,12 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, at, never, select_biased, unbounded};
-use huey::internal::{Job, Stop};
+use huey::internal::{Job, Notices, Stop};
 use huey::storage::{Stored, Time};
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -27,6 +28,8 @@ use crate::{Error, Result, identity};
 /// Quick tasks are sent in batches of about this much work, to spare each its own round trip.
 const BATCH_TIME: Duration = Duration::from_millis(5);
 const LARGEST_BATCH: u64 = 128;
+/// How soon a busy process gets new notices.
+const RELAY: Duration = Duration::from_millis(25);
 /// A process that reads nothing for this long is frozen.
 const SEND_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -92,6 +95,8 @@ struct Child {
     end: Option<String>,
     socket: UnixStream,
     replies: Receiver<Reply>,
+    /// Those that it was last sent.
+    notices: Arc<Notices>,
     is_outgrown: bool,
     has_worked: bool,
     has_crashed: bool,
@@ -118,6 +123,7 @@ impl Child {
             end: None,
             socket,
             replies,
+            notices: Arc::default(),
             is_outgrown: false,
             has_worked: false,
             has_crashed: false,
@@ -130,6 +136,14 @@ impl Child {
     fn send(&mut self, order: &Order<&Stored>) {
         if frames::send(&self.socket, order).is_err() {
             self.kill();
+        }
+    }
+
+    fn relay_notices(&mut self, shared: &Shared) {
+        let notices = shared.bench.board.notices();
+        if !Arc::ptr_eq(&notices, &self.notices) {
+            self.send(&Order::Notices(Notices::clone(&notices).into()));
+            self.notices = notices;
         }
     }
 
@@ -146,31 +160,35 @@ impl Child {
 
     /// Sees a batch through, and says whether the process can be used again.
     fn run(&mut self, shared: &Shared, mut batch: VecDeque<Job>) -> bool {
-        self.send(&Order::Run(batch.iter().map(Job::stored).collect()));
+        self.relay_notices(shared);
+        self.send(&Order::Run(batch.iter().map(|job| &job.stored).collect()));
         let mut recall_at = (batch.len() > 1).then(|| Instant::now() + LONGEST_WAIT);
         let mut is_recalling = false;
         while !batch.is_empty() || is_recalling {
             let (began, started) = (Instant::now(), Time::now());
-            let timeout = batch.front().inspect(|_| shared.start()).and_then(Job::timeout);
+            let timeout =
+                batch.front().inspect(|job| shared.start(job)).and_then(|job| job.timeout());
             let deadline = timeout.and_then(|timeout| began.checked_add(timeout));
             let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
             let stop = loop {
-                match self.reply(shared, deadline.into_iter().chain(recall_at).min()) {
+                self.relay_notices(shared);
+                let times = [deadline, recall_at, Some(Instant::now() + RELAY)];
+                match self.reply(shared, times.into_iter().flatten().min()) {
                     Heard::Reply(Reply::Ended(ending)) if is_late() => {
-                        shared.finish(ending, began.elapsed());
+                        shared.finish(*ending, began.elapsed());
                         return false;
                     }
                     Heard::Reply(Reply::Ended(ending)) => {
                         self.has_worked = true;
                         batch.pop_front();
-                        shared.finish(ending, began.elapsed());
+                        shared.finish(*ending, began.elapsed());
                         break None;
                     }
                     Heard::Reply(Reply::Recalled(count)) => {
                         is_recalling = false;
                         let kept = batch.len().saturating_sub(count);
-                        if kept == 0 && !batch.is_empty() {
-                            shared.unstart();
+                        if let Some(job) = batch.front().filter(|_| kept == 0) {
+                            shared.unstart(job);
                         }
                         batch.drain(kept..).for_each(|job| shared.hand_back(&job));
                         if batch.is_empty() {
@@ -183,6 +201,7 @@ impl Child {
                     }
                     Heard::Reply(Reply::Ready | Reply::CannotStart(_)) => {}
                     Heard::Nothing if is_late() => break Some(Stop::TimedOut),
+                    Heard::Nothing if recall_at.is_none_or(|at| at > Instant::now()) => {}
                     Heard::Nothing => {
                         (recall_at, is_recalling) = (None, true);
                         self.send(&Order::Recall);
@@ -197,7 +216,8 @@ impl Child {
             if let Some(stop) = stop {
                 self.kill();
                 if let Some(job) = batch.pop_front() {
-                    let ending = job.end(&shared.huey, Err(stop), shared.bench.report(started));
+                    let ending =
+                        job.end(&shared.huey, Err(stop), shared.bench.report(Some(started)));
                     shared.finish(ending, began.elapsed());
                 }
                 batch.iter().for_each(|job| shared.hand_back(job));

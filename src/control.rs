@@ -1,0 +1,84 @@
+//! How a task says what should happen to it, other than a plain failure.
+
+use std::error::Error;
+use std::fmt;
+use std::time::Duration;
+
+use huey_storage::Place;
+
+use crate::life::Stop;
+use crate::{Failure, FailureKind, Moment};
+
+/// An error for a task to return in order to be retried, failed or cancelled.
+///
+/// It is found anywhere in the chain of the returned error, so it works through `?`, anyhow's
+/// context and a `#[from]` variant. It is not found behind `#[error(transparent)]`, which hides it.
+#[derive(Debug, Clone)]
+pub struct Control(Intent);
+
+#[derive(Debug, Clone)]
+enum Intent {
+    Retry(Place),
+    Fail(Failure),
+    Cancel,
+}
+
+impl Control {
+    /// Runs the task again at once, behind what is waiting. This spends no retry.
+    pub fn retry() -> Self {
+        Self(Intent::Retry(Place::Now))
+    }
+
+    /// Runs the task again after `delay`. This spends no retry.
+    pub fn retry_in(delay: Duration) -> Self {
+        Self(Intent::Retry(Place::After(delay)))
+    }
+
+    /// Runs the task again at `time`. This spends no retry.
+    pub fn retry_at<K>(time: impl Moment<K>) -> Self {
+        Self(Intent::Retry(Place::At(time.time().into())))
+    }
+
+    /// Fails the task for good, whatever retries it has left.
+    pub fn fail(error: impl Into<Box<dyn Error>>) -> Self {
+        Self(Intent::Fail(Failure::from_error(&*error.into())))
+    }
+
+    /// Ends the task as cancelled, which is not a failure.
+    pub fn cancel() -> Self {
+        Self(Intent::Cancel)
+    }
+}
+
+impl fmt::Display for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Intent::Retry(_) => f.write_str("the task asked to be run again"),
+            Intent::Fail(failure) => write!(f, "{failure}"),
+            Intent::Cancel => f.write_str("the task was cancelled"),
+        }
+    }
+}
+
+impl Error for Control {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match &self.0 {
+            Intent::Fail(failure) => failure.source(),
+            _ => None,
+        }
+    }
+}
+
+impl Stop {
+    /// What it means that a task returned `error`.
+    pub(crate) fn from_error(error: &(dyn Error + 'static)) -> Self {
+        let failure = Failure::from_error(error);
+        let mut chain = std::iter::successors(Some(error), |error| (*error).source()).take(100);
+        match chain.find_map(|error| error.downcast_ref()).map(|Control(intent)| intent) {
+            None => Self::Failed(failure),
+            Some(Intent::Retry(place)) => Self::Again(place.clone(), failure),
+            Some(Intent::Fail(_)) => Self::Final(failure),
+            Some(Intent::Cancel) => Self::Final(failure.of_kind(FailureKind::Cancelled)),
+        }
+    }
+}

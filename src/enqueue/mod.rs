@@ -1,0 +1,167 @@
+//! Storing calls. Concurrent callers share commits.
+
+mod plan;
+mod stage;
+
+use huey_storage::{ErrorKind, Txn, Verdict};
+
+pub(crate) use self::plan::{Message, Plan};
+use self::stage::BATCH;
+pub(crate) use self::stage::clear_abandoned;
+use crate::call::Draft;
+use crate::{Call, Error, Handle, Handles, Huey, Result, TaskId};
+
+/// What a call became: a task's id, and whether that task was there already.
+pub(crate) struct Receipt {
+    pub id: TaskId,
+    pub is_duplicate: bool,
+}
+
+impl Huey {
+    /// Stores a task for a consumer to run. Once this has returned `Ok`, it is not lost.
+    /// A workflow is stored whole or not at all.
+    pub fn enqueue<T>(&self, call: Call<T>) -> Result<Handle<T>> {
+        let receipt = self.store(self.plan(call.draft, None)?)?;
+        self.link().enqueued();
+        Ok(Handle::new(self, receipt))
+    }
+
+    /// [`enqueue`](Self::enqueue) without blocking, on any async runtime. Once it has been polled,
+    /// dropping it may not stop the task from being stored.
+    pub async fn enqueue_async<T>(&self, call: Call<T>) -> Result<Handle<T>> {
+        let plan = self.plan(call.draft, None)?;
+        let receipt = if plan.is_large() {
+            self.unblock(|huey| huey.store(plan)).await?
+        } else {
+            match self.link().share_async(self.whole(&plan)).await? {
+                Verdict::Applied => self.stored(&plan),
+                refusal => self.unblock(|huey| huey.receipt(plan, refusal)).await?,
+            }
+        };
+        if self.link().is_immediate() {
+            self.unblock(|huey| huey.link().enqueued()).await;
+        }
+        Ok(Handle::new(self, receipt))
+    }
+
+    /// Stores many tasks, in order and in batches. This is not atomic: if it fails after some have
+    /// gone in, [`Error::Partial`] lists them.
+    pub fn enqueue_all<T>(&self, calls: impl IntoIterator<Item = Call<T>>) -> Result<Handles<T>> {
+        self.store_all(&mut calls.into_iter().map(|call| self.plan(call.draft, None)))
+    }
+
+    /// [`enqueue_all`](Self::enqueue_all) without blocking.
+    pub async fn enqueue_all_async<T: 'static>(
+        &self,
+        calls: impl IntoIterator<Item = Call<T>>,
+    ) -> Result<Handles<T>> {
+        // Planned here, since a hook may take headers from the caller's own thread.
+        let plans: Vec<_> = calls.into_iter().map(|call| self.plan(call.draft, None)).collect();
+        self.unblock(|huey| huey.store_all(&mut plans.into_iter())).await
+    }
+
+    /// The name and arguments that [`enqueue`](Self::enqueue) would store, if it would accept a call.
+    #[doc(hidden)]
+    pub fn check<T>(&self, call: Call<T>) -> Result<(String, String)> {
+        let plan = self.plan(call.draft, None)?;
+        let Message { task, arguments, .. } = plan.main();
+        Ok((task.name.clone(), String::from_utf8_lossy(arguments).into()))
+    }
+
+    fn store(&self, plan: Plan) -> Result<Receipt> {
+        if !plan.is_large() {
+            let verdict = self.link().share(self.whole(&plan))?;
+            return self.receipt(plan, verdict);
+        }
+        let (id, guards) = (plan.main().task.id.as_str().into(), plan.guards());
+        let events = plan.events(self);
+        // Asked first as well, or the stage could take the id from a task that has just ended.
+        let is_unused = guards.guards().iter().fold(Txn::new(), |txn, guard| match guard {
+            huey_storage::Guard::Key { key, .. } => txn.if_key(key, None),
+            _ => txn,
+        });
+        if !self.link().apply(is_unused)? {
+            return Ok(Receipt { id, is_duplicate: true });
+        }
+        let stage = plan.stage(&self.config.sealer);
+        self.link().commit_all(&stage.batches)?;
+        let is_duplicate = match self.link().share(stage.open.and(guards))? {
+            Verdict::Applied => false,
+            Verdict::Refused { guard: 0, .. } => {
+                let message = "the workflow took too long to store, and none of it will run";
+                return Err(huey_storage::Error::new(ErrorKind::Unavailable, message).into());
+            }
+            Verdict::Refused { .. } => self.link().apply(stage.abandon)?,
+        };
+        events.iter().filter(|_| !is_duplicate).for_each(|event| self.hooks().tell(event));
+        Ok(Receipt { id, is_duplicate })
+    }
+
+    fn store_all<T>(&self, plans: &mut dyn Iterator<Item = Result<Plan>>) -> Result<Handles<T>> {
+        let mut receipts = Vec::new();
+        let stored = self.store_batches(plans, &mut receipts);
+        self.link().enqueued();
+        match stored {
+            Ok(()) => Ok(receipts.into_iter().map(|receipt| Handle::new(self, receipt)).collect()),
+            Err(cause) if receipts.is_empty() => Err(cause),
+            Err(cause) => {
+                let enqueued = receipts.into_iter().map(|receipt| receipt.id).collect();
+                Err(Error::Partial { enqueued, cause: Box::new(cause) })
+            }
+        }
+    }
+
+    fn store_batches(
+        &self,
+        plans: &mut dyn Iterator<Item = Result<Plan>>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<()> {
+        let mut plans = plans.peekable();
+        loop {
+            let (mut batch, mut txns, mut size) = (Vec::new(), Vec::new(), (0, 0));
+            while size.0 < BATCH.0
+                && size.1 < BATCH.1
+                && let Some(Ok(plan)) =
+                    plans.next_if(|it| it.as_ref().is_ok_and(|it| !it.is_large()))
+            {
+                let txn = self.whole(&plan);
+                size = (size.0 + txn.size().0, size.1 + txn.size().1);
+                txns.push(txn);
+                batch.push(plan);
+            }
+            if batch.is_empty() {
+                let Some(plan) = plans.next() else { return Ok(()) };
+                receipts.push(self.store(plan?)?);
+                continue;
+            }
+            let verdicts = self.link().commit(&txns)?;
+            for (plan, verdict) in batch.into_iter().zip(verdicts) {
+                receipts.push(self.receipt(plan, verdict)?);
+            }
+        }
+    }
+
+    fn whole(&self, plan: &Plan) -> Txn {
+        plan.pushes(&self.config.sealer).and(plan.guards())
+    }
+
+    fn receipt(&self, plan: Plan, verdict: Verdict) -> Result<Receipt> {
+        match verdict {
+            Verdict::Applied => Ok(self.stored(&plan)),
+            Verdict::Refused { .. } => {
+                Ok(Receipt { id: plan.main().task.id.as_str().into(), is_duplicate: true })
+            }
+        }
+    }
+
+    fn stored(&self, plan: &Plan) -> Receipt {
+        plan.events(self).iter().for_each(|event| self.hooks().tell(event));
+        Receipt { id: plan.main().task.id.as_str().into(), is_duplicate: false }
+    }
+
+    /// The pushes of a call that the queue itself enqueues, and its id.
+    pub(crate) fn push(&self, draft: Draft) -> Result<(TaskId, Txn)> {
+        let plan = self.plan(draft, None)?;
+        Ok((plan.main().task.id.as_str().into(), plan.pushes(&self.config.sealer)))
+    }
+}

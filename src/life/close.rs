@@ -1,0 +1,97 @@
+//! The end of a task, as one transaction: it is removed and counted, its record is kept, its
+//! follow-ups are enqueued, the steps that wait for it get its outcome, and all that it held is freed.
+
+use huey_storage::Txn;
+
+use super::{Ending, Opened, Report};
+use crate::link::locked;
+use crate::{EventKind, Failure, FailureKind, Huey, Progress, TaskState, keys, record};
+
+impl Opened {
+    pub(crate) fn close(
+        &self,
+        huey: &Huey,
+        report: Report<'_>,
+        outcome: Result<&[u8], Failure>,
+    ) -> Ending {
+        let (result, last) = (*outcome.as_ref().unwrap_or(&&[][..]), report.attempt(outcome.err()));
+        let (failure, id) = (last.failure.as_ref(), self.stored.task.id.as_str());
+        let state = TaskState::after(failure);
+        self.log(report, state, failure);
+
+        let mut ending = self.erase(huey, report, failure.map_or(Ok(result), Err));
+        ending.txn = ending.txn.add([keys::COUNTS, state.name()].concat(), 1, None);
+        let keep = self.options.keep_time(failure.is_none());
+        let is_mourned = huey.hooks().mourns() && failure.is_some_and(is_final_failure);
+        if !keep.is_zero() || is_mourned {
+            let is_elsewhere = huey.results.is_some() && failure.is_none();
+            let (sealed, elsewhere) = record::seal(huey, self, &last, result, is_elsewhere);
+            ending.result = elsewhere.map(|(key, value)| Txn::new().put(key, value, Some(keep)));
+            ending.tidings.failed = is_mourned.then(|| (id.into(), sealed.clone()));
+            if !keep.is_zero() {
+                ending.txn = ending.txn.put([state.prefix(), id].concat(), sealed, Some(keep));
+            }
+        }
+        let ending = self.telling(
+            huey,
+            ending,
+            failure.map_or(EventKind::Complete, Failure::event),
+            failure,
+        );
+        if failure.is_none() { self.follow_up(huey, ending) } else { ending }
+    }
+
+    /// Removes the task and leaves no trace of it, apart from telling the steps that wait for it.
+    pub(crate) fn erase(
+        &self,
+        huey: &Huey,
+        report: Report<'_>,
+        outcome: Result<&[u8], &Failure>,
+    ) -> Ending {
+        let id = &self.stored.task.id;
+        let mut txn = Txn::new().remove(id, self.stored.token);
+        if self.header.chosen {
+            txn = txn.delete([keys::CHOSEN, id].concat());
+        }
+        let txn = txn.and(self.feed(huey, report.finished, outcome)).and(self.spend_inputs());
+        Ending::of(&self.stored, txn.and(self.forget_progress()))
+    }
+
+    fn follow_up(&self, huey: &Huey, mut ending: Ending) -> Ending {
+        let plan = std::mem::take(&mut locked(&self.effects).follow_ups);
+        ending.tidings.events.extend(plan.events(huey));
+        if !plan.is_large() {
+            ending.txn = ending.txn.and(plan.pushes(&huey.config.sealer));
+            return ending;
+        }
+        let stage = plan.stage(&huey.config.sealer);
+        ending.stage = stage.batches;
+        ending.provided(&self.stored, stage.open)
+    }
+
+    pub(super) fn forget_progress(&self) -> Txn {
+        match locked(&self.effects).progress {
+            Some(_) => Txn::new().delete(Progress::key(&self.stored)),
+            None => Txn::new(),
+        }
+    }
+
+    fn log(&self, report: Report<'_>, state: TaskState, failure: Option<&Failure>) {
+        let (task, id) = (&self.stored.task.name, &self.stored.task.id);
+        match (state, failure) {
+            (_, None) => {
+                let took = report.finished.since(report.started.unwrap_or(report.finished));
+                tracing::info!(task, id, ?took, "completed");
+            }
+            (TaskState::Failed | TaskState::Rejected, Some(failure)) => {
+                tracing::error!(task, id, error = format!("{failure:#}"), "failed");
+            }
+            (_, Some(why)) => tracing::info!(task, id, why = format!("{why:#}"), "{state}"),
+        }
+    }
+}
+
+/// A step that ends with the one before it is not a failure of its own.
+fn is_final_failure(failure: &Failure) -> bool {
+    !matches!(failure.kind(), FailureKind::Revoked | FailureKind::Cancelled | FailureKind::Upstream)
+}

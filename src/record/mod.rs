@@ -1,0 +1,148 @@
+//! What is kept of a task that has ended: how it ended, its message as it was, and its result.
+
+mod query;
+mod view;
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use huey_storage::{Task, Time};
+use serde::{Deserialize, Serialize};
+
+pub use self::query::{Page, Query};
+pub use self::view::{Attempt, Origin, Presence, Record, TaskState};
+use crate::envelope::Refusal;
+use crate::life::{Lane, Opened};
+use crate::link::locked;
+use crate::message::{self, header_json, is_default};
+use crate::{Error, Huey, Progress, Result, keys};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Header<'a> {
+    task: Cow<'a, str>,
+    queue: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    group: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    priority: i32,
+    pub due: Time,
+    /// How it ended. Earlier attempts are in the message.
+    pub last: Cow<'a, message::Attempt>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    progress: Option<Progress>,
+    /// The result is in the storage for results, under the token of this claim.
+    #[serde(default, skip_serializing_if = "is_default")]
+    elsewhere: Option<u64>,
+}
+
+/// A record that has been read, and its signature checked.
+pub(crate) struct Kept {
+    pub id: String,
+    pub header: Header<'static>,
+    pub sealed: Vec<u8>,
+    message: Range<usize>,
+    result: Range<usize>,
+}
+
+type Entry = (String, Vec<u8>);
+
+/// A task's record, and its result's key and value if that goes elsewhere. The message goes in
+/// unchanged, so that running a rejected task again cannot launder it.
+pub(crate) fn seal(
+    huey: &Huey,
+    opened: &Opened,
+    last: &message::Attempt,
+    result: &[u8],
+    is_elsewhere: bool,
+) -> (Vec<u8>, Option<Entry>) {
+    let (sealer, stored, task) = (&huey.config.sealer, &opened.stored, &opened.stored.task);
+    let header = Header {
+        task: task.name.as_str().into(),
+        queue: Lane::parse(&task.queue).queue.into(),
+        group: task.group.as_str().into(),
+        priority: task.priority,
+        due: stored.due,
+        last: Cow::Borrowed(last),
+        progress: locked(&opened.effects).progress.clone(),
+        elsewhere: is_elsewhere.then(|| stored.token.bits()),
+    };
+    let elsewhere = header.result_key(&task.id).map(|key| {
+        let sealed = sealer.seal(&[b"result", key.as_bytes()], &[result]);
+        (key, sealed)
+    });
+    let parts: [&[u8]; 3] =
+        [&header_json(&header), &task.body, if is_elsewhere { &[][..] } else { result }];
+    (sealer.seal(&[b"record", task.id.as_bytes()], &parts), elsewhere)
+}
+
+impl Header<'_> {
+    pub fn result_key(&self, id: &str) -> Option<String> {
+        self.elsewhere.map(|token| format!("{}{id}/{token}", keys::RESULTS))
+    }
+}
+
+fn untrusted(id: &str, why: Refusal) -> Error {
+    Error::Untrusted(format!("cannot use the record of task {id}: {why}"))
+}
+
+impl Kept {
+    pub fn open(huey: &Huey, id: &str, sealed: Vec<u8>) -> Result<Self> {
+        let opened = huey.config.sealer.open(&[b"record", id.as_bytes()], &sealed);
+        let [header, message, result] = opened.map_err(|why| untrusted(id, why))?;
+        let header = serde_json::from_slice(&sealed[header])
+            .map_err(|_| untrusted(id, Refusal::Malformed))?;
+        Ok(Self { id: id.into(), header, sealed, message, result })
+    }
+
+    /// The record of each task that has one.
+    pub fn read(huey: &Huey, ids: &[&str]) -> Result<Vec<Option<Result<Self>>>> {
+        let keys: Vec<_> = ids.iter().flat_map(|id| keys::records(id)).collect();
+        let mut values = huey.link().get(&keys)?;
+        let found =
+            values.as_chunks_mut::<3>().0.iter_mut().map(|it| it.iter_mut().find_map(Option::take));
+        Ok(ids.iter().zip(found).map(|(id, sealed)| Some(Self::open(huey, id, sealed?))).collect())
+    }
+
+    pub fn find(huey: &Huey, id: &str) -> Result<Option<Self>> {
+        Self::read(huey, &[id])?.pop().flatten().transpose()
+    }
+
+    pub fn state(&self) -> TaskState {
+        TaskState::after(self.header.last.failure.as_ref())
+    }
+
+    /// Deletes it, unless someone else has changed it.
+    pub fn delete(&self) -> huey_storage::Txn {
+        let key = [self.state().prefix(), &self.id].concat();
+        huey_storage::Txn::new().if_key(&key, Some(self.sealed.clone())).delete(key)
+    }
+
+    /// The task as it was stored.
+    pub fn task(&self) -> Task {
+        let Header { task, queue, group, priority, .. } = &self.header;
+        let [name, queue, group] = [task, queue, group].map(|text| text.to_string());
+        let body = self.sealed[self.message.clone()].to_vec();
+        Task { id: self.id.clone(), name, queue, group, priority: *priority, body }
+    }
+
+    /// The result as JSON, or the failure.
+    pub fn outcome(&self, huey: &Huey) -> Result<Result<Vec<u8>, crate::Failure>> {
+        if let Some(failure) = &self.header.last.failure {
+            return Ok(Err(failure.clone()));
+        }
+        let Some(key) = self.header.result_key(&self.id) else {
+            return Ok(Ok(self.sealed[self.result.clone()].to_vec()));
+        };
+        let link = huey.results.as_ref().ok_or_else(|| {
+            let way_out = "give this instance the consumer's `result_storage`";
+            Error::Invalid(format!(
+                "the result of task {} is in another storage; {way_out}",
+                self.id
+            ))
+        })?;
+        let sealed = link.value(&key)?.ok_or_else(|| Error::NotFound(self.id.as_str().into()))?;
+        let opened = huey.config.sealer.open(&[b"result", key.as_bytes()], &sealed);
+        let [result] = opened.map_err(|why| untrusted(&self.id, why))?;
+        Ok(Ok(sealed[result].to_vec()))
+    }
+}

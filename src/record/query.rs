@@ -1,0 +1,184 @@
+//! Finding tasks by state, a page at a time. Each page does a bounded amount of reading.
+
+use huey_storage::{Cursor, State, Stored, Task, Time};
+
+use super::{Kept, Record, TaskState};
+use crate::life::Lane;
+use crate::{Error, Huey, Result};
+
+const STRIDE: usize = 200;
+/// A page that has passed over this many tasks ends, full or not.
+const MOST_READ: usize = 10_000;
+
+/// Which tasks to [list](Huey::list), [revoke](Huey::revoke_all) or [erase](Huey::erase).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Query {
+    pub(crate) state: TaskState,
+    queue: Option<String>,
+    task: Option<String>,
+    group: Option<String>,
+    after: Option<String>,
+    limit: usize,
+}
+
+/// Some items of a longer list.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Page<T = Record> {
+    /// There may be fewer than the limit, or none, and still be a next page.
+    pub items: Vec<T>,
+    /// What to pass as `after` for the next page, unless this is the last.
+    pub next: Option<String>,
+}
+
+/// What a query matched.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub unfinished: Vec<Stored>,
+    pub finished: Vec<Kept>,
+    pub next: Option<String>,
+    now: Time,
+}
+
+impl Query {
+    /// The tasks in a state, a hundred to a page. Waiting ones come in the order in which they
+    /// would leave each queue, and finished ones in the order of their ids, which is by age.
+    pub fn new(state: TaskState) -> Self {
+        Self { state, queue: None, task: None, group: None, after: None, limit: 100 }
+    }
+
+    /// Only those in this queue.
+    pub fn queue(self, queue: impl Into<String>) -> Self {
+        Self { queue: Some(queue.into()), ..self }
+    }
+
+    /// Only those with this name.
+    pub fn task(self, name: impl Into<String>) -> Self {
+        Self { task: Some(name.into()), ..self }
+    }
+
+    /// Only those in this resource group.
+    pub fn group(self, group: impl Into<String>) -> Self {
+        Self { group: Some(group.into()), ..self }
+    }
+
+    /// Goes on from a page's [`next`](Page::next).
+    pub fn after(self, next: impl Into<String>) -> Self {
+        Self { after: Some(next.into()), ..self }
+    }
+
+    /// The most tasks on a page, from 1 to 10,000.
+    pub fn limit(self, limit: usize) -> Self {
+        Self { limit: limit.clamp(1, MOST_READ), ..self }
+    }
+
+    fn matches(&self, name: &str, queue: &str, group: &str) -> bool {
+        let fits = |wanted: &Option<String>, found| wanted.as_ref().is_none_or(|it| it == found);
+        fits(&self.task, name)
+            && fits(&self.queue, Lane::parse(queue).queue)
+            && fits(&self.group, group)
+    }
+
+    pub(crate) fn run(&self, huey: &Huey) -> Result<Found> {
+        if self.state.is_finished() { self.finished(huey) } else { self.unfinished(huey) }
+    }
+
+    fn finished(&self, huey: &Huey) -> Result<Found> {
+        let (prefix, mut found) = (self.state.prefix(), Found::default());
+        let mut after = [prefix, self.after.as_deref().unwrap_or_default()].concat();
+        for _ in 0..MOST_READ / STRIDE {
+            let page = huey.link().read(|storage| storage.scan(prefix, &after, STRIDE))?;
+            let is_last = page.len() < STRIDE;
+            for (key, sealed) in page {
+                if found.finished.len() == self.limit {
+                    return Ok(Found { next: Some(after[prefix.len()..].into()), ..found });
+                }
+                let matches = |kept: &Kept| {
+                    let super::Header { task, queue, group, .. } = &kept.header;
+                    kept.state() == self.state && self.matches(task, queue, group)
+                };
+                // One that is not signed says nothing that could be shown.
+                found
+                    .finished
+                    .extend(Kept::open(huey, &key[prefix.len()..], sealed).ok().filter(matches));
+                after = key;
+            }
+            if is_last {
+                return Ok(found);
+            }
+        }
+        Ok(Found { next: Some(after[prefix.len()..].into()), ..found })
+    }
+
+    fn unfinished(&self, huey: &Huey) -> Result<Found> {
+        type Position = (State, String, i64, u64, String);
+        let from = self.after.as_deref().map(serde_json::from_str::<Position>).transpose();
+        let from =
+            from.map_err(|_| Error::Invalid("`after` is not the `next` of a page".into()))?;
+        let (mut found, mut read) = (Found { now: huey.link().time()?, ..Found::default() }, 0);
+        for (state, place) in self.places(huey)? {
+            let mut after = match &from {
+                Some(from) if (from.0, &from.1) > (state, &place) => continue,
+                Some((at, on, rank, arrival, id)) if (*at, on) == (state, &place) => {
+                    Some(Cursor { rank: *rank, arrival: *arrival, id: id.clone() })
+                }
+                _ => None,
+            };
+            'place: loop {
+                let page = huey.link().read(|it| it.list(state, &place, after.as_ref(), STRIDE))?;
+                let is_last = page.len() < STRIDE;
+                for stored in page {
+                    let (cursor, Task { name, queue, group, .. }) = (stored.cursor(), &stored.task);
+                    match TaskState::of(&stored, found.now) {
+                        same if same == self.state && self.matches(name, queue, group) => {
+                            found.unfinished.push(stored)
+                        }
+                        TaskState::Scheduled if self.state == TaskState::Pending => break 'place,
+                        _ => {}
+                    }
+                    read += 1;
+                    if found.unfinished.len() == self.limit || read == MOST_READ {
+                        let position: Position =
+                            (state, place, cursor.rank, cursor.arrival, cursor.id);
+                        return Ok(Found { next: serde_json::to_string(&position).ok(), ..found });
+                    }
+                    after = Some(cursor);
+                }
+                if is_last {
+                    break;
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// Where in the storage such tasks can be, in order.
+    fn places(&self, huey: &Huey) -> Result<Vec<(State, String)>> {
+        let scheduled = (State::Scheduled, String::new());
+        let state = match self.state {
+            TaskState::Scheduled => return Ok(vec![scheduled]),
+            TaskState::Waiting => State::Parked,
+            TaskState::Running => State::Claimed,
+            _ => State::Ready,
+        };
+        let places =
+            huey.link().read(|storage| storage.counts(state))?.into_iter().map(|it| (state, it.0));
+        if state != State::Ready {
+            return Ok(places.collect());
+        }
+        let is_wanted =
+            |place: &str| self.queue.as_ref().is_none_or(|it| it == Lane::parse(place).queue);
+        Ok(places.filter(|(_, place)| is_wanted(place)).chain([scheduled]).collect())
+    }
+}
+
+impl Huey {
+    /// A page of records. [`stats`](Self::stats) has the counts.
+    pub fn list(&self, query: &Query) -> Result<Page> {
+        let Found { unfinished, finished, next, now } = query.run(self)?;
+        let mut items = Record::unfinished(self, &unfinished, now)?;
+        items.extend(finished.iter().map(|kept| kept.record(self)));
+        Ok(Page { items, next })
+    }
+}

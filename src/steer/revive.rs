@@ -1,0 +1,112 @@
+//! Enqueueing a task again from its record, and with it the steps that ended because it did.
+
+use huey_storage::{Place, State, Task, Txn};
+
+use crate::life::Opened;
+use crate::message::{self, Feed, Header};
+use crate::notices::Subject;
+use crate::record::Kept;
+use crate::{Error, FailureKind, Handle, Huey, Result, TaskState, keys};
+
+/// How many steps of a pipeline are resumed along with one task.
+const MOST_RESUMED: usize = 1000;
+
+impl<T> Handle<T> {
+    /// Enqueues again a task that ended without a result, under its id and with all its retries.
+    /// Returns false if there is no record of such a task.
+    ///
+    /// A pipeline goes on from here, and a chord that has not called back yet waits for it.
+    /// A rejected message is checked again.
+    pub fn retry(&self) -> Result<bool> {
+        self.revive(|state| state != TaskState::Completed)
+    }
+
+    /// [`retry`](Self::retry) without blocking.
+    pub async fn retry_async(&self) -> Result<bool> {
+        self.unblock(Handle::retry).await
+    }
+
+    pub(super) fn revive(&self, is_wanted: impl Fn(TaskState) -> bool) -> Result<bool> {
+        let (huey, id) = (&self.huey, self.id().as_str());
+        while self.id().is_possible()
+            && let Some(kept) = Kept::find(huey, id)?.filter(|kept| is_wanted(kept.state()))
+        {
+            if huey.link().apply(revival(huey, kept)?)? {
+                huey.link().enqueued();
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn revival(huey: &Huey, first: Kept) -> Result<Txn> {
+    let mut txn = Subject::Claim.withdraw(&first.id);
+    let (mut todo, mut resumed) = (vec![first], 0);
+    while let Some(kept) = todo.pop() {
+        let (task, is_first) = (kept.task(), resumed == 0);
+        (txn, resumed) = (txn.and(kept.delete()), resumed + 1);
+        let Ok((mut header, arguments)) = message::open(&huey.config.sealer, &task) else {
+            return Ok(txn.push(task, Place::Now));
+        };
+        if is_first && header.is_waiting() {
+            return Err(Error::Invalid(format!(
+                "task {} never got the results that it waited for; retry the step before it",
+                task.id
+            )));
+        }
+        let place = if is_first {
+            header.waits = None;
+            header
+                .start
+                .take()
+                .map_or(Place::At(kept.header.due.max(huey.link().time()?)), Place::from)
+        } else {
+            header.gate(&task.id).place()
+        };
+        if kept.state() == TaskState::Expired {
+            header.expires_at = None;
+        }
+        header.retried = 0;
+        header.remember(kept.header.last.into_owned());
+
+        let mut feeds = Vec::new();
+        for feed in std::mem::take(&mut header.feeds) {
+            if let Some(wait) = wait_again(huey, &header, &feed)? {
+                txn = txn.and(wait);
+            } else if let Some(next) = ended_with(huey, &feed)?.filter(|_| resumed < MOST_RESUMED) {
+                todo.push(next);
+            } else {
+                continue;
+            }
+            feeds.push(feed);
+        }
+        header.feeds = feeds;
+        if header.chosen {
+            txn = txn.put([keys::CHOSEN, &task.id].concat(), "", None);
+        }
+        let task = message::seal(&huey.config.sealer, &task, &header, &task.body[arguments]);
+        txn = txn.and(header.hold_gates()).push(task, place);
+    }
+    Ok(txn)
+}
+
+/// Puts a step back on its gate, if it has not read its inputs yet.
+fn wait_again(huey: &Huey, header: &Header, feed: &Feed) -> Result<Option<Txn>> {
+    let stored = huey.link().find(&feed.to)?.filter(|stored| stored.state != State::Claimed);
+    let opened = stored.map(|stored| Opened::new(huey, stored).0);
+    let is_same = |it: &Opened| it.header.is_waiting() && it.header.created == header.created;
+    Ok(opened.filter(is_same).map(|Opened { stored, .. }| {
+        let Task { id, queue, .. } = &stored.task;
+        Txn::new().requeue(id, stored.token, queue, header.gate(id).place(), stored.strikes)
+    }))
+}
+
+/// The record of a step that waited for one other, and ended because that did.
+fn ended_with(huey: &Huey, feed: &Feed) -> Result<Option<Kept>> {
+    Ok(Kept::find(huey, &feed.to)?.filter(|kept| {
+        let waits = message::open(&huey.config.sealer, &kept.task()).ok().and_then(|it| it.0.waits);
+        let kind = kept.header.last.failure.as_ref().map(|failure| failure.kind());
+        kind == Some(FailureKind::Upstream) && waits.is_some_and(|waits| waits.count == 1)
+    }))
+}
