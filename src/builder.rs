@@ -11,8 +11,9 @@ use crate::hooks::Hooks;
 use crate::instance::{Config, Huey};
 use crate::link::Link;
 use crate::registry::{Registry, TASKS};
+use crate::schedule::Statics;
 use crate::state::{Provisions, Setup, States};
-use crate::{Error, Failure, Options, Result, TaskDef, Worker};
+use crate::{Entry, Error, Failure, Options, Result, TaskDef, Worker};
 
 /// Sets up a [`Huey`].
 #[must_use]
@@ -20,6 +21,7 @@ pub struct Builder {
     name: String,
     storage: Option<Source>,
     results: Option<String>,
+    statics: Statics,
     secret: Option<Vec<u8>>,
     defaults: Options,
     tasks: Option<Vec<&'static TaskDef>>,
@@ -42,6 +44,7 @@ impl Huey {
             name: name.into(),
             storage: None,
             results: None,
+            statics: Statics::default(),
             hooks: Hooks::default(),
             secret: None,
             defaults: Options::new(),
@@ -82,6 +85,13 @@ impl Builder {
     /// Serves only these tasks, such as `[add::DEF, send::DEF]`, and not every one that is linked.
     pub fn tasks(self, tasks: impl IntoIterator<Item = &'static TaskDef>) -> Self {
         Self { tasks: Some(tasks.into_iter().collect()), ..self }
+    }
+
+    /// A schedule entry that belongs to the code, as one from `#[task(cron = ..)]` does: it fires
+    /// while a consumer that has it runs. If it is wrong, the consumer does not start.
+    pub fn schedule(mut self, entry: Entry) -> Self {
+        self.statics.given.push(entry);
+        self
     }
 
     /// A value for tasks to reach through [`Context::state`](crate::Context::state), by its type.
@@ -144,6 +154,7 @@ impl Builder {
             defaults: self.defaults,
             provisions: self.provisions,
             hooks: self.hooks,
+            statics: self.statics,
             progress: Default::default(),
         };
         Huey::new(config, |name| {

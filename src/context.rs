@@ -100,6 +100,11 @@ impl Context {
         }
     }
 
+    /// The tick that this run stands for, if a schedule entry enqueued it.
+    pub fn tick(&self) -> Option<std::time::SystemTime> {
+        self.job().header.tick.map(Into::into)
+    }
+
     /// A header of the call.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers().get(name).map(String::as_str)

@@ -29,6 +29,7 @@ pub(crate) struct Config {
     pub registry: Registry,
     pub provisions: Provisions,
     pub hooks: Hooks,
+    pub statics: crate::schedule::Statics,
     pub progress: crate::progress::Outbox,
 }
 

@@ -13,10 +13,12 @@ pub use crate::life::{
     mark_key, recover, settle,
 };
 pub use crate::link::{Link, Rig, fitting, locked};
+pub use crate::moment::{local_time, parse_time};
 pub use crate::notices::{Board, Notices, Subject};
 pub use crate::options::check_queue;
 pub use crate::record::Presence;
 pub use crate::registry::{Body, Definition, Registry, TASKS};
 pub use crate::returns::{Plain, Returns, Split, Thrown, ViaDisplay, ViaError, ViaPointer};
-pub use crate::schedule::{Entry, Period};
+pub use crate::schedule::Scheduler;
+pub use crate::schedule::redbeat::Source;
 pub use crate::state::{BoxFuture, Setup, States, WorkerHook};

@@ -18,8 +18,17 @@ pub(crate) const STARTED: &str = "started/";
 pub(crate) const PROGRESS: &str = "progress/";
 /// The application's own values.
 pub(crate) const VALUES: &str = "value/";
-/// The time of a periodic task's last tick, in microseconds.
+/// The state of a schedule entry that comes from the code.
 pub(crate) const TICKS: &str = "tick/";
+/// A dynamic schedule entry; its place in the order of next ticks; and how many there are.
+pub(crate) const ENTRIES: &str = "entry/";
+pub(crate) const DUE: &str = "due/";
+pub(crate) const ENTRY_COUNT: &str = "entries";
+/// When an entry's task last completed. It expires with the entry's interval.
+pub(crate) const RESTING: &str = "resting/";
+/// The last tick of one of RedBeat's entries.
+#[cfg(feature = "redis")]
+pub(crate) const REDBEAT: &str = "redbeat/";
 /// How many tasks have ended in each state.
 pub(crate) const COUNTS: &str = "count/";
 /// What every consumer must know, and a number that rises whenever that changes.

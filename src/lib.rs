@@ -56,7 +56,6 @@ mod record;
 mod registry;
 #[allow(missing_docs)]
 mod returns;
-#[allow(missing_docs)]
 mod schedule;
 #[allow(missing_docs)]
 mod state;
@@ -91,7 +90,9 @@ pub use handle::{Handle, Handles};
 /// | `name = "mail.send"` | The stored name. By default the module path and the function's name |
 /// | `aliases = ["old::name"]` | Former names, whose messages this task also runs |
 /// | `cron = "0 3 * * *"`, `tz = "Europe/Berlin"` | Runs on a schedule, in UTC by default |
-/// | `every = "30s"` | Runs at an interval |
+/// | `every = "30s"`, `rrule = "FREQ=.."` | Runs at an interval, or by a [rule](Rule::rrule) |
+/// | `args = (1, 2)` | The arguments of those runs |
+/// | `missed = "skip"`, `"once"` or a number; `skip_overlap`; `jitter = "5s"`; `from_last_success` | As on an [`Entry`] |
 /// | any method of [`Options`] | `queue = "mail"`, `retries = 3`, `retry_delay = "10s"`, .. |
 pub use huey_macros::task;
 /// The [`Storage`](storage::Storage) trait and its types, for a backend of your own.
@@ -103,6 +104,8 @@ pub use options::Options;
 pub use progress::Progress;
 pub use record::{Attempt, Origin, Page, Query, Record, TaskState};
 pub use registry::TaskDef;
+pub use schedule::redbeat::{Moved, RedBeat};
+pub use schedule::{Crontab, Entry, Missed, Rule, Schedule, crontab};
 pub use stats::Stats;
 pub use steer::{Revocation, Revoked};
 pub use value::Value;

@@ -39,6 +39,12 @@ pub(crate) struct Header {
     pub headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub origin: Option<Origin>,
+    /// The tick of a schedule entry that it stands for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tick: Option<Time>,
+    /// How long that entry rests once this has completed.
+    #[serde(skip_serializing_if = "is_default", with = "crate::options::seconds")]
+    pub pause: Option<Duration>,
     /// Its id was chosen by the caller.
     #[serde(skip_serializing_if = "is_default")]
     pub chosen: bool,

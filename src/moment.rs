@@ -32,14 +32,37 @@ impl Moment<chrono::NaiveDateTime> for chrono::NaiveDateTime {
     }
 }
 
-/// Writes times as RFC 3339 in UTC.
+/// A time in RFC 3339, or a date or time without an offset, which is taken in `zone`.
+#[doc(hidden)]
+pub fn parse_time(text: &str, zone: &str) -> Result<SystemTime, String> {
+    let (text, zone) = (text.trim(), huey_cron::zone(zone)?);
+    let time = text.parse().or_else(|_| zone.to_timestamp(text.parse()?));
+    time.and_then(SystemTime::try_from)
+        .map_err(|_| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
+}
+
+/// A time as people in `zone` would write it.
+#[doc(hidden)]
+pub fn local_time(time: SystemTime, zone: &str) -> String {
+    let time = jiff::Timestamp::try_from(time).unwrap_or_default();
+    let zone = huey_cron::zone(zone).unwrap_or(jiff::tz::TimeZone::UTC);
+    time.to_zoned_datetime(zone).strftime("%a %d %b %Y %H:%M:%S %Z").to_string()
+}
+
+/// Times as RFC 3339 in UTC.
 pub(crate) mod rfc3339 {
     use std::time::SystemTime;
 
-    use serde::{Serialize, Serializer};
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
     pub fn text(time: SystemTime) -> String {
         jiff::Timestamp::try_from(time).unwrap_or(jiff::Timestamp::MAX).to_string()
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<SystemTime>, D::Error> {
+        let text = Option::<String>::deserialize(from)?;
+        text.map(|text| super::parse_time(&text, "UTC").map_err(D::Error::custom)).transpose()
     }
 
     pub fn serialize<S: Serializer>(

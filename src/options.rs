@@ -151,7 +151,7 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
 }
 
 /// Durations are stored as seconds.
-mod seconds {
+pub(crate) mod seconds {
     use std::time::Duration;
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer};

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 
 use crate::life::Outcome;
-use crate::schedule::Period;
+
 use crate::state::BoxFuture;
 use crate::{Context, Error, Options, Result};
 
@@ -25,7 +25,7 @@ pub struct Definition {
     /// The parameters' types, as written.
     pub types: &'static str,
     pub options: fn() -> Options,
-    pub period: Option<Period>,
+    pub entry: Option<fn() -> crate::Entry>,
     /// Says why a JSON object does not fit the parameters.
     pub check: fn(&[u8]) -> Result<(), String>,
     pub body: Body,

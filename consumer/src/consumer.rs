@@ -5,8 +5,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use huey::Huey;
-use huey::internal::Entry;
+use huey::internal::{Scheduler, Source};
+use huey::{Huey, RedBeat};
 
 use crate::master::{Ended, Master};
 use crate::settings::Settings;
@@ -58,6 +58,12 @@ impl Consumer {
         self
     }
 
+    /// Fires RedBeat's entries too, unless it is not [periodic](Self::periodic).
+    pub fn redbeat(mut self, redbeat: RedBeat) -> Self {
+        self.settings.redbeat = Some(redbeat);
+        self
+    }
+
     /// Serves only these queues, each only while those before it are empty.
     pub fn queues(mut self, queues: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.settings.queues = queues.into_iter().map(|queue| (queue.into(), None)).collect();
@@ -105,6 +111,8 @@ impl Consumer {
     fn check(&self) -> Result<()> {
         self.settings.check()?;
         self.huey.registry().check()?;
+        Scheduler::new(&self.huey)?;
+        self.settings.redbeat.iter().try_for_each(|it| Source::new(&self.huey, it).map(drop))?;
         if self.settings.kind == Kind::Process && is_in_memory(&self.huey) {
             return Err(Error::new(
                 "memory:// lives in one process, so worker processes could not reach it; \
@@ -117,13 +125,13 @@ impl Consumer {
     /// Starts it without waiting for its workers.
     pub(crate) fn start(self) -> Result<Running> {
         self.check()?;
-        let entries = Entry::all(&self.huey)?;
+
         let (shared, inboxes) = Shared::new(self.huey, self.settings);
         lease::take(&shared)?;
         announce(&shared);
         let (is_ready, ready) = bounded(1);
         let (alive, ended) = bounded(0);
-        let master = Master::new(shared.clone(), entries, is_ready);
+        let master = Master::new(shared.clone(), is_ready);
         let master = spawn("huey-master", move || {
             let _alive = alive;
             master.run(inboxes)
@@ -149,11 +157,12 @@ fn announce(shared: &Shared) {
     tracing::info!("consumer {name} of {}", huey.name());
     tracing::info!("storage: {}, {signed}", huey.link().storage());
     tracing::info!("workers: {} {kind}; queues: {queues}", settings.workers);
-    for task in huey.registry().tasks() {
-        let off = if settings.periodic { "" } else { ", not scheduled here" };
-        let period = task.period.map(|period| format!(" ({period}{off})"));
-        tracing::info!("task: {}{}", task.name, period.unwrap_or_default());
+    huey.registry().tasks().iter().for_each(|task| tracing::info!("task: {}", task.name));
+    let off = if settings.periodic { "" } else { ", not scheduled here" };
+    for entry in huey.schedule().in_code().unwrap_or_default() {
+        tracing::info!("schedule: {} ({}{off})", entry.name, entry.rule);
     }
+    huey.link().storage().warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 }
 
 /// A consumer that has started. Dropping it stops it, and gives running tasks eight seconds.

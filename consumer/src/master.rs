@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
-use huey::internal::{Entry, caught};
+use huey::internal::caught;
 
 use crate::dispatch::Dispatcher;
 use crate::shared::{Event, Inboxes, Latch, Shared, locked, spawn};
@@ -28,7 +29,8 @@ pub(crate) enum Ended {
 
 pub(crate) struct Master {
     shared: Arc<Shared>,
-    entries: Arc<[Entry]>,
+    /// The threads that have something to do as they end.
+    chores: Vec<JoinHandle<()>>,
     pool: Pool,
     is_ready: Option<Sender<()>>,
     /// When tasks that still run are handed back.
@@ -67,10 +69,9 @@ impl Vital {
 }
 
 impl Master {
-    pub fn new(shared: Arc<Shared>, entries: Vec<Entry>, is_ready: Sender<()>) -> Self {
-        let entries = if shared.settings.periodic { entries.into() } else { Arc::from([]) };
+    pub fn new(shared: Arc<Shared>, is_ready: Sender<()>) -> Self {
         let (pool, is_ready) = (Pool::new(shared.clone()), Some(is_ready));
-        Self { shared, entries, pool, is_ready, deadline: None, end: Ok(Ended::Stopped) }
+        Self { shared, chores: Vec::new(), pool, is_ready, deadline: None, end: Ok(Ended::Stopped) }
     }
 
     pub fn run(mut self, inboxes: Inboxes) -> Result<Ended> {
@@ -126,20 +127,26 @@ impl Master {
             is_quiet.then(|| Vital::start(&shared, "farewell", lease::give_up).end_by(limit));
         let unreachable = "the storage did not answer; the tasks return when the lease runs out";
         self.note(handed_back.flatten().unwrap_or(Err(Error::new(unreachable))));
+        let chores = std::mem::take(&mut self.chores);
+        let finish = |_: &Shared| {
+            chores.into_iter().try_for_each(|it| it.join().map_err(|_| Error::new("panicked")))
+        };
+        Vital::start(&shared, "farewell", finish).end_by(give_up_at);
         tracing::info!("stopped");
         self.end
     }
 
-    fn start_chores(&self) -> Result<()> {
-        let (shared, entries) = (&self.shared, self.entries.clone());
+    fn start_chores(&mut self) -> Result<()> {
+        let shared = &self.shared;
         restarting(shared, "upkeep", upkeep::run)?;
         restarting(shared, "sentry", upkeep::watch_notices)?;
-        match (entries.is_empty(), shared.settings.burst) {
-            (true, _) => {}
+        match (shared.settings.periodic, shared.settings.burst) {
+            (false, _) => {}
             // Before the dispatcher starts, so that a burst runs the ticks that were due.
-            (false, true) => drop(scheduler::tick(&shared.huey, &entries)?),
-            (false, false) => {
-                restarting(shared, "scheduler", move |it| scheduler::run(it, &entries))?
+            (true, true) => scheduler::run_once(shared)?,
+            (true, false) => {
+                restarting(shared, "scheduler", scheduler::run)?;
+                self.chores.push(restarting(shared, "redbeat", scheduler::run_redbeat)?);
             }
         }
         if shared.settings.burst && shared.settings.workers == 0 {
@@ -208,7 +215,7 @@ fn restarting(
     shared: &Arc<Shared>,
     name: &'static str,
     work: impl Fn(&Shared) + Send + 'static,
-) -> Result<()> {
+) -> Result<JoinHandle<()>> {
     let (shared, mut backoff) = (shared.clone(), Backoff::default());
     let thread = move || loop {
         let born = Instant::now();
@@ -219,5 +226,5 @@ fn restarting(
             return;
         }
     };
-    spawn(&format!("huey-{name}"), thread).map(drop)
+    spawn(&format!("huey-{name}"), thread)
 }

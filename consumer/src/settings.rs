@@ -23,6 +23,7 @@ pub(crate) struct Settings {
     pub workers: usize,
     pub kind: Kind,
     pub periodic: bool,
+    pub redbeat: Option<huey::RedBeat>,
     /// The queues to serve, or all if empty. Without weights, they are served in this order.
     pub queues: Vec<(String, Option<u32>)>,
     pub burst: bool,
@@ -45,6 +46,7 @@ impl Default for Settings {
             workers: 1,
             kind: Kind::Thread,
             periodic: true,
+            redbeat: None,
             queues: Vec::new(),
             burst: false,
             lease: Duration::from_secs(15),

@@ -21,7 +21,8 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
         Some(name) => quote!(#name),
         None => quote!(::core::concat!(::core::module_path!(), "::", #plain_name)),
     };
-    let (aliases, options, period) = (&settings.aliases, &settings.options, settings.period());
+    let (aliases, options) = (&settings.aliases, &settings.options);
+    let entry = settings.periodic.entry(name, &task_name);
     let about = format!("The task that runs [`{plain_name}()`].");
 
     // A `Result` is told from a plain value by its type, so an alias of one works too.
@@ -53,7 +54,7 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
                 parameters: &[#(#plain_names),*],
                 types: #written_types,
                 options: || ::huey::Options::new() #(#options)*,
-                period: #period,
+                entry: #entry,
                 check: |stored| __ARGUMENTS.check(stored),
                 body: #body,
             });

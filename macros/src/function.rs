@@ -48,8 +48,8 @@ impl<'a> Function<'a> {
                 _ => parameters.push(Parameter::read(typed)?),
             }
         }
-        if let Some(first) = parameters.first().filter(|_| settings.is_periodic()) {
-            let message = "a task with `cron` or `every` takes no arguments, only a `&Context`";
+        if let Some(first) = parameters.first().filter(|_| settings.periodic.lacks_arguments()) {
+            let message = "a task on a schedule needs its arguments given, as `args = (..)`";
             return Err(Error::new_spanned(first.name, message));
         }
         let returns = match &signature.output {

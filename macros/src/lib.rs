@@ -2,7 +2,9 @@
 
 mod expand;
 mod function;
+mod periodic;
 mod settings;
+mod values;
 
 use proc_macro::TokenStream;
 use quote::quote;

@@ -1,17 +1,20 @@
 //! What stands between the parentheses of `#[task(..)]`.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, quote_spanned};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Error, Expr, ExprLit, Lit, LitStr, Meta, Result, Token};
+use syn::{Error, Expr, LitStr, Meta, Result, Token};
+
+use crate::periodic::{self, Periodic};
+use crate::values::{duration, name, plain};
 
 /// Each of these is also a method of `huey::Options`.
 const PLAIN: [&str; 5] = ["queue", "priority", "retries", "retry_backoff", "retry_jitter"];
 const DURATIONS: [&str; 6] =
     ["retry_delay", "retry_max_delay", "timeout", "expires", "keep", "keep_failed"];
-const OTHERS: [&str; 5] = ["name", "aliases", "cron", "tz", "every"];
+const OTHERS: [&str; 2] = ["name", "aliases"];
 
 #[derive(Default)]
 pub struct Settings {
@@ -19,9 +22,7 @@ pub struct Settings {
     pub aliases: Vec<LitStr>,
     /// Calls to chain onto `huey::Options::new()`.
     pub options: Vec<TokenStream>,
-    cron: Option<LitStr>,
-    zone: Option<LitStr>,
-    every: Option<TokenStream>,
+    pub periodic: Periodic,
 }
 
 impl Settings {
@@ -36,19 +37,16 @@ impl Settings {
             settings.set(&key, &meta)?;
             seen.push(key);
         }
-        match &settings {
-            Self { cron: Some(cron), every: Some(_), .. } => {
-                Err(Error::new_spanned(cron, "a task takes `cron` or `every`, not both"))
-            }
-            Self { cron: None, zone: Some(zone), .. } => {
-                Err(Error::new_spanned(zone, "`tz` needs `cron` beside it"))
-            }
-            _ => Ok(settings),
-        }
+        settings.periodic.check().map(|()| settings)
     }
 
     fn set(&mut self, key: &str, meta: &Meta) -> Result<()> {
-        let mut known = PLAIN.into_iter().chain(DURATIONS).chain(OTHERS);
+        let mut known = PLAIN
+            .into_iter()
+            .chain(DURATIONS)
+            .chain(OTHERS)
+            .chain(periodic::OPTIONS)
+            .chain(periodic::FLAGS);
         if !known.clone().any(|name| name == key) {
             let all = known.clone().collect::<Vec<_>>().join(", ");
             let message = match known.find(|name| strsim::damerau_levenshtein(name, key) <= 3) {
@@ -56,6 +54,12 @@ impl Settings {
                 None => format!("#[task] has no option `{key}`; it has {all}"),
             };
             return Err(Error::new_spanned(meta.path(), message));
+        }
+        if periodic::FLAGS.contains(&key) {
+            let message = format!("write this as just `{key}`");
+            self.periodic
+                .set_flag(meta.require_path_only().map_err(|_| Error::new_spanned(meta, message))?);
+            return Ok(());
         }
         let Meta::NameValue(pair) = meta else {
             return Err(Error::new_spanned(meta, format!("write this as `{key} = ..`")));
@@ -69,9 +73,7 @@ impl Settings {
                     one => vec![name(one)?],
                 };
             }
-            "cron" => self.cron = Some(text(value)?),
-            "tz" => self.zone = Some(text(value)?),
-            "every" => self.every = Some(duration(value, 1)?),
+            _ if periodic::OPTIONS.contains(&key) => self.periodic.set(method, value)?,
             _ => {
                 let value =
                     if PLAIN.contains(&key) { plain(key, value)? } else { duration(value, 0)? };
@@ -79,83 +81,5 @@ impl Settings {
             }
         }
         Ok(())
-    }
-
-    pub fn is_periodic(&self) -> bool {
-        self.cron.is_some() || self.every.is_some()
-    }
-
-    /// An `Option<huey::internal::Period>`.
-    pub fn period(&self) -> TokenStream {
-        let (some, period) =
-            (quote!(::core::option::Option::Some), quote!(::huey::internal::Period));
-        let zone = self.zone.as_ref().map_or("UTC".into(), LitStr::value);
-        match (&self.cron, &self.every) {
-            (Some(cron), _) => quote!(#some(#period::Cron(#cron, #zone))),
-            (_, Some(every)) => quote!(#some(#period::Every(#every))),
-            _ => quote!(::core::option::Option::None),
-        }
-    }
-}
-
-fn literal(value: &Expr) -> Option<&Lit> {
-    match value {
-        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
-        // What a `macro_rules!` passes on.
-        Expr::Group(group) => literal(&group.expr),
-        _ => None,
-    }
-}
-
-fn text(value: &Expr) -> Result<LitStr> {
-    match literal(value) {
-        Some(Lit::Str(text)) => Ok(text.clone()),
-        _ => Err(Error::new_spanned(value, "this must be text in double quotes")),
-    }
-}
-
-fn name(value: &Expr) -> Result<LitStr> {
-    let name = text(value)?;
-    if (1..=200).contains(&name.value().len()) && !name.value().contains(char::is_control) {
-        return Ok(name);
-    }
-    Err(Error::new_spanned(value, "a name has 1 to 200 bytes and no control characters"))
-}
-
-/// A literal of the right sort, or any other expression for the compiler to check.
-fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
-    match (key, literal(value)) {
-        ("queue", Some(_)) => Ok(name(value)?.into_token_stream()),
-        ("retry_backoff" | "retry_jitter", Some(Lit::Int(factor))) => Ok(quote!(#factor as f64)),
-        ("retry_backoff" | "retry_jitter", Some(Lit::Float(_))) | (_, Some(Lit::Int(_)) | None) => {
-            Ok(quote!(#value))
-        }
-        ("retry_backoff" | "retry_jitter", _) => {
-            Err(Error::new_spanned(value, format!("`{key}` takes a number")))
-        }
-        _ => Err(Error::new_spanned(value, format!("`{key}` takes a whole number"))),
-    }
-}
-
-/// `"90s"`, bare seconds, or a constant `Duration`.
-fn duration(value: &Expr, least_seconds: u64) -> Result<TokenStream> {
-    let written = match literal(value) {
-        Some(Lit::Str(text)) => text.value(),
-        Some(number) => number.to_token_stream().to_string(),
-        None => return Ok(quote!(#value)),
-    };
-    let parsed = humantime::parse_duration(&written).or_else(|_| {
-        humantime::parse_duration(&format!("{}s", written.parse::<f64>().unwrap_or(-1.0)))
-    });
-    match parsed.map(|parsed| (parsed.as_secs(), parsed.subsec_nanos())) {
-        Ok((seconds, _)) if seconds < least_seconds => {
-            Err(Error::new_spanned(value, format!("this must be at least {least_seconds}s")))
-        }
-        Ok((seconds, nanos)) => Ok(quote!(::core::time::Duration::new(#seconds, #nanos))),
-        Err(_) => {
-            let message =
-                format!("{written:?} is not a duration such as \"500ms\", \"30s\" or \"2h\"");
-            Err(Error::new_spanned(value, message))
-        }
     }
 }

@@ -8,7 +8,7 @@ use huey_storage::{ErrorKind, Txn, Verdict};
 pub(crate) use self::plan::{Message, Plan};
 use self::stage::BATCH;
 pub(crate) use self::stage::clear_abandoned;
-use crate::call::Draft;
+
 use crate::{Call, Error, Handle, Handles, Huey, Result, TaskId};
 
 /// What a call became: a task's id, and whether that task was there already.
@@ -157,11 +157,5 @@ impl Huey {
     fn stored(&self, plan: &Plan) -> Receipt {
         plan.events(self).iter().for_each(|event| self.hooks().tell(event));
         Receipt { id: plan.main().task.id.as_str().into(), is_duplicate: false }
-    }
-
-    /// The pushes of a call that the queue itself enqueues, and its id.
-    pub(crate) fn push(&self, draft: Draft) -> Result<(TaskId, Txn)> {
-        let plan = self.plan(draft, None)?;
-        Ok((plan.main().task.id.as_str().into(), plan.pushes(&self.config.sealer)))
     }
 }

@@ -5,7 +5,7 @@ use huey_storage::Txn;
 
 use super::{Ending, Opened, Report};
 use crate::link::locked;
-use crate::{EventKind, Failure, FailureKind, Huey, Progress, TaskState, keys, record};
+use crate::{EventKind, Failure, FailureKind, Huey, Origin, Progress, TaskState, keys, record};
 
 impl Opened {
     pub(crate) fn close(
@@ -38,7 +38,7 @@ impl Opened {
             failure.map_or(EventKind::Complete, Failure::event),
             failure,
         );
-        if failure.is_none() { self.follow_up(huey, ending) } else { ending }
+        if failure.is_none() { self.follow_up(huey, report, ending) } else { ending }
     }
 
     /// Removes the task and leaves no trace of it, apart from telling the steps that wait for it.
@@ -57,7 +57,16 @@ impl Opened {
         Ending::of(&self.stored, txn.and(self.forget_progress()))
     }
 
-    fn follow_up(&self, huey: &Huey, mut ending: Ending) -> Ending {
+    fn follow_up(&self, huey: &Huey, report: Report<'_>, mut ending: Ending) -> Ending {
+        if let (Some(Origin::Schedule(entry)), pause @ Some(_)) =
+            (&self.header.origin, self.header.pause)
+        {
+            ending.txn = ending.txn.put(
+                [keys::RESTING, entry].concat(),
+                report.finished.micros().to_string(),
+                pause,
+            );
+        }
         let plan = std::mem::take(&mut locked(&self.effects).follow_ups);
         ending.tidings.events.extend(plan.events(huey));
         if !plan.is_large() {

@@ -36,12 +36,15 @@ mod watch;
 use std::fmt::Display;
 use std::task::Waker;
 
+#[cfg(feature = "redis")]
+#[doc(hidden)]
+pub use self::redis::eviction_warning;
 pub use claim::{Claim, Claimed};
 pub use error::{Error, ErrorKind, Result};
 pub use task::{Cursor, DUE, LATER, State, Stored, Task, Token};
 pub use time::{Clock, Time};
 pub use txn::{Capacity, CommitId, Guard, Op, Place, Txn, Verdict};
-pub use url::{in_memory, open};
+pub use url::{in_memory, open, redact};
 pub use watch::{Bell, News, Topic, Watch};
 
 /// The version of what the built-in backends store. Each refuses any other.
@@ -103,6 +106,12 @@ pub trait Storage: Display + Send + Sync + 'static {
     /// This is a hint, and does not block. Watch first, then read, and read again now and then
     /// all the same: a missed wake-up must cost only time.
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch;
+
+    /// What an operator should change about the server, each as one sentence. A consumer logs these
+    /// when it starts.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Frees up to `limit` expired keys and as many expired permits, and returns how many went.
     fn sweep(&self, limit: usize) -> Result<usize>;

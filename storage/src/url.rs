@@ -84,7 +84,8 @@ fn local_path(rest: &str) -> Result<(PathBuf, bool)> {
 }
 
 /// `url` with its passwords hidden. It need not be well formed, since errors show it too.
-pub(crate) fn redact(url: &str) -> String {
+#[doc(hidden)]
+pub fn redact(url: &str) -> String {
     let setting = url.to_ascii_lowercase().find("pass").and_then(|at| {
         let (name, _) = url[at..].split_once('=')?;
         let is_name = name.trim_end().bytes().all(|byte| byte.is_ascii_alphabetic());

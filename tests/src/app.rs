@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, process, thread};
 
 use anyhow::{Context as _, bail};
-use huey::{Builder, Context, Huey, Worker, task};
+use huey::{Builder, Context, Entry, Huey, Missed, Rule, Worker, task};
 use serde_json::Value;
 
 /// A test's directory: the ledger, and the files that open gates.
@@ -57,6 +57,7 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
         spawn_sleeper::DEF,
         nested::DEF,
         greet::DEF,
+        ticked::DEF,
         overdue::DEF,
         overdue_async::DEF,
         overdue_watchful::DEF,
@@ -81,7 +82,17 @@ pub fn huey() -> anyhow::Result<Huey> {
             "sqlx" => crate::pooled::serve(builder, var("TEST_URL")?),
             "no-tasks" => builder.tasks([]),
             "same-name" => builder.tasks([greet::DEF, newer::greet::DEF]),
-            "bad-cron" => builder.tasks([bad_cron::DEF]),
+            "bad-cron" => {
+                builder.schedule(Entry::new("leap", add::task(1, 2), Rule::cron("0 0 30 2 *")))
+            }
+            "static-a" | "static-b" => {
+                let entry = Entry::new(
+                    variant,
+                    ticked::task(variant.into()),
+                    Rule::every(Duration::from_secs(1)),
+                );
+                builder.schedule(entry.missed(Missed::CatchUp(1000)))
+            }
             "hooks" => builder.on_worker_start(start_hook).on_worker_stop(stop_hook),
             "listeners" => listen(builder, directory.clone()),
             "bad-init" => builder.init(|| File::open("/no/such/settings").context("no settings")),
@@ -119,7 +130,7 @@ fn stop_hook(worker: &Worker) -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-#[task]
+#[task(aliases = ["tasks.add"])]
 pub fn add(a: i64, b: i64) -> i64 {
     a + b
 }
@@ -242,8 +253,12 @@ pub fn cron_second(ctx: &Context) {
     scene(ctx).note("cron");
 }
 
-#[task(cron = "0 0 30 2 *")]
-pub fn bad_cron() {}
+/// Notes the tick that it stands for, in microseconds.
+#[task(aliases = ["tasks.ticked"])]
+pub fn ticked(ctx: &Context, name: String) {
+    let tick = ctx.tick().unwrap().duration_since(UNIX_EPOCH).unwrap();
+    scene(ctx).note(format_args!("{name} {}", tick.as_micros()));
+}
 
 #[task(name = "greet")]
 pub fn greet(who: u32) -> String {

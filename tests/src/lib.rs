@@ -13,4 +13,6 @@ mod docs {
     struct Consumer;
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
+#[doc = include_str!("../../docs/scheduling.md")]
+struct Scheduling;
 }

@@ -48,7 +48,9 @@ fn stats_counts_each_state() {
     expected.as_object().unwrap().iter().for_each(|(name, count)| assert_eq!(&stats[name], count));
     let table = run(&world, "stats").split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
-        table.starts_with("pending 1 in mail 1 scheduled 1 waiting 0 running 0 completed 2 failed 1"),
+        table.starts_with(
+            "pending 1 in mail 1 scheduled 1 waiting 0 running 0 completed 2 failed 1"
+        ),
         "{table}"
     );
 }

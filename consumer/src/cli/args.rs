@@ -98,6 +98,9 @@ pub(super) enum Command {
         consumer my_app::huey enqueue --from tasks.jsonl")]
     Enqueue(super::enqueue::Enqueue),
 
+    /// See and edit the schedule
+    #[command(subcommand)]
+    Schedule(super::schedule::Command),
     /// Count the tasks in each state
     Stats {
         /// Print one JSON object
@@ -201,6 +204,9 @@ pub(super) struct Run {
     /// Accepted for huey's sake, like --flush-locks
     #[arg(short = 'L', long, value_name = "LOCK,..")]
     extra_locks: Option<String>,
+
+    #[command(flatten)]
+    redbeat: super::redbeat::Flags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -288,6 +294,7 @@ impl Run {
             workers: self.workers,
             kind: self.worker_type,
             periodic: !self.no_periodic,
+            redbeat: self.redbeat.redbeat(),
             queues: self.queues.iter().filter(|(name, _)| !name.is_empty()).cloned().collect(),
             burst: self.burst,
             lease: self.lease,

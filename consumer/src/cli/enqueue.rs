@@ -36,17 +36,21 @@ pub(super) struct Enqueue {
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     delay: Option<Duration>,
 
-    /// Higher runs first; it may be negative
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i32>,
-
-    /// The queue, in place of the task's own
-    #[arg(short = 'Q', long)]
-    queue: Option<String>,
-
+    #[command(flatten)]
+    placing: Placing,
     /// Wait this long for the result, and print that in place of the id
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     wait: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Placing {
+    /// Higher runs first; it may be negative
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// The queue, in place of the task's own
+    #[arg(short = 'Q', long)]
+    queue: Option<String>,
 }
 
 /// One task to enqueue. What a line sets wins over the flags.
@@ -67,10 +71,7 @@ impl Enqueue {
                 .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
             return self.enqueue_lines(huey, lines);
         }
-        let args =
-            self.arguments.as_deref().map(serde_json::from_str).transpose().map_err(|why| {
-                Error::new(format!("the arguments are not JSON such as '[1, \"two\"]': {why}"))
-            })?;
+        let args = arguments(self.arguments.as_deref())?;
         let task = self.task.clone().unwrap_or_default();
         let handle =
             huey.enqueue(self.call(huey, Line { task, args, queue: None, priority: None })?)?;
@@ -115,13 +116,25 @@ impl Enqueue {
     }
 
     fn call(&self, huey: &Huey, line: Line) -> Result<Call<Json>> {
-        let mut call = Call::named(huey.registry().resolve(line.task.trim())?.name, line.args);
-        if let Some(queue) = line.queue.or_else(|| self.queue.clone()) {
-            call = call.queue(queue);
-        }
-        if let Some(priority) = line.priority.or(self.priority) {
-            call = call.priority(priority);
-        }
-        Ok(self.delay.into_iter().fold(call, Call::delay))
+        let queue = line.queue.or_else(|| self.placing.queue.clone());
+        let placing = Placing { queue, priority: line.priority.or(self.placing.priority) };
+        Ok(self.delay.into_iter().fold(call(huey, &line.task, line.args, &placing)?, Call::delay))
     }
+}
+
+pub(super) fn arguments(typed: Option<&str>) -> Result<Option<Json>> {
+    let wrong =
+        |why| Error::new(format!("the arguments are not JSON such as '[1, \"two\"]': {why}"));
+    typed.map(serde_json::from_str).transpose().map_err(wrong)
+}
+
+pub(super) fn call(
+    huey: &Huey,
+    task: &str,
+    arguments: Option<Json>,
+    placing: &Placing,
+) -> Result<Call<Json>> {
+    let call = Call::named(huey.registry().resolve(task.trim())?.name, arguments);
+    let call = placing.queue.iter().cloned().fold(call, Call::queue);
+    Ok(placing.priority.into_iter().fold(call, Call::priority))
 }

@@ -6,7 +6,9 @@ mod init;
 mod lines;
 mod logging;
 mod output;
+mod redbeat;
 mod run;
+mod schedule;
 mod stats;
 mod systemd;
 mod values;
@@ -115,6 +117,7 @@ impl Args {
         logging::start(&self.logging, false)?;
         match command {
             Command::Enqueue(enqueue) => enqueue.run(&stored_elsewhere(huey()?)?)?,
+            Command::Schedule(command) => command.run(|| stored_elsewhere(huey()?))?,
             Command::Stats { json } => stats::run(&stored_elsewhere(huey()?)?, json)?,
             Command::Build { .. } => {
                 return Err(Error::new(

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// `text` with its control characters written as JSON escapes, so that JSON stays valid.
 pub(super) fn harmless(text: impl Display) -> String {
@@ -21,6 +21,28 @@ pub(super) fn say(line: impl Display) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Prints one line of JSON.
+pub(super) fn json(value: &impl serde::Serialize) -> Result<()> {
+    // Arguments are kept as they were written, and the only line breaks in JSON are spacing.
+    say(serde_json::to_string(value).map_err(Error::new)?.replace(['\n', '\r', '\t'], " "))
+}
+
+/// RFC 3339 in UTC, to the second.
+pub(super) fn time(time: std::time::SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
+pub(super) fn table<const N: usize>(
+    head: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(head);
+    table.add_rows(rows.map(|row| row.map(harmless)));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.lines().try_for_each(|line| say(line.trim_end()))
 }
 
 pub(super) fn complain(error: &dyn Display) {

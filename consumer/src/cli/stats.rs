@@ -3,12 +3,12 @@
 use huey::Huey;
 
 use super::output::say;
-use crate::{Error, Result};
+use crate::Result;
 
 pub(super) fn run(huey: &Huey, json: bool) -> Result<()> {
     let stats = huey.stats()?;
     if json {
-        return say(serde_json::to_string(&stats).map_err(Error::new)?);
+        return super::output::json(&stats);
     }
     let row = |name: &str, count: u64| say(format_args!("{name:<20} {count:>10}"));
     row("pending", stats.pending)?;

@@ -1,24 +1,24 @@
 //! A consumer reduced to one loop: claim, admit, run, commit.
 
 use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
-use huey::internal::{Admitted, Entry, LEASES, Lane, Presence, admit, settle};
+use huey::internal::{Admitted, LEASES, Lane, Presence, Scheduler, admit, locked, settle};
 use huey::storage::{Claim, Time, Token, Txn};
 use huey::{Event, EventKind, Huey, Worker};
 
 use crate::settings::Settings;
 use crate::shared::STACK;
 use crate::workers::Bench;
-use crate::{Error, Result, identity, scheduler};
+use crate::{Error, Result, identity};
 
 const NAME: &str = "test";
 
 pub(super) struct Runner {
     pub huey: Arc<Huey>,
     bench: Bench,
-    entries: Vec<Entry>,
+    scheduler: Mutex<Scheduler>,
     /// Started when the first task runs, so that a test which only enqueues needs no state.
     worker: OnceLock<Result<Worker>>,
 }
@@ -37,12 +37,17 @@ impl Runner {
         let presence = sure(serde_json::to_vec(&Presence { workers: 1, ..Presence::default() }));
         sure(huey.link().apply(Txn::new().put([LEASES, NAME].concat(), presence, None)));
         let bench = Bench::new(huey.clone(), NAME.into(), &Settings::default());
-        Self { entries: sure(Entry::all(&huey)), huey: huey.into(), bench, worker: OnceLock::new() }
+        Self {
+            scheduler: sure(Scheduler::new(&huey)).into(),
+            huey: huey.into(),
+            bench,
+            worker: OnceLock::new(),
+        }
     }
 
     /// Enqueues the ticks that are due, and returns the time of the next.
     pub fn schedule(&self) -> Time {
-        sure(scheduler::tick(&self.huey, &self.entries)).1
+        sure(locked(&self.scheduler).tick()).1
     }
 
     /// Returns the number of runs, and when something is next due.

@@ -30,6 +30,15 @@ fn zone_alone() {}
 #[task(every = "10ms")]
 fn too_often() {}
 
+#[task(cron = "61 * * * *")]
+fn minute() {}
+
+#[task(cron = "0 0 30 2 *")]
+fn never() {}
+
+#[task(cron = "@daily", tz = "Europe/Berlni")]
+fn misspelt_zone() {}
+
 fn main() {
     misspelt();
 }

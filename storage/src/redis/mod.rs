@@ -161,7 +161,24 @@ impl Storage for Redis {
         watch
     }
 
+    fn warnings(&self) -> Vec<String> {
+        // INFO, since hosted servers often switch CONFIG off.
+        let ask =
+            |redis: &mut Connection| Ok(redis::cmd("INFO").arg("memory").query::<String>(redis)?);
+        eviction_warning(&self.pool.with(|| self.server.connect(), ask).unwrap_or_default())
+            .into_iter()
+            .collect()
+    }
+
     fn sweep(&self, limit: usize) -> Result<usize> {
         self.run(&QUERY, &[&"sweep", &limit])
     }
+}
+
+/// What to say of the answer to `INFO memory`.
+pub fn eviction_warning(info: &str) -> Option<String> {
+    let policy = info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:"))?.trim();
+    (policy != "noeviction").then(|| {
+        format!("Redis has maxmemory-policy {policy}, so it may drop what it holds; set it to noeviction")
+    })
 }

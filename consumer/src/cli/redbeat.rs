@@ -1,0 +1,40 @@
+//! The flags that say where RedBeat's schedule is.
+
+use std::time::Duration;
+
+use huey::RedBeat;
+
+use super::values::{positive_duration, switch};
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "RedBeat")]
+#[group(id = "huey_redbeat")]
+pub(super) struct Flags {
+    /// Also fire the entries that Celery RedBeat keeps in this Redis
+    #[arg(long, value_name = "URL", env = "HUEY_REDBEAT", hide_env_values = true)]
+    redbeat: Option<String>,
+    /// RedBeat's key prefix
+    #[arg(long, value_name = "PREFIX", env = "HUEY_REDBEAT_PREFIX", default_value = "redbeat:")]
+    redbeat_prefix: String,
+    /// The zone of its crontabs: Celery's timezone
+    #[arg(long, value_name = "ZONE", env = "HUEY_REDBEAT_TZ", default_value = "UTC")]
+    redbeat_tz: String,
+    /// How long after the last scheduler here has died a Celery beat can take over
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = positive_duration)]
+    redbeat_lock_timeout: Duration,
+    /// How long connecting to it, and each call, may take
+    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = positive_duration)]
+    redbeat_timeout: Duration,
+    /// Accept its entries, which are not signed, although the instance has a secret
+    #[arg(long, env = "HUEY_REDBEAT_TRUSTED", value_parser = switch())]
+    redbeat_trusted: bool,
+}
+
+impl Flags {
+    pub fn redbeat(&self) -> Option<RedBeat> {
+        let redbeat = RedBeat::new(self.redbeat.as_ref().filter(|url| !url.trim().is_empty())?);
+        let redbeat =
+            redbeat.prefix(&self.redbeat_prefix).tz(&self.redbeat_tz).trusted(self.redbeat_trusted);
+        Some(redbeat.lock_timeout(self.redbeat_lock_timeout).timeout(self.redbeat_timeout))
+    }
+}

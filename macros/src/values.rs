@@ -1,0 +1,67 @@
+//! The values of options. A literal is checked here, and any other expression by the compiler.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{Error, Expr, ExprLit, Lit, LitStr, Result};
+
+pub fn literal(value: &Expr) -> Option<&Lit> {
+    match value {
+        Expr::Lit(ExprLit { lit, .. }) => Some(lit),
+        // What a `macro_rules!` passes on.
+        Expr::Group(group) => literal(&group.expr),
+        _ => None,
+    }
+}
+
+pub fn text(value: &Expr) -> Result<LitStr> {
+    match literal(value) {
+        Some(Lit::Str(text)) => Ok(text.clone()),
+        _ => Err(Error::new_spanned(value, "this must be text in double quotes")),
+    }
+}
+
+pub fn name(value: &Expr) -> Result<LitStr> {
+    let name = text(value)?;
+    if (1..=200).contains(&name.value().len()) && !name.value().contains(char::is_control) {
+        return Ok(name);
+    }
+    Err(Error::new_spanned(value, "a name has 1 to 200 bytes and no control characters"))
+}
+
+/// A literal of the right sort, or any other expression for the compiler to check.
+pub fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
+    match (key, literal(value)) {
+        ("queue", Some(_)) => Ok(name(value)?.into_token_stream()),
+        ("retry_backoff" | "retry_jitter", Some(Lit::Int(factor))) => Ok(quote!(#factor as f64)),
+        ("retry_backoff" | "retry_jitter", Some(Lit::Float(_))) | (_, Some(Lit::Int(_)) | None) => {
+            Ok(quote!(#value))
+        }
+        ("retry_backoff" | "retry_jitter", _) => {
+            Err(Error::new_spanned(value, format!("`{key}` takes a number")))
+        }
+        _ => Err(Error::new_spanned(value, format!("`{key}` takes a whole number"))),
+    }
+}
+
+/// `"90s"`, bare seconds, or a constant `Duration`.
+pub fn duration(value: &Expr, least_seconds: u64) -> Result<TokenStream> {
+    let written = match literal(value) {
+        Some(Lit::Str(text)) => text.value(),
+        Some(number) => number.to_token_stream().to_string(),
+        None => return Ok(quote!(#value)),
+    };
+    let parsed = humantime::parse_duration(&written).or_else(|_| {
+        humantime::parse_duration(&format!("{}s", written.parse::<f64>().unwrap_or(-1.0)))
+    });
+    match parsed.map(|parsed| (parsed.as_secs(), parsed.subsec_nanos())) {
+        Ok((seconds, _)) if seconds < least_seconds => {
+            Err(Error::new_spanned(value, format!("this must be at least {least_seconds}s")))
+        }
+        Ok((seconds, nanos)) => Ok(quote!(::core::time::Duration::new(#seconds, #nanos))),
+        Err(_) => {
+            let message =
+                format!("{written:?} is not a duration such as \"500ms\", \"30s\" or \"2h\"");
+            Err(Error::new_spanned(value, message))
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A schedule entry, as the application and its files see it.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Rule;
+use super::ticks::Ticks;
+use crate::call::{Draft, Target};
+use crate::message::is_default;
+use crate::moment::rfc3339;
+use crate::options::{check_name, seconds};
+use crate::{Call, Error, Huey, Options, Result};
+
+/// A scheduler reads a thousand entries at once, and writes each back.
+const LARGEST: usize = 256 << 10;
+
+/// What becomes of ticks that passed while no scheduler ran.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Missed {
+    /// None runs.
+    Skip,
+    /// The latest runs.
+    #[default]
+    Once,
+    /// The latest so many run, from 1 to 1,000.
+    CatchUp(u32),
+}
+
+/// A call, and when to enqueue it. Its JSON is a line of `schedule export`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+#[must_use]
+pub struct Entry {
+    /// Its name, of 1 to 200 bytes.
+    pub name: String,
+    /// The name of its task.
+    pub task: String,
+    /// The task's arguments, of at most 256 KiB.
+    pub args: Option<Box<RawValue>>,
+    /// The options of each call.
+    #[serde(skip_serializing_if = "Options::is_empty")]
+    pub options: Options,
+    /// The headers of each call.
+    #[serde(skip_serializing_if = "is_default")]
+    pub headers: BTreeMap<String, String>,
+    /// When it fires.
+    pub rule: Rule,
+    /// See [`missed`](Self::missed).
+    #[serde(skip_serializing_if = "is_default")]
+    pub missed: Missed,
+    /// See [`skip_overlap`](Self::skip_overlap).
+    #[serde(skip_serializing_if = "is_default")]
+    pub skip_overlap: bool,
+    /// See [`jitter`](Self::jitter).
+    #[serde(skip_serializing_if = "is_default", with = "seconds")]
+    pub jitter: Option<Duration>,
+    /// See [`from_last_success`](Self::from_last_success).
+    #[serde(skip_serializing_if = "is_default")]
+    pub from_last_success: bool,
+    /// Whether it fires.
+    #[serde(default = "yes")]
+    pub enabled: bool,
+    /// When it was last enqueued. Saving takes this and the next two only for a new entry.
+    #[serde(with = "rfc3339")]
+    pub last_run_at: Option<SystemTime>,
+    /// How many times it has been enqueued.
+    pub total_run_count: u64,
+    /// Its next tick, unless it is disabled or has none left.
+    #[serde(with = "rfc3339")]
+    pub next_run: Option<SystemTime>,
+    /// Whether it comes from this program's code.
+    #[serde(rename = "static", skip_serializing_if = "is_default")]
+    pub is_static: bool,
+    /// Why it cannot fire, if it is malformed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}
+
+fn yes() -> bool {
+    true
+}
+
+impl Entry {
+    /// An entry that enqueues `call`, which is one task with no delay, eta or id of its own.
+    pub fn new<T>(name: impl Into<String>, call: Call<T>, rule: impl Into<Rule>) -> Self {
+        let Draft { mut steps, main } = call.draft;
+        let step = steps.swap_remove(main);
+        let is_plain = steps.is_empty()
+            && step.start.is_none()
+            && step.id.is_none()
+            && step.expires_at.is_none();
+        let (args, error) = match step.arguments {
+            Ok(json) if is_plain => (serde_json::from_slice(&json).ok(), None),
+            Ok(_) => {
+                (None, Some("it takes one task, with no delay, eta, expiry time or id".into()))
+            }
+            Err(why) => (None, Some(format!("its arguments cannot be stored: {why}"))),
+        };
+        let (name, task, rule) = (name.into(), step.target.name().into(), rule.into());
+        let (options, headers) = (step.options, step.headers);
+        Self { name, task, args, options, headers, rule, error, enabled: true, ..Self::default() }
+    }
+
+    /// What becomes of ticks that passed while no scheduler ran. By default the latest runs.
+    pub fn missed(self, missed: Missed) -> Self {
+        Self { missed, ..self }
+    }
+
+    /// Skips a tick while the task of the one before has not ended.
+    pub fn skip_overlap(self) -> Self {
+        Self { skip_overlap: true, ..self }
+    }
+
+    /// Delays each task by a random time up to this.
+    pub fn jitter(self, longest: Duration) -> Self {
+        Self { jitter: Some(longest), ..self }
+    }
+
+    /// Counts an interval from the end of the last run that completed, so runs never overlap.
+    pub fn from_last_success(self) -> Self {
+        Self { from_last_success: true, ..self }
+    }
+
+    /// Whether it fires.
+    pub fn enabled(self, enabled: bool) -> Self {
+        Self { enabled, ..self }
+    }
+
+    /// As JSON, without what changes as it runs.
+    pub(super) fn definition(&self) -> Vec<u8> {
+        let bare = Self {
+            enabled: true,
+            last_run_at: None,
+            total_run_count: 0,
+            next_run: None,
+            ..self.clone()
+        };
+        crate::message::header_json(&bare)
+    }
+
+    pub(super) fn draft(&self) -> Draft {
+        let arguments = self.args.as_ref().map_or("null", |args| args.get());
+        let mut draft = Draft::new(Target::Named(self.task.clone().into()), Ok(arguments.into()));
+        (draft.main().options, draft.main().headers) = (self.options.clone(), self.headers.clone());
+        draft
+    }
+
+    /// All that can be checked without knowing its task.
+    pub(super) fn ticks(&self) -> Result<Ticks> {
+        check_name("schedule entry's name", &self.name)?;
+        let wrong = |why: &str| Err(self.wrong(why));
+        match self {
+            Self { error: Some(why), .. } => wrong(why),
+            Self { args: Some(args), .. } if args.get().len() > LARGEST => {
+                wrong("its arguments are over 256 KiB")
+            }
+            Self { missed: Missed::CatchUp(0 | 1001..), .. } => {
+                wrong("it can catch up 1 to 1,000 ticks")
+            }
+            Self { from_last_success: true, rule: Rule { every: None, .. }, .. } => {
+                wrong("only an interval can count from the last success")
+            }
+            _ => Ticks::new(&self.rule).map_err(|why| self.wrong(why)),
+        }
+    }
+
+    /// The entry with its arguments by name if its task is known, and its ticks.
+    pub(super) fn checked(mut self, huey: &Huey) -> Result<(Self, Ticks)> {
+        let ticks = self.ticks()?;
+        let plan = huey.plan(self.draft(), None).map_err(|why| self.wrong(why))?;
+        self.args = serde_json::from_slice(&plan.main().arguments).ok();
+        Ok((self, ticks))
+    }
+
+    pub(super) fn wrong(&self, why: impl std::fmt::Display) -> Error {
+        Error::Invalid(format!("schedule entry {:?}: {why}", self.name))
+    }
+}

@@ -1,0 +1,302 @@
+//! RedBeat's `definition` and `meta` JSON, to an entry and back. Whatever a person may leave out
+//! when writing one by hand has a default.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use huey_storage::Time;
+use jiff::Timestamp;
+use jiff::civil::DateTime;
+use jiff::tz::{Offset, TimeZone};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use crate::schedule::ticks::Ticks;
+use crate::{Entry, Huey, Options, Rule, crontab};
+
+type Read<T> = Result<T, String>;
+
+const FREQUENCIES: [&str; 7] =
+    ["YEARLY", "MONTHLY", "WEEKLY", "DAILY", "HOURLY", "MINUTELY", "SECONDLY"];
+const WEEKDAYS: [&str; 7] = ["MO", "TU", "WE", "TH", "FR", "SA", "SU"];
+const CRON_FIELDS: [&str; 5] = ["minute", "hour", "day_of_month", "month_of_year", "day_of_week"];
+
+#[derive(Deserialize)]
+struct Definition {
+    task: String,
+    args: Option<Vec<Box<RawValue>>>,
+    kwargs: Option<BTreeMap<String, Box<RawValue>>>,
+    #[serde(default)]
+    options: Value,
+    schedule: Value,
+    enabled: Option<bool>,
+}
+
+/// One of RedBeat's entries.
+pub(super) struct Foreign {
+    pub entry: Entry,
+    pub ticks: Ticks,
+    /// An interval's ticks fall on whole multiples of this many seconds.
+    rounding: Option<i64>,
+    meta: Map<String, Value>,
+}
+
+impl Foreign {
+    pub fn read(huey: &Huey, name: &str, definition: &[u8], meta: &[u8], zone: &str) -> Read<Self> {
+        let definition: Definition =
+            serde_json::from_slice(definition).map_err(|it| format!("its definition: {it}"))?;
+        let meta = if meta.trim_ascii().is_empty() { b"{}" } else { meta };
+        let meta: Map<_, _> =
+            serde_json::from_slice(meta).map_err(|error| format!("its meta: {error}"))?;
+        let last_run_at =
+            meta.get("last_run_at").filter(|it| !it.is_null()).map(read_time).transpose()?;
+
+        // Python's dots may stand for a Rust path's colons.
+        let (registry, options) = (huey.registry(), &definition.options);
+        let known = registry
+            .get(&definition.task)
+            .or_else(|| registry.resolve(&definition.task.replace('.', "::")).ok());
+        let (args, mut kwargs) =
+            (definition.args.unwrap_or_default(), definition.kwargs.unwrap_or_default());
+        let args = match known {
+            _ if kwargs.is_empty() => serde_json::value::to_raw_value(&args),
+            Some(task) if args.len() <= task.parameters.len() => {
+                kwargs.extend(task.parameters.iter().map(|name| (*name).into()).zip(args));
+                serde_json::value::to_raw_value(&kwargs)
+            }
+            _ if args.is_empty() => serde_json::value::to_raw_value(&kwargs),
+            _ => {
+                return Err(format!(
+                    "its args and kwargs do not fit a task {:?} in this binary",
+                    definition.task
+                ));
+            }
+        };
+        let entry = Entry {
+            name: name.into(),
+            task: known.map_or(definition.task, |task| task.name.into()),
+            args: args.ok(),
+            options: Options {
+                queue: options["queue"].as_str().map(|queue| queue.to_owned().into()),
+                priority: options["priority"].as_i64().and_then(|it| it.try_into().ok()),
+                expires: options["expires"]
+                    .as_f64()
+                    .and_then(|it| Duration::try_from_secs_f64(it).ok()),
+                ..Options::new()
+            },
+            rule: read_rule(&definition.schedule, zone)?,
+            enabled: definition.enabled.unwrap_or(true),
+            last_run_at: last_run_at.map(Into::into),
+            total_run_count: meta.get("total_run_count").and_then(Value::as_u64).unwrap_or(0),
+            ..Entry::default()
+        };
+        let every = entry.rule.every.filter(|_| definition.schedule["relative"] == true);
+        let rounding = every.and_then(|every| {
+            [86_400, 3600, 60].into_iter().find(|unit| every.as_secs() >= *unit as u64)
+        });
+        Ok(Self { ticks: Ticks::new(&entry.rule)?, entry, rounding, meta })
+    }
+
+    /// One that has never run is due at once, unless its rule has a start of its own.
+    pub fn next(&self, now: Time) -> Option<Time> {
+        let next = match self.entry.last_run_at {
+            Some(last) => self.ticks.next(last.into())?,
+            None if self.entry.rule.rrule.is_some() => self.ticks.next(Time::ZERO)?,
+            None => return Some(now),
+        };
+        Some(
+            (next.micros() - self.rounding.map_or(0, |unit| next.micros() % (unit * 1_000_000)))
+                .into(),
+        )
+    }
+
+    /// Counts some runs, the last of them at `time`, and returns the new meta.
+    pub fn ran(&mut self, time: Time, runs: u64) -> String {
+        self.entry.last_run_at = Some(time.into());
+        self.entry.total_run_count += runs;
+        self.meta.extend(meta(&self.entry));
+        Value::from(self.meta.clone()).to_string()
+    }
+}
+
+pub(super) fn meta(entry: &Entry) -> Map<String, Value> {
+    let time = entry.last_run_at.and_then(|time| Timestamp::try_from(time).ok());
+    let time = time.map(|time| TimeZone::UTC.to_datetime(time)).map(|it| {
+        json!({
+            "__type__": "datetime", "year": it.year(), "month": it.month(), "day": it.day(),
+            "hour": it.hour(), "minute": it.minute(), "second": it.second(),
+            "microsecond": it.subsec_nanosecond() / 1000, "timezone": "UTC",
+        })
+    });
+    Map::from_iter([
+        ("last_run_at".into(), time.into()),
+        ("total_run_count".into(), entry.total_run_count.into()),
+    ])
+}
+
+fn read_time(time: &Value) -> Read<Time> {
+    if let Some(text) = time.as_str() {
+        return crate::moment::parse_time(text, "UTC").map(Time::from);
+    }
+    let zone = match &time["timezone"] {
+        Value::String(name) => huey_cron::zone(name)?,
+        seconds => TimeZone::fixed(
+            Offset::from_seconds(seconds.as_f64().unwrap_or(0.0) as i32)
+                .map_err(|it| it.to_string())?,
+        ),
+    };
+    let read = || {
+        let part = |name: &str| time.get(name).map_or(Some(0), Value::as_i64);
+        let small = |name: &str| i8::try_from(part(name)?).ok();
+        let (year, nanos) = (
+            part("year")?.try_into().ok()?,
+            part("microsecond")?.checked_mul(1000)?.try_into().ok()?,
+        );
+        let wall = DateTime::new(
+            year,
+            small("month")?,
+            small("day")?,
+            small("hour")?,
+            small("minute")?,
+            small("second")?,
+            nanos,
+        );
+        zone.to_timestamp(wall.ok()?).ok()
+    };
+    Ok(read().ok_or("its last_run_at is no datetime")?.as_microsecond().into())
+}
+
+/// A number, a text, a day of the week or a list of those, as one field.
+fn field(value: &Value, is_weekday: bool) -> Option<String> {
+    let weekday = |number: &Value| WEEKDAYS.get(number.as_u64()? as usize).map(|day| (*day).into());
+    match value {
+        Value::Array(all) => {
+            Some(all.iter().map(|it| field(it, is_weekday)).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) if is_weekday => weekday(value),
+        Value::Number(number) => Some(number.to_string()),
+        Value::Object(_) => weekday(&value["wkday"]),
+        Value::Null | Value::Bool(_) => None,
+    }
+}
+
+fn read_rule(schedule: &Value, zone: &str) -> Read<Rule> {
+    match schedule["__type__"].as_str() {
+        Some("interval") => {
+            let every =
+                schedule["every"].as_f64().and_then(|it| Duration::try_from_secs_f64(it).ok());
+            Ok(Rule::every(every.ok_or("its interval has no seconds in `every`")?))
+        }
+        Some("crontab") => {
+            let [minute, hour, day, month, weekday] =
+                CRON_FIELDS.map(|it| field(&schedule[it], false).unwrap_or("*".into()));
+            Ok(crontab()
+                .minute(minute)
+                .hour(hour)
+                .day(day)
+                .month(month)
+                .day_of_week(weekday)
+                .tz(zone))
+        }
+        Some("rrule") => read_rrule(schedule),
+        _ => Err("its schedule is no interval, crontab or rrule".into()),
+    }
+}
+
+/// RedBeat keeps only the offset of the start, in minutes.
+fn read_rrule(schedule: &Value) -> Read<Rule> {
+    let frequency = schedule["freq"]
+        .as_str()
+        .or(FREQUENCIES.get(schedule["freq"].as_u64().unwrap_or(9) as usize).copied());
+    let mut rule = format!("FREQ={}", frequency.ok_or("its rrule has no freq")?);
+    for name in [
+        "interval",
+        "wkst",
+        "count",
+        "bysetpos",
+        "bymonth",
+        "bymonthday",
+        "byyearday",
+        "byeaster",
+        "byweekno",
+        "byweekday",
+        "byhour",
+        "byminute",
+        "bysecond",
+    ] {
+        if let Some(values) = field(&schedule[name], ["wkst", "byweekday"].contains(&name)) {
+            rule += &format!(";{}={values}", name.replace("byweekday", "byday").to_uppercase());
+        }
+    }
+    let time = |name: &str| Timestamp::from_second(schedule[name].as_f64()? as i64).ok();
+    if let Some(until) = time("until") {
+        rule += &format!(";UNTIL={}", until.strftime("%Y%m%dT%H%M%SZ"));
+    }
+    let start =
+        time("dtstart").map(|start| format!("DTSTART:{} ", start.strftime("%Y%m%dT%H%M%SZ")));
+    let minutes = schedule["dtstart_tz"].as_f64().unwrap_or(0.0) as i64;
+    let offset = format!(
+        "{}{:02}:{:02}",
+        if minutes < 0 { '-' } else { '+' },
+        minutes.abs() / 60,
+        minutes.abs() % 60
+    );
+    Ok(Rule::rrule(start.unwrap_or_default() + &rule).tz(offset))
+}
+
+/// The definition of an entry of ours, if RedBeat would fire it the same way.
+pub(super) fn definition(entry: &Entry, zone: &str) -> Read<String> {
+    let Entry { name, task, args, options, rule, enabled, .. } = entry;
+    let kept = Options {
+        queue: options.queue.clone(),
+        priority: options.priority,
+        expires: options.expires,
+        ..Options::new()
+    };
+    let plain = Entry {
+        name: name.clone(),
+        task: task.clone(),
+        args: args.clone(),
+        options: kept,
+        rule: rule.clone(),
+        ..Entry::default()
+    };
+    if plain.definition() != entry.definition() {
+        return Err("RedBeat has no place for its options or policies".into());
+    }
+    let schedule = match rule {
+        Rule { every: Some(every), .. } => {
+            json!({"__type__": "interval", "every": every.as_secs_f64(), "relative": false})
+        }
+        Rule { cron: Some(cron), tz, .. }
+            if huey_cron::zone(tz.as_deref().unwrap_or("UTC")) == huey_cron::zone(zone) =>
+        {
+            crontab_of(&huey_cron::plain(cron)?)
+                .ok_or("a Celery crontab cannot express its rule")?
+        }
+        _ => return Err(format!("only an interval, or a cron rule in {zone}, can be moved")),
+    };
+    let args = args.as_ref().map_or("null", |args| args.get());
+    let (args, kwargs) = match args.as_bytes().first() {
+        Some(b'[') => (args, "{}"),
+        Some(b'{') => ("[]", args),
+        _ => ("[]", "{}"),
+    };
+    // The arguments are spliced in as text, so that no number is rounded.
+    let rest = json!({"name": name, "task": task, "options": options, "schedule": schedule, "enabled": enabled}).to_string();
+    Ok(format!("{{\"args\":{args},\"kwargs\":{kwargs},{}", &rest[1..]))
+}
+
+fn crontab_of(plain: &str) -> Option<Value> {
+    let fields: [&str; 5] = plain.split(' ').collect::<Vec<_>>().try_into().ok()?;
+    let [.., day, _, weekday] = fields;
+    let means_both = day == "*" || weekday == "*" || weekday.starts_with('+');
+    let is_simple = |item: &str| !item.contains('/') || item.contains(['*', '-']);
+    let is_simple = plain.split([' ', ',']).all(is_simple) && !plain.contains(['l', 'w', '#', '?']);
+    let fields =
+        CRON_FIELDS.into_iter().zip(fields).map(|(name, it)| (name, it.trim_start_matches('+')));
+    (means_both && is_simple && !weekday.contains('7'))
+        .then(|| fields.chain([("__type__", "crontab")]).collect())
+}

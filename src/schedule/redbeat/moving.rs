@@ -1,0 +1,99 @@
+//! Moving entries between RedBeat and the built-in schedule. Each is written before it is deleted,
+//! and none is written over, so a move can be run again. While both have an entry of one name,
+//! this project's schedulers fire only the built-in one.
+
+use huey_storage::Time;
+use redis::cmd;
+
+use super::server::score;
+use super::{Moved, Source, layout};
+use crate::{Entry, Error, Result};
+
+const PAGE: usize = 500;
+
+impl Moved {
+    /// Counts an entry, and says whether the other side has it now. Only an outage ends the move.
+    fn note(&mut self, written: Result<bool>) -> Result<bool> {
+        match written {
+            Ok(true) => self.moved += 1,
+            Ok(false) => self.present += 1,
+            Err(error @ Error::Storage(_)) => return Err(error),
+            Err(error) => {
+                self.refused.push(error.to_string());
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+impl Source {
+    pub(super) fn move_from(mut self, delete: bool) -> Result<Moved> {
+        let (schedule, now, mut moved) =
+            (self.huey.schedule(), self.huey.link().time()?, Moved::default());
+        // All at once, since a scheduler that is running changes their order.
+        let keys: Vec<_> =
+            self.server.range(0, u32::MAX as usize)?.into_iter().map(|(key, _)| key).collect();
+        for page in keys.chunks(PAGE) {
+            for row in self.server.rows(page)? {
+                let written = self.read(&row).and_then(|foreign| {
+                    let entry =
+                        Entry { next_run: foreign.next(now).map(Into::into), ..foreign.entry };
+                    match schedule.get(&entry.name)? {
+                        Some(other) if other.task != entry.task => {
+                            Err(entry.wrong("there is another of that name"))
+                        }
+                        Some(_) => Ok(false),
+                        None => schedule.save(entry).map(|()| true),
+                    }
+                });
+                if moved.note(written)? && delete {
+                    let mut pipe = redis::pipe();
+                    pipe.atomic()
+                        .cmd("ZREM")
+                        .arg(self.server.key(":schedule"))
+                        .arg(&row.key)
+                        .cmd("DEL")
+                        .arg(&row.key);
+                    self.server.with(|connection| pipe.exec(connection))?;
+                }
+            }
+        }
+        Ok(moved)
+    }
+
+    pub(super) fn move_to(mut self, delete: bool) -> Result<Moved> {
+        let (schedule, mut moved, mut after) = (self.huey.schedule(), Moved::default(), None);
+        loop {
+            let page = schedule.list("", after.as_deref(), PAGE)?;
+            for entry in page.items.iter().filter(|entry| !entry.is_static) {
+                if moved.note(self.write(entry))? && delete {
+                    schedule.remove(&entry.name)?;
+                }
+            }
+            let Some(next) = page.next else { return Ok(moved) };
+            after = Some(next);
+        }
+    }
+
+    fn write(&mut self, entry: &Entry) -> Result<bool> {
+        let ticks = entry.ticks()?;
+        let definition =
+            layout::definition(entry, &self.server.settings.tz).map_err(|why| entry.wrong(why))?;
+        let key = self.server.key(&entry.name);
+        if self.server.ask(cmd("EXISTS").arg(&key))? {
+            return Ok(false);
+        }
+        // RedBeat counts from the last run, and fires at once an entry that has none.
+        let now = self.huey.link().time()?;
+        let counted =
+            entry.next_run.zip(entry.rule.every).and_then(|(next, every)| next.checked_sub(every));
+        let last = counted.or(entry.last_run_at).map_or(now, Time::from);
+        let meta = layout::meta(&Entry { last_run_at: Some(last.into()), ..entry.clone() });
+        let mut pipe = redis::pipe();
+        pipe.atomic().cmd("HSET").arg(&key).arg("definition").arg(definition);
+        pipe.arg("meta").arg(serde_json::Value::from(meta).to_string());
+        pipe.cmd("ZADD").arg(self.server.key(":schedule")).arg(score(ticks.next(last))).arg(&key);
+        self.server.with(|connection| pipe.exec(connection)).map(|()| true)
+    }
+}

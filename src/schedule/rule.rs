@@ -1,0 +1,157 @@
+//! When a schedule entry fires, as it is written down.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use huey_storage::Time;
+use serde::{Deserialize, Serialize};
+
+use super::ticks::Ticks;
+use crate::moment::rfc3339;
+use crate::{Error, Moment, Result};
+
+/// When a schedule entry fires. It is checked when it is used.
+///
+/// A fixed time in an hour that a clock change skips fires once, when the gap ends. One in an hour
+/// that is repeated fires once, the first time round.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[must_use]
+pub struct Rule {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) cron: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", with = "crate::options::seconds")]
+    pub(super) every: Option<Duration>,
+    #[serde(skip_serializing_if = "Option::is_none", with = "rfc3339")]
+    pub(super) at: Option<SystemTime>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) rrule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) tz: Option<String>,
+}
+
+impl Rule {
+    /// Five fields, six with the seconds first, or a name such as `@daily`. If both the day of the
+    /// month and the day of the week are given, either will do, as in cron.
+    pub fn cron(expression: impl Into<String>) -> Self {
+        Self { cron: Some(expression.into()), ..Self::default() }
+    }
+
+    /// An interval of at least a second, counted from when the entry is first seen.
+    pub fn every(interval: Duration) -> Self {
+        Self { every: Some(interval), ..Self::default() }
+    }
+
+    /// Once.
+    pub fn at<K>(time: impl Moment<K>) -> Self {
+        Self { at: Some(Time::from(time.time()).into()), ..Self::default() }
+    }
+
+    /// An RFC 5545 rule such as `FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9`, after an optional
+    /// `DTSTART` line. Without one it counts from Monday, 3 January 2000, at midnight.
+    /// This needs the `rrule` feature.
+    pub fn rrule(rule: impl Into<String>) -> Self {
+        Self { rrule: Some(rule.into()), ..Self::default() }
+    }
+
+    /// The IANA zone of its times of day. The default is UTC.
+    pub fn tz(self, zone: impl Into<String>) -> Self {
+        Self { tz: Some(zone.into()), ..self }
+    }
+
+    /// The times after `time`, as far as there are any.
+    pub fn after<K, M: Moment<K>>(
+        &self,
+        time: M,
+    ) -> Result<impl Iterator<Item = SystemTime> + use<K, M>> {
+        let ticks = Ticks::new(self).map_err(Error::Invalid)?;
+        let first = ticks.next(time.time().into());
+        Ok(std::iter::successors(first, move |last| ticks.next(*last)).map(SystemTime::from))
+    }
+
+    /// The rule in English.
+    pub fn describe(&self) -> Result<String> {
+        let zone = self.tz.as_deref().unwrap_or("UTC");
+        let zone = huey_cron::zone(zone).map_err(Error::Invalid)?;
+        Ok(match Ticks::new(self).map_err(Error::Invalid)? {
+            Ticks::Cron(cron) => {
+                format!("{} ({})", cron.words(), zone.iana_name().unwrap_or("UTC"))
+            }
+            Ticks::Every(every) => {
+                format!("Every {:#}", jiff::SignedDuration::try_from(every).unwrap_or_default())
+            }
+            Ticks::At(time) => format!("Once, at {}", rfc3339::text(time.into())),
+            #[cfg(feature = "rrule")]
+            Ticks::Recurring(rule) => rule.words(),
+        })
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let zone = self.tz.as_deref().unwrap_or("UTC");
+        match self {
+            Self { cron: Some(expression), .. } => write!(f, "cron {expression}, {zone}"),
+            Self { every: Some(every), .. } => write!(f, "every {every:?}"),
+            Self { at: Some(time), .. } => write!(f, "at {}", rfc3339::text(*time)),
+            Self { rrule: Some(rule), .. } => {
+                f.write_str(&rule.split_whitespace().collect::<Vec<_>>().join(" "))
+            }
+            _ => f.write_str("never"),
+        }
+    }
+}
+
+/// A cron rule by field. See [`crontab`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Crontab([String; 5]);
+
+/// Every minute, until its fields are narrowed. Unlike in [`Rule::cron`], a day must match both
+/// the day of the month and the day of the week, as in huey and Celery.
+///
+/// ```
+/// let friday_the_13th: huey::Rule = huey::crontab().minute(0).hour(9).day(13).day_of_week("fri").into();
+/// ```
+pub fn crontab() -> Crontab {
+    Crontab(["*"; 5].map(String::from))
+}
+
+macro_rules! fields {
+    ($($(#[$doc:meta])* $name:ident = $index:literal;)*) => {
+        impl Crontab {$(
+            $(#[$doc])*
+            pub fn $name(mut self, field: impl fmt::Display) -> Self {
+                self.0[$index] = field.to_string().split_whitespace().collect();
+                self
+            }
+        )*}
+    };
+}
+
+fields! {
+    /// From 0 to 59. Each field takes a number, or text such as `"*/15"`, `"9-17"` or `"1,15"`.
+    minute = 0;
+    /// From 0 to 23.
+    hour = 1;
+    /// The day of the month, from 1 to 31, or `"L"` for the last.
+    day = 2;
+    /// From 1 to 12, or by name.
+    month = 3;
+    /// From 0 for Sunday, or by name.
+    day_of_week = 4;
+}
+
+impl Crontab {
+    /// The rule, in an IANA zone.
+    pub fn tz(self, zone: impl Into<String>) -> Rule {
+        Rule::from(self).tz(zone)
+    }
+}
+
+impl From<Crontab> for Rule {
+    fn from(Crontab([minute, hour, day, month, weekday]): Crontab) -> Self {
+        let both = if day == "*" || weekday == "*" { "" } else { "+" };
+        Self::cron(format!("{minute} {hour} {day} {month} {both}{weekday}"))
+    }
+}

@@ -1,0 +1,100 @@
+//! The times that a rule stands for, and which of those that have passed still fire.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use huey_cron::Cron;
+use huey_storage::Time;
+use jiff::Timestamp;
+
+use super::{Missed, Rule};
+
+/// A tick that is no older than this has not been missed, only delayed.
+pub(super) const GRACE: Duration = Duration::from_millis(2500);
+/// The most that [`Missed::Skip`] lets a tick of a slow rule be late.
+const LONGEST_GRACE: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(super) enum Ticks {
+    Cron(Box<Cron>),
+    Every(Duration),
+    At(Time),
+    #[cfg(feature = "rrule")]
+    Recurring(Box<super::recurring::Recurring>),
+}
+
+impl Ticks {
+    pub fn new(rule: &Rule) -> Result<Self, String> {
+        let zone = huey_cron::zone(rule.tz.as_deref().unwrap_or("UTC"))?;
+        match (&rule.cron, rule.every, rule.at, &rule.rrule) {
+            (Some(expression), None, None, None) => {
+                Ok(Self::Cron(Cron::parse(expression, zone)?.into()))
+            }
+            (None, Some(every), None, None) if every.as_secs() > 0 => Ok(Self::Every(every)),
+            (None, Some(_), None, None) => Err("`every` must be at least one second".into()),
+            (None, None, Some(time), None) => Ok(Self::At(time.into())),
+            #[cfg(feature = "rrule")]
+            (None, None, None, Some(text)) => {
+                Ok(Self::Recurring(super::recurring::Recurring::parse(text, zone)?.into()))
+            }
+            #[cfg(not(feature = "rrule"))]
+            (None, None, None, Some(_)) => {
+                Err("an RRULE needs the \"rrule\" feature of huey-rs".into())
+            }
+            _ => Err("a rule has exactly one of `cron`, `every`, `at` and `rrule`".into()),
+        }
+    }
+
+    /// The first tick after one at `last`.
+    pub fn next(&self, last: Time) -> Option<Time> {
+        let stamp = Timestamp::from_microsecond(last.micros()).ok()?;
+        let next = match self {
+            Self::Every(every) => last + *every,
+            Self::At(time) => *time,
+            Self::Cron(cron) => cron.next(stamp)?.as_microsecond().into(),
+            #[cfg(feature = "rrule")]
+            Self::Recurring(rule) => rule.next(stamp)?.as_microsecond().into(),
+        };
+        Some(next).filter(|next| last < *next && *next < Time::MAX)
+    }
+
+    /// The last `count` ticks from `first` to `now`. However many have passed, few are looked at.
+    fn latest(&self, first: Time, now: Time, count: usize) -> VecDeque<Time> {
+        let mut reach = 1_000_000_i64;
+        loop {
+            let from = Time::from(now.micros().saturating_sub(reach));
+            let start = match self {
+                _ if from < first => Some(first),
+                Self::Every(every) => {
+                    let into_period = from.since(first).as_micros() % every.as_micros();
+                    self.next((from.micros() - into_period as i64).into())
+                }
+                _ => self.next(from),
+            };
+            let all = std::iter::successors(start, |tick| self.next(*tick));
+            let mut found: VecDeque<_> = all.take_while(|tick| *tick <= now).collect();
+            if found.len() >= count || reach > now.micros() - first.micros() {
+                found.drain(..found.len().saturating_sub(count));
+                return found;
+            }
+            reach *= 4;
+        }
+    }
+
+    /// Given that `first` is due: the ticks to enqueue, and the last one that has passed.
+    pub fn due(&self, first: Time, now: Time, missed: Missed) -> (Vec<Time>, Time) {
+        let is_in_time = now.since(first) <= GRACE;
+        let count = match missed {
+            _ if is_in_time => usize::MAX,
+            Missed::CatchUp(most) => most.max(1) as usize,
+            Missed::Once | Missed::Skip => 1,
+        };
+        let ticks = self.latest(first, now, count);
+        let last = ticks.back().copied().unwrap_or(first);
+        let grace = || {
+            self.next(last).map_or(LONGEST_GRACE, |next| LONGEST_GRACE.min(next.since(last) / 10))
+        };
+        let is_skipped = missed == Missed::Skip && !is_in_time && now.since(last) > grace();
+        (if is_skipped { Vec::new() } else { ticks.into() }, last)
+    }
+}

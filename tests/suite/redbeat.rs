@@ -1,0 +1,246 @@
+//! RedBeat's schedule as a source, beside the real celery-redbeat. The tasks are on SQLite.
+
+use std::process::Command;
+
+use huey::internal::Source;
+use huey::storage::Time;
+use huey::{Entry, RedBeat, Rule, crontab};
+use huey_consumer::testing::Kit;
+use huey_test_support::process::Process;
+use huey_test_support::servers::shared_redis;
+use huey_test_support::until;
+use huey_tests::app::add;
+use redis::FromRedisValue;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::rules::time;
+use crate::world::{HOUR, World};
+
+/// A world with a key prefix of its own in the shared Redis.
+struct Beat(World);
+
+impl Beat {
+    fn new() -> Self {
+        Self(World::new())
+    }
+
+    fn key(&self, name: &str) -> String {
+        format!("{}:{name}", self.0.name)
+    }
+
+    fn ask<T: FromRedisValue>(&self, words: &[&str]) -> T {
+        let mut redis = redis::Client::open(shared_redis()).unwrap().get_connection().unwrap();
+        redis::cmd(words[0]).arg(&words[1..]).query(&mut redis).unwrap()
+    }
+
+    /// As from redis-cli.
+    fn add(&self, name: &str, definition: &str, meta: Option<&str>) {
+        self.ask::<()>(&["HSET", &self.key(name), "definition", definition]);
+        meta.iter().for_each(|meta| self.ask(&["HSET", &self.key(name), "meta", meta]));
+        self.ask::<()>(&["ZADD", &self.key(":schedule"), "0", &self.key(name)]);
+    }
+
+    fn every(&self, name: &str, seconds: u32) {
+        let schedule = json!({"__type__": "interval", "every": seconds});
+        self.add(
+            name,
+            &json!({"task": "tasks.ticked", "args": [name], "schedule": schedule}).to_string(),
+            None,
+        );
+    }
+
+    fn runs(&self, name: &str) -> u64 {
+        let meta: Option<String> = self.ask(&["HGET", &self.key(name), "meta"]);
+        serde_json::from_str::<Value>(&meta.unwrap_or("{}".into())).unwrap()["total_run_count"]
+            .as_u64()
+            .unwrap_or(0)
+    }
+
+    fn command(&self, words: &str) -> Command {
+        self.0.command(&format!(
+            "{words} --redbeat {} --redbeat-prefix {}",
+            shared_redis(),
+            self.key("")
+        ))
+    }
+
+    fn start(&self, words: &str) -> Process {
+        self.0.spawn(&mut self.command(words))
+    }
+
+    fn settings(&self) -> RedBeat {
+        RedBeat::new(shared_redis()).prefix(self.key(""))
+    }
+
+    fn python(&self, words: &str) -> Process {
+        let here = env!("CARGO_MANIFEST_DIR");
+        let words = format!("{here}/drive_redbeat.py {} {} {words}", shared_redis(), self.key(""));
+        self.0.spawn(&mut self.0.program(format!("{here}/../target/redbeat/bin/python"), &words))
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn every_entry_that_redbeat_wrote_gets_redbeat_s_own_score_and_fires_at_it() {
+    for line in include_str!("../cases/redbeat.jsonl").lines() {
+        let (beat, case) = (Beat::new(), serde_json::from_str::<Value>(line).unwrap());
+        let kit = Kit::manual_at(&beat.0.huey, time("2024-03-08T16:45:01Z"));
+        beat.add("a", case["hash"]["definition"].as_str().unwrap(), case["hash"]["meta"].as_str());
+        let mut source = Source::new(kit.huey(), &beat.settings()).unwrap();
+        source.tick().unwrap();
+        assert_eq!(
+            beat.ask::<f64>(&["ZSCORE", &beat.key(":schedule"), &beat.key("a")]),
+            case["score"],
+            "{line}"
+        );
+        assert!(kit.enqueued().is_empty());
+
+        kit.advance(time(case["next"].as_str().unwrap()).duration_since(kit.now()).unwrap());
+        (0..2).for_each(|_| _ = source.tick().unwrap());
+        kit.assert_enqueued(add::task(16, 16));
+        assert_eq!((kit.drain(), beat.runs("a")), (1, 1), "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn entries_written_by_hand_fire_and_outside_edits_are_honoured() {
+    let beat = Beat::new();
+    beat.add("broken", "{\"task\": 1}", None);
+    beat.ask::<()>(&["ZADD", &beat.key(":schedule"), "0", &beat.key("evicted")]);
+    beat.ask::<()>(&["ZADD", &beat.key("schedule"), "0", "misplaced"]);
+    let consumer = beat.start("");
+    beat.every("daily", 86_400);
+    until("its run to be counted", || beat.runs("daily") == 1);
+
+    let meta = json!({"last_run_at": {"__type__": "datetime", "year": 2020, "month": 1, "day": 1, "hour": 0, "minute": 0}, "total_run_count": 7});
+    beat.ask::<()>(&["HSET", &beat.key("daily"), "meta", &meta.to_string()]);
+    until("one more run", || beat.runs("daily") == 8);
+    beat.0.await_counts([0, 0, 0, 2, 0]);
+    let log = consumer.log();
+    for text in [
+        "entry \"broken\": its definition",
+        "entry \"evicted\": it has no definition",
+        "do not fire",
+    ] {
+        assert_eq!(log.matches(text).count(), 1, "{text}");
+    }
+    assert_eq!(beat.ask::<u8>(&["ZCARD", &beat.key(":schedule")]), 3);
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn a_scheduler_that_dies_between_the_tick_and_the_meta_doubles_nothing() {
+    let beat = Beat::new();
+    let kit = Kit::manual(&beat.0.huey);
+    beat.every("a", 3600);
+    // This user may take the lock and read, and fails at the write.
+    let user = &beat.0.name;
+    beat.ask::<()>(&["ACL", "SETUSER", user, "on", ">password", "~*", "+@all", "-hset"]);
+    let url = shared_redis().replace("://", &format!("://{user}:password@"));
+    let error = Source::new(kit.huey(), &RedBeat::new(url).prefix(beat.key("")))
+        .unwrap()
+        .tick()
+        .unwrap_err();
+    assert!(
+        !error.to_string().contains("password") && (kit.enqueued().len(), beat.runs("a")) == (1, 0)
+    );
+    Source::new(kit.huey(), &beat.settings()).unwrap().tick().unwrap();
+    assert_eq!((kit.enqueued().len(), beat.runs("a")), (1, 1));
+}
+
+#[test]
+#[ignore = "needs redis-server and celery-redbeat; scripts/test runs it"]
+fn the_real_redbeat_makes_an_entry_and_reads_back_its_runs() {
+    let beat = Beat::new();
+    beat.python("create python").succeeds();
+    let (_worker, mut schedulers) =
+        (beat.0.consumer("-n"), [beat.start("-w 0"), beat.start("-w 0")]);
+    beat.0.await_notes("python", 2);
+    schedulers[0].kill();
+    beat.0.await_notes("python", beat.0.notes("python").len() + 2);
+    schedulers[1].stop();
+    until("every tick to have run", || beat.0.counts()[..3] == [0; 3]);
+
+    let mut ticks = beat.0.words();
+    ticks.dedup();
+    let year = jiff::Timestamp::now().to_string()[..4].to_owned();
+    assert_eq!(beat.python("count python").succeeds().trim(), format!("{} {year}", ticks.len()));
+    assert_eq!(ticks.len(), beat.0.words().len());
+}
+
+#[test]
+#[ignore = "needs redis-server and celery-redbeat; scripts/test runs it"]
+fn it_stands_by_while_a_celery_beat_has_the_lock() {
+    let beat = Beat::new();
+    beat.python("create shared").succeeds();
+    let mut celery = beat.python("beat -");
+    celery.await_log("Sending due task");
+    let consumer = beat.start("");
+    consumer.await_log("standing by");
+    let before = beat.runs("shared");
+    until("Celery to fire twice", || beat.runs("shared") >= before + 2);
+    assert_eq!(beat.0.counts(), [0; 5]);
+
+    celery.signal(Signal::TERM);
+    celery.exit();
+    beat.0.await_notes("shared", 1);
+    beat.ask::<()>(&["SET", &beat.key(":lock"), "another beat"]);
+    until("it to stand by again", || consumer.log().matches("standing by").count() == 2);
+    beat.ask::<()>(&["DEL", &beat.key(":lock")]);
+    beat.0.await_notes("shared", beat.0.notes("shared").len() + 2);
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn with_a_secret_redbeat_s_entries_fire_only_if_trusted() {
+    let beat = Beat::new();
+    beat.every("a", 3600);
+    let run = |words| beat.0.spawn(beat.command(words).env("TEST_SECRET", "secret"));
+    run("--burst").fails(1, "--redbeat-trusted");
+    run("schedule move --to built-in").fails(1, "--redbeat-trusted");
+    assert_eq!(beat.runs("a"), 0);
+    run("--burst --redbeat-trusted").succeeds();
+    assert_eq!(beat.0.notes("a ").len(), 1);
+}
+
+#[test]
+#[ignore = "needs redis-server and celery-redbeat; scripts/test runs it"]
+fn entries_move_both_ways_and_a_move_can_be_run_again() {
+    let beat = Beat::new();
+    let schedule = beat.0.huey.schedule();
+    beat.every("old", 3600);
+    beat.start("--burst").succeeds();
+    beat.add("broken", "[]", None);
+    assert!(
+        beat.start("schedule move --to built-in")
+            .fails(1, "entry \"broken\"")
+            .contains("moved 1; 0 were")
+    );
+    beat.start("schedule move --to built-in --delete").fails(1, "moved 0; 1 were there already");
+    assert_eq!(
+        beat.ask::<Vec<String>>(&["ZRANGE", &beat.key(":schedule"), "0", "-1"]),
+        [beat.key("broken")]
+    );
+    let old = schedule.get("old").unwrap().unwrap();
+    assert_eq!((old.total_run_count, old.next_run), (1, old.last_run_at.map(|last| last + HOUR)));
+
+    let weekdays = crontab().minute("*/15").day_of_week("mon-fri");
+    let either = Rule::cron("0 0 13 * fri");
+    schedule
+        .save_all([
+            Entry::new("both", add::task(1, 2), weekdays),
+            Entry::new("either", add::task(1, 2), either),
+        ])
+        .unwrap();
+    beat.start("schedule move --to redbeat --delete")
+        .fails(1, "\"either\": a Celery crontab cannot express");
+    assert_eq!(schedule.list("", None, 9).unwrap().items.len(), 1);
+    assert!(
+        beat.python("count old").succeeds().starts_with("1 ")
+            && beat.python("count both").succeeds().starts_with("0 ")
+    );
+    let score = beat.ask::<f64>(&["ZSCORE", &beat.key(":schedule"), &beat.key("old")]);
+    assert_eq!(score as i64, Time::from(old.next_run.unwrap()).micros() / 1_000_000);
+}
