@@ -154,7 +154,9 @@ impl Context {
         if self.job().is_revoked(&self.0.board.notices()) {
             return Err(Stop::revoked());
         }
-        self.huey().hooks().before(self)
+        self.huey().hooks().before(self)?;
+        self.job().count_start(self.huey());
+        Ok(())
     }
 
     /// The attempt's outcome, given what its function returned.

@@ -19,6 +19,7 @@ pub struct Control(Intent);
 #[derive(Debug, Clone)]
 enum Intent {
     Retry(Place),
+    Hold(Duration),
     Fail(Failure),
     Cancel,
 }
@@ -39,6 +40,12 @@ impl Control {
         Self(Intent::Retry(Place::At(time.time().into())))
     }
 
+    /// Has every task of this one's [resource group](crate::Options::group) wait for `time`, and
+    /// then runs this one again. This spends no retry.
+    pub fn hold_group(time: Duration) -> Self {
+        Self(Intent::Hold(time))
+    }
+
     /// Fails the task for good, whatever retries it has left.
     pub fn fail(error: impl Into<Box<dyn Error>>) -> Self {
         Self(Intent::Fail(Failure::from_error(&*error.into())))
@@ -54,6 +61,7 @@ impl fmt::Display for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Intent::Retry(_) => f.write_str("the task asked to be run again"),
+            Intent::Hold(time) => write!(f, "the task asked to hold its group for {time:?}"),
             Intent::Fail(failure) => write!(f, "{failure}"),
             Intent::Cancel => f.write_str("the task was cancelled"),
         }
@@ -77,6 +85,7 @@ impl Stop {
         match chain.find_map(|error| error.downcast_ref()).map(|Control(intent)| intent) {
             None => Self::Failed(failure),
             Some(Intent::Retry(place)) => Self::Again(place.clone(), failure),
+            Some(Intent::Hold(time)) => Self::Hold(*time, failure),
             Some(Intent::Fail(_)) => Self::Final(failure),
             Some(Intent::Cancel) => Self::Final(failure.of_kind(FailureKind::Cancelled)),
         }

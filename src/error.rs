@@ -37,6 +37,10 @@ pub enum Error {
     #[error("task {0} is unknown: its record has expired or been taken, or it was never enqueued")]
     NotFound(TaskId),
 
+    /// A lock stayed taken for as long as the caller would wait.
+    #[error("the lock {0:?} is taken")]
+    Locked(String),
+
     /// Something stored is damaged, or not signed with this instance's secret.
     #[error("{0}")]
     Untrusted(String),

@@ -28,10 +28,13 @@ pub enum FailureKind {
     Panic,
     /// The attempt took longer than its timeout.
     Timeout,
-    /// The task crashed its worker or its consumer three times.
+    /// The task crashed its worker or its consumer three times, or was cut short and may run at
+    /// most once.
     Crash,
     /// The message was forged, unsigned or damaged, and the task never ran.
     Rejected,
+    /// The task's lock was taken.
+    Locked,
     /// The task was revoked.
     Revoked,
     /// No consumer took the task before it expired.
@@ -59,6 +62,13 @@ impl Failure {
 
     pub(crate) fn revoked() -> Self {
         Self::new(FailureKind::Revoked, "the task was revoked")
+    }
+
+    pub(crate) fn duplicate(first: &crate::TaskId) -> Self {
+        Self::new(
+            FailureKind::Cancelled,
+            format!("it is a duplicate of task {first}, whose result is not kept"),
+        )
     }
 
     pub(crate) fn expired() -> Self {

@@ -7,9 +7,9 @@ pub use serde;
 pub use crate::codec::{Codec, Data};
 pub use crate::context::Run;
 pub use crate::hooks::caught;
-pub use crate::keys::LEASES;
+pub use crate::keys::{LEASES, RATES};
 pub use crate::life::{
-    Admitted, Ending, Job, Lane, Outcome, Report, Stop, Strikes, Tidings, admit, hand_back,
+    Admitted, Ending, Job, Lane, Outcome, Report, Site, Stop, Strikes, Tidings, admit, hand_back,
     mark_key, recover, settle,
 };
 pub use crate::link::{Link, Rig, fitting, locked};

@@ -18,6 +18,10 @@ pub(crate) const STARTED: &str = "started/";
 pub(crate) const PROGRESS: &str = "progress/";
 /// The application's own values.
 pub(crate) const VALUES: &str = "value/";
+/// The id of the task that has a unique key.
+pub(crate) const UNIQUE: &str = "unique/";
+/// Says that an at-most-once task has been started.
+pub(crate) const ONCE: &str = "once/";
 /// The state of a schedule entry that comes from the code.
 pub(crate) const TICKS: &str = "tick/";
 /// A dynamic schedule entry; its place in the order of next ticks; and how many there are.
@@ -41,6 +45,14 @@ pub(crate) const GATES: &str = "gate/";
 pub(crate) const INPUTS: &str = "input/";
 /// Says that the inputs of a gate are no longer needed.
 pub(crate) const SPENT: &str = "spent/";
+
+/// The lines of a rate, a concurrency, a lock and a resource group.
+pub const RATES: &str = "rate/";
+pub(crate) const LIMITS: &str = "limit/";
+pub(crate) const LOCKS: &str = "lock/";
+pub(crate) const GROUPS: &str = "group/";
+/// The line on which a task waits for another with the same unique key.
+pub(crate) const TWINS: &str = "twin/";
 
 /// The line on which a large workflow is parked until it is whole, and a key that says so.
 pub(crate) const STAGES: &str = "stage/";

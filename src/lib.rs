@@ -33,6 +33,7 @@ mod envelope;
 mod error;
 mod event;
 mod failure;
+mod flow;
 mod handle;
 #[allow(missing_docs)]
 mod hooks;
@@ -72,6 +73,7 @@ pub use control::Control;
 pub use error::{Error, Result};
 pub use event::{Event, EventKind};
 pub use failure::{Failure, FailureKind};
+pub use flow::{Delivery, Limit, Lock, LockGuard, Names, Rate, Until, Usage};
 pub use handle::{Handle, Handles};
 /// Makes a function a task, and leaves it a plain function too.
 ///
@@ -93,7 +95,7 @@ pub use handle::{Handle, Handles};
 /// | `every = "30s"`, `rrule = "FREQ=.."` | Runs at an interval, or by a [rule](Rule::rrule) |
 /// | `args = (1, 2)` | The arguments of those runs |
 /// | `missed = "skip"`, `"once"` or a number; `skip_overlap`; `jitter = "5s"`; `from_last_success` | As on an [`Entry`] |
-/// | any method of [`Options`] | `queue = "mail"`, `retries = 3`, `retry_delay = "10s"`, .. |
+/// | any method of [`Options`] | `queue = "mail"`, `retries = 3`, `retry_delay = "10s"`, `unique`, `unique_by = ["user"]`, `unique_until = "start"`, `rate = "10/1m"`, `delivery = "at_most_once"`, .. |
 pub use huey_macros::task;
 /// The [`Storage`](storage::Storage) trait and its types, for a backend of your own.
 pub use huey_storage as storage;

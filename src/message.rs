@@ -9,6 +9,7 @@ use huey_storage::{Capacity, Place, Task, Time, Txn};
 use serde::{Deserialize, Serialize};
 
 use crate::envelope::{Refusal, Sealer};
+use crate::flow::{Held, Twin};
 use crate::life::Lane;
 use crate::options::check_name;
 use crate::{Failure, Options, Origin, keys};
@@ -52,6 +53,10 @@ pub(crate) struct Header {
     pub waits: Option<Waits>,
     #[serde(skip_serializing_if = "is_default")]
     pub feeds: Vec<Feed>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub unique: Option<Held>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub twin: Option<Twin>,
     /// It was stored on a stage, and has yet to be moved to its gate.
     #[serde(skip_serializing_if = "is_default")]
     pub staged: bool,
@@ -147,10 +152,11 @@ impl Header {
 
     /// Only what says which keys and permits the task holds.
     pub fn holdings(self) -> Self {
-        let Self { created, chosen, waits, mut feeds, .. } = self;
+        let Self { created, chosen, waits, mut feeds, unique, .. } = self;
+        let unique = unique.filter(|held| check_name("key", &held.digest).is_ok());
         feeds.retain(|feed| check_name("id", &feed.to).is_ok());
         feeds.truncate(MOST_FEEDS);
-        Self { created, chosen, waits, feeds, ..Self::default() }
+        Self { created, chosen, waits, feeds, unique, ..Self::default() }
     }
 
     /// Whether it has yet to get the outcomes that it waits for.

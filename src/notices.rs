@@ -20,9 +20,15 @@ pub enum Subject {
     Claim,
     /// Tasks are revoked by name. The number is 1 if only the next one is.
     Task,
+    /// A resource group may be held. The number tells one hold from the next.
+    Group,
+    /// A queue is paused.
+    Queue,
+    /// The line of a concurrency or a rate has this number for its capacity.
+    Limit,
 }
 
-const SUBJECTS: [&str; 2] = ["claim/", "task/"];
+const SUBJECTS: [&str; 5] = ["claim/", "task/", "group/", "queue/", "limit/"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notice {
@@ -58,6 +64,10 @@ impl Subject {
 
     pub(crate) fn read(self, link: &Link, name: &str) -> Result<Option<Notice>> {
         Ok(link.value(&self.key(name))?.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    pub(crate) fn names(self, link: &Link) -> Result<Vec<String>> {
+        Ok(link.scan_all(&self.key(""))?.into_iter().map(|(name, _)| name).collect())
     }
 
     /// Withdraws a notice, and says whether there was one.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Delivery, Error, Names, Rate, Result, Until};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -86,6 +86,50 @@ options! {
     /// How long the record of a task that ended without a result is kept. The default is 30 days.
     #[serde(with = "seconds")]
     keep_failed: Duration, from Duration;
+    /// How the task is delivered. The default is [`Delivery::Acknowledged`].
+    delivery: Delivery, from Delivery;
+    /// The resource group, such as `"twitter-api"`, whose tasks can be held together.
+    group: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+
+    /// Whether a call with the same name and arguments as an earlier one is a duplicate, which is
+    /// not enqueued and gets the first one's handle. The next six options turn this on.
+    unique: bool, from bool;
+    /// Compares only the arguments with these names.
+    unique_by: Names, from impl Into<Names>;
+    /// Compares this key in place of the arguments.
+    unique_key: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+    /// When a task stops having duplicates: at its end by default.
+    unique_until: Until, from Until;
+    /// A task has duplicates for this long after its enqueue, whether or not it has ended.
+    #[serde(with = "seconds")]
+    unique_for: Duration, from Duration;
+    /// A task has no duplicates once it is this old, even if it has not ended.
+    #[serde(with = "seconds")]
+    unique_max_age: Duration, from Duration;
+    /// A duplicate replaces the arguments and start time of a task that is waiting, and runs once
+    /// after one that is running.
+    debounce: bool, from bool;
+    /// A duplicate that is due sooner brings forward a task that is delayed or waits for a retry.
+    pull_forward: bool, from bool;
+
+    /// The name of a [lock](crate::Huey::lock) that the task holds while it runs. If that is taken,
+    /// the attempt fails as [locked](crate::FailureKind::Locked).
+    lock: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+    /// Whether it waits its turn for the lock, and does not fail.
+    lock_wait: bool, from bool;
+    /// The lock frees itself after this long, even if the task is still running.
+    #[serde(with = "seconds")]
+    lock_expires: Duration, from Duration;
+
+    /// The most of these tasks that run at once, across all consumers.
+    concurrency: u32, from u32;
+    /// The most of these tasks that start in any period, across all consumers.
+    rate: Rate, from Rate;
+    /// The name of an argument. Each of its values then has a `concurrency` and `rate` of its own.
+    limit_by: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+    /// The name of the [limit](crate::Huey::limit), so that tasks can share one. The default is
+    /// the task's name.
+    limit: Cow<'static, str>, from impl Into<Cow<'static, str>>;
 }
 
 impl Options {
@@ -119,12 +163,42 @@ impl Options {
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 
+    /// The same, and that the arguments which it names are among `parameters`.
+    pub(crate) fn check_for(&self, parameters: &[&str]) -> Result<()> {
+        let named = self.unique_by.iter().flat_map(|names| names.0.iter().map(String::as_str));
+        match named.chain(self.limit_by.as_deref()).find(|name| !parameters.contains(name)) {
+            Some(name) => {
+                Err(Error::Invalid(format!("there is no parameter {name:?} to key the task on")))
+            }
+            None => self.check(),
+        }
+    }
+
+    pub(crate) fn is_unique(&self) -> bool {
+        let is_keyed = self.unique_by.is_some() || self.unique_key.is_some();
+        let is_timed =
+            self.unique_until.is_some() || self.unique_for.or(self.unique_max_age).is_some();
+        self.unique.unwrap_or(is_keyed || is_timed || self.debounce == Some(true))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         if let Some(factor) = self.retry_backoff.filter(|it| !(1.0..f64::INFINITY).contains(it)) {
             return Err(Error::Invalid(format!("retry_backoff is {factor}; it must be 1 or more")));
         }
         if let Some(share) = self.retry_jitter.filter(|it| !(0.0..=1.0).contains(it)) {
             return Err(Error::Invalid(format!("retry_jitter is {share}; it must be from 0 to 1")));
+        }
+        if self.concurrency == Some(0)
+            || self.rate.is_some_and(|it| it.starts == 0 || it.period.is_zero())
+        {
+            return Err(Error::Invalid(
+                "a concurrency, a rate and its period must be above 0".into(),
+            ));
+        }
+        for (what, name) in
+            [("group name", &self.group), ("lock name", &self.lock), ("limit name", &self.limit)]
+        {
+            name.iter().try_for_each(|name| check_name(what, name))?;
         }
         self.queue.as_deref().map_or(Ok(()), check_queue)
     }

@@ -118,7 +118,7 @@ impl Registry {
         }
         for &task in &self.tasks {
             let in_task = |error| Error::Invalid(format!("task {}: {error}", task.name));
-            (task.options)().check().map_err(in_task)?;
+            (task.options)().check_for(task.parameters).map_err(in_task)?;
             for name in task.names() {
                 if let Some(other) = self.get(name).filter(|other| !std::ptr::eq(*other, task)) {
                     return Err(Error::Invalid(format!(

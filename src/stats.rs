@@ -49,7 +49,7 @@ impl Huey {
         for (place, count) in counts(State::Ready)? {
             let lane = Lane::parse(&place);
             stats.pending += count;
-            stats.set_aside += lane.task.map_or(0, |_| count);
+            stats.set_aside += lane.task.filter(|task| !task.is_empty()).map_or(0, |_| count);
             *stats.queues.entry(lane.queue.into()).or_default() += count;
         }
         stats.running = counts(State::Claimed)?.iter().map(|(_, count)| count).sum();

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use huey::Huey;
+use huey::storage::Token;
+use huey_test_support::process::Process;
 use huey_test_support::servers::Server;
 use tempfile::TempDir;
 
@@ -39,12 +41,26 @@ impl Rig {
         Ok(Self { huey, url, directory, _server: server })
     }
 
+    /// A consumer that is ready, and is killed when it is dropped.
+    pub fn start(&self, flags: &str) -> Result<Process> {
+        let log = self.directory.path().join(format!("log {flags} {}", Token::fresh().bits()));
+        Ok(Process::spawn(&mut self.command(flags)?, log).ready())
+    }
+
+    fn command(&self, flags: &str) -> Result<Command> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .args(["--engine", &self.url])
+            .args(flags.split_whitespace())
+            .env("BENCH_NAME", "bench");
+        Ok(command)
+    }
+
     /// Runs a consumer from its start until it has drained the storage and exited, with its log
     /// going to a file, and checks that `count` tasks completed.
     pub fn drain(&self, flags: &str, count: u64) -> Result<Burst> {
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args(["--burst", "--engine", &self.url]).args(flags.split_whitespace());
-        command.env("BENCH_NAME", "bench").stderr(File::create(self.directory.path().join("log"))?);
+        let mut command = self.command(flags)?;
+        command.arg("--burst").stderr(File::create(self.directory.path().join("log"))?);
         let (started, mut megabytes) = (Instant::now(), 0.0);
         let mut consumer = command.spawn()?;
         while consumer.try_wait()?.is_none() {
@@ -62,4 +78,12 @@ fn peak_megabytes(pid: u32) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let kilobytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
     Some(kilobytes.parse::<f64>().ok()? / 1024.0)
+}
+
+/// The processor time that a process's threads have had; zero off Linux.
+pub fn cpu_seconds(pid: u32) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let times =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
+    times.filter_map(|time| time.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
 }

@@ -99,7 +99,7 @@ pub(crate) fn give_up(shared: &Shared) -> Result<()> {
         Ok(true)
     })?;
     link.apply(Txn::new().delete(&shared.lease))?;
-    Ok(())
+    Ok(shared.huey.clear_broadcasts(Some(&shared.name))?)
 }
 
 /// Shows `visit` the tasks claimed under a lease, a page at a time, until it returns false.

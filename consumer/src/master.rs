@@ -138,6 +138,11 @@ impl Master {
 
     fn start_chores(&mut self) -> Result<()> {
         let shared = &self.shared;
+        shared
+            .settings
+            .flush_locks
+            .iter()
+            .try_for_each(|extra| upkeep::flush_locks(shared, extra))?;
         restarting(shared, "upkeep", upkeep::run)?;
         restarting(shared, "sentry", upkeep::watch_notices)?;
         match (shared.settings.periodic, shared.settings.burst) {

@@ -34,6 +34,8 @@ pub(crate) struct Settings {
     /// The longest wait before a dead worker is replaced, or `None` to leave it dead.
     pub restart_within: Option<Duration>,
     pub startup_timeout: Duration,
+    /// Whether to flush locks at the start, and which beside those that tasks name.
+    pub flush_locks: Option<Vec<String>>,
     pub max_tasks: Option<u64>,
     pub max_jobs: Option<u64>,
     pub max_memory: Option<u64>,
@@ -54,6 +56,7 @@ impl Default for Settings {
             scheduler_interval: Duration::from_secs(1),
             restart_within: Some(Duration::from_secs(10)),
             startup_timeout: Duration::from_secs(60),
+            flush_locks: None,
             max_tasks: None,
             max_jobs: None,
             max_memory: None,

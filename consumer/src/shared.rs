@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 pub(crate) use huey::internal::locked;
-use huey::internal::{Ending, Job, LEASES, hand_back};
+use huey::internal::{Ending, Job, LEASES};
 use huey::storage::{Storage, Time, Token};
 use huey::{EventKind, Huey};
 
@@ -172,7 +172,7 @@ impl Shared {
     /// Ends the claim on a waiting task.
     pub fn hand_back(&self, job: &Job) {
         self.load.waiting.fetch_sub(1, SeqCst);
-        self.end(hand_back(&job.stored));
+        self.end(job.hand_back());
     }
 
     pub fn end(&self, ending: Ending) {

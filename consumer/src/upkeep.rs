@@ -29,6 +29,9 @@ pub(crate) fn run(shared: &Shared) {
                 if shared.storage().sweep(SWEEP_SIZE)? < SWEEP_SIZE {
                     next_sweep = round + SWEEP_EVERY;
                     shared.huey.tidy(&shared.bench.board)?;
+                    if shared.may_judge_others() {
+                        shared.huey.clear_broadcasts(None)?;
+                    }
                 }
             }
             Ok::<_, crate::Error>(())
@@ -47,6 +50,7 @@ pub(crate) fn watch_notices(shared: &Shared) {
         if shared.load.held.load(SeqCst) > 0 {
             // The other threads report an outage.
             let _ = shared.bench.board.refresh(shared.huey.link());
+            shared.nudge();
         }
     }
 }
@@ -59,19 +63,45 @@ fn recover_the_dead(shared: &Shared) -> Result<()> {
     }
     let values = shared.storage().get(&leases.iter().map(String::as_str).collect::<Vec<_>>())?;
     for (lease, value) in leases.iter().zip(values.values) {
-        let is_dead = match value {
-            None => shared.may_judge_others(),
-            Some(value) => {
-                let holder = serde_json::from_slice::<Holder>(&value).ok();
-                holder.and_then(|holder| holder.process).is_some_and(|process| process.has_died())
-                    && shared.huey.link().apply(Txn::new().delete(lease))?
-            }
-        };
-        if is_dead {
+        if has_ended(shared, lease, value, shared.may_judge_others())? {
             for_each_page(shared, lease, |held| take_back(shared, lease, held).map(|()| true))?;
         }
     }
     Ok(())
+}
+
+/// Frees the locks of tasks whose consumer has no lease, without the usual grace after a start.
+pub(crate) fn flush_locks(shared: &Shared, extra: &[String]) -> Result<()> {
+    let link = shared.huey.link();
+    for name in shared.huey.task_locks().iter().chain(extra) {
+        let lock = shared.huey.lock(name);
+        let Some(owner) = lock.owner()? else { continue };
+        if let Some(task) = link.find(&owner)?.filter(|task| task.state == State::Claimed)
+            && has_ended(shared, &task.place, link.value(&task.place)?, true)?
+        {
+            take_back(shared, &task.place.clone(), &[task])?;
+        }
+        match lock.owner()? {
+            Some(owner) => {
+                tracing::info!(lock = name, owner, "a lock is spared, since its owner may be alive")
+            }
+            None => tracing::warn!(lock = name, owner, "flushed a lock"),
+        }
+    }
+    Ok(())
+}
+
+/// Whether a lease with this value is a dead consumer's. If that can be proved, it is deleted.
+fn has_ended(
+    shared: &Shared,
+    lease: &str,
+    value: Option<Vec<u8>>,
+    believes_expiry: bool,
+) -> Result<bool> {
+    let Some(value) = value else { return Ok(believes_expiry) };
+    let process = serde_json::from_slice::<Holder>(&value).ok().and_then(|holder| holder.process);
+    Ok(process.is_some_and(|it| it.has_died())
+        && shared.huey.link().apply(Txn::new().delete(lease))?)
 }
 
 fn take_back(shared: &Shared, lease: &str, held: &[Stored]) -> Result<()> {

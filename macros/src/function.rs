@@ -1,8 +1,9 @@
 //! Reads a function's signature, and refuses what a task cannot be.
 
+use syn::ext::IdentExt;
 use syn::{
-    Attribute, Error, FnArg, Ident, ItemFn, Pat, PatType, Result, ReturnType, Type, Visibility,
-    parse_quote,
+    Attribute, Error, FnArg, Ident, ItemFn, LitStr, Pat, PatType, Result, ReturnType, Type,
+    Visibility, parse_quote,
 };
 
 use crate::settings::Settings;
@@ -51,6 +52,14 @@ impl<'a> Function<'a> {
         if let Some(first) = parameters.first().filter(|_| settings.periodic.lacks_arguments()) {
             let message = "a task on a schedule needs its arguments given, as `args = (..)`";
             return Err(Error::new_spanned(first.name, message));
+        }
+        let is_parameter =
+            |name: &LitStr| parameters.iter().any(|it| it.name.unraw() == name.value());
+        if let Some(stray) = settings.named_parameters.iter().find(|name| !is_parameter(name)) {
+            return Err(Error::new_spanned(
+                stray,
+                format!("this task has no parameter `{}`", stray.value()),
+            ));
         }
         let returns = match &signature.output {
             ReturnType::Type(_, ty) => owned(ty, "result")?.clone(),

@@ -1,7 +1,7 @@
 //! What stands between the parentheses of `#[task(..)]`.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote_spanned};
+use quote::{ToTokens, quote, quote_spanned};
 use syn::parse::Parser;
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
@@ -11,9 +11,35 @@ use crate::periodic::{self, Periodic};
 use crate::values::{duration, name, plain};
 
 /// Each of these is also a method of `huey::Options`.
-const PLAIN: [&str; 5] = ["queue", "priority", "retries", "retry_backoff", "retry_jitter"];
-const DURATIONS: [&str; 6] =
-    ["retry_delay", "retry_max_delay", "timeout", "expires", "keep", "keep_failed"];
+const PLAIN: &[&str] = &[
+    "queue",
+    "priority",
+    "retries",
+    "retry_backoff",
+    "retry_jitter",
+    "delivery",
+    "group",
+    "unique_by",
+    "unique_key",
+    "unique_until",
+    "lock",
+    "concurrency",
+    "rate",
+    "limit_by",
+    "limit",
+];
+const DURATIONS: &[&str] = &[
+    "retry_delay",
+    "retry_max_delay",
+    "timeout",
+    "expires",
+    "keep",
+    "keep_failed",
+    "unique_for",
+    "unique_max_age",
+    "lock_expires",
+];
+const FLAGS: &[&str] = &["unique", "debounce", "pull_forward", "lock_wait"];
 const OTHERS: [&str; 2] = ["name", "aliases"];
 
 #[derive(Default)]
@@ -23,6 +49,8 @@ pub struct Settings {
     /// Calls to chain onto `huey::Options::new()`.
     pub options: Vec<TokenStream>,
     pub periodic: Periodic,
+    /// The parameters that options refer to.
+    pub named_parameters: Vec<LitStr>,
 }
 
 impl Settings {
@@ -41,17 +69,16 @@ impl Settings {
     }
 
     fn set(&mut self, key: &str, meta: &Meta) -> Result<()> {
-        let mut known = PLAIN
-            .into_iter()
-            .chain(DURATIONS)
-            .chain(OTHERS)
-            .chain(periodic::OPTIONS)
-            .chain(periodic::FLAGS);
-        if !known.clone().any(|name| name == key) {
-            let all = known.clone().collect::<Vec<_>>().join(", ");
-            let message = match known.find(|name| strsim::damerau_levenshtein(name, key) <= 3) {
+        let known =
+            [PLAIN, DURATIONS, FLAGS, &OTHERS, &periodic::OPTIONS, &periodic::FLAGS].concat();
+        if !known.contains(&key) {
+            let distance = |name: &&&str| strsim::damerau_levenshtein(name, key);
+            let message = match known.iter().min_by_key(distance).filter(|near| distance(near) <= 2)
+            {
                 Some(near) => format!("#[task] has no option `{key}` (did you mean `{near}`?)"),
-                None => format!("#[task] has no option `{key}`; it has {all}"),
+                None => format!(
+                    "#[task] has no option `{key}`; `huey::Options` lists those that it has"
+                ),
             };
             return Err(Error::new_spanned(meta.path(), message));
         }
@@ -59,6 +86,10 @@ impl Settings {
             let message = format!("write this as just `{key}`");
             self.periodic
                 .set_flag(meta.require_path_only().map_err(|_| Error::new_spanned(meta, message))?);
+            return Ok(());
+        }
+        if let (true, Meta::Path(method)) = (FLAGS.contains(&key), meta) {
+            self.options.push(quote_spanned!(method.span()=> .#method(true)));
             return Ok(());
         }
         let Meta::NameValue(pair) = meta else {
@@ -73,10 +104,21 @@ impl Settings {
                     one => vec![name(one)?],
                 };
             }
+            "unique_by" | "limit_by" => {
+                let names = match value {
+                    Expr::Array(array) if key == "unique_by" => {
+                        array.elems.iter().map(name).collect::<Result<_>>()?
+                    }
+                    one => vec![name(one)?],
+                };
+                let list = if key == "unique_by" { quote!([#(#names),*]) } else { quote!(#value) };
+                self.options.push(quote!(.#method(#list)));
+                self.named_parameters.extend(names);
+            }
             _ if periodic::OPTIONS.contains(&key) => self.periodic.set(method, value)?,
             _ => {
                 let value =
-                    if PLAIN.contains(&key) { plain(key, value)? } else { duration(value, 0)? };
+                    if DURATIONS.contains(&key) { duration(value, 0)? } else { plain(key, value)? };
                 self.options.push(quote_spanned!(value.span()=> .#method(#value)));
             }
         }

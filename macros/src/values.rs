@@ -31,7 +31,25 @@ pub fn name(value: &Expr) -> Result<LitStr> {
 /// A literal of the right sort, or any other expression for the compiler to check.
 pub fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
     match (key, literal(value)) {
-        ("queue", Some(_)) => Ok(name(value)?.into_token_stream()),
+        ("queue" | "group" | "lock" | "limit" | "unique_key", Some(_)) => {
+            Ok(name(value)?.into_token_stream())
+        }
+        ("unique" | "debounce" | "pull_forward" | "lock_wait", _) => Ok(quote!(#value)),
+        ("rate", Some(_)) => rate(value),
+        ("unique_until", Some(_)) => match text(value)?.value().as_str() {
+            "start" => Ok(quote!(::huey::Until::Start)),
+            "end" => Ok(quote!(::huey::Until::End)),
+            _ => Err(Error::new_spanned(value, "`unique_until` is \"start\" or \"end\"")),
+        },
+        ("delivery", Some(_)) => match text(value)?.value().replace(['-', ' '], "_").as_str() {
+            "acknowledged" => Ok(quote!(::huey::Delivery::Acknowledged)),
+            "at_most_once" => Ok(quote!(::huey::Delivery::AtMostOnce)),
+            "broadcast" => Ok(quote!(::huey::Delivery::Broadcast)),
+            _ => Err(Error::new_spanned(
+                value,
+                "`delivery` is \"acknowledged\", \"at_most_once\" or \"broadcast\"",
+            )),
+        },
         ("retry_backoff" | "retry_jitter", Some(Lit::Int(factor))) => Ok(quote!(#factor as f64)),
         ("retry_backoff" | "retry_jitter", Some(Lit::Float(_))) | (_, Some(Lit::Int(_)) | None) => {
             Ok(quote!(#value))
@@ -41,6 +59,22 @@ pub fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
         }
         _ => Err(Error::new_spanned(value, format!("`{key}` takes a whole number"))),
     }
+}
+
+/// `"10/1m"`, or `"10/minute"`.
+fn rate(value: &Expr) -> Result<TokenStream> {
+    let written = text(value)?.value();
+    let read = || {
+        let (starts, period) = written.split_once('/')?;
+        let parse = humantime::parse_duration;
+        let period =
+            parse(period.trim()).or_else(|_| parse(&format!("1{}", period.trim()))).ok()?;
+        Some((starts.trim().parse::<u32>().ok()?, period)).filter(|it| it.0 > 0 && !it.1.is_zero())
+    };
+    let (starts, period) = read()
+        .ok_or_else(|| Error::new_spanned(value, "a rate is written as \"10/s\" or \"500/15m\""))?;
+    let (seconds, nanos) = (period.as_secs(), period.subsec_nanos());
+    Ok(quote!(::huey::Rate::new(#starts, ::core::time::Duration::new(#seconds, #nanos))))
 }
 
 /// `"90s"`, bare seconds, or a constant `Duration`.

@@ -30,7 +30,7 @@ impl Huey {
     /// dropping it may not stop the task from being stored.
     pub async fn enqueue_async<T>(&self, call: Call<T>) -> Result<Handle<T>> {
         let plan = self.plan(call.draft, None)?;
-        let receipt = if plan.is_large() {
+        let receipt = if plan.is_involved() {
             self.unblock(|huey| huey.store(plan)).await?
         } else {
             match self.link().share_async(self.whole(&plan)).await? {
@@ -69,11 +69,16 @@ impl Huey {
     }
 
     fn store(&self, plan: Plan) -> Result<Receipt> {
+        if plan.is_broadcast {
+            let Message { task, header, arguments, .. } = plan.main();
+            self.link().commit_all(&self.copies(task, header, arguments)?)?;
+            return Ok(self.stored(&plan));
+        }
         if !plan.is_large() {
             let verdict = self.link().share(self.whole(&plan))?;
             return self.receipt(plan, verdict);
         }
-        let (id, guards) = (plan.main().task.id.as_str().into(), plan.guards());
+        let (id, guards) = (plan.main().task.id.as_str().into(), plan.chosen());
         let events = plan.events(self);
         // Asked first as well, or the stage could take the id from a task that has just ended.
         let is_unused = guards.guards().iter().fold(Txn::new(), |txn, guard| match guard {
@@ -122,7 +127,7 @@ impl Huey {
             while size.0 < BATCH.0
                 && size.1 < BATCH.1
                 && let Some(Ok(plan)) =
-                    plans.next_if(|it| it.as_ref().is_ok_and(|it| !it.is_large()))
+                    plans.next_if(|it| it.as_ref().is_ok_and(|it| !it.is_involved()))
             {
                 let txn = self.whole(&plan);
                 size = (size.0 + txn.size().0, size.1 + txn.size().1);
@@ -142,19 +147,23 @@ impl Huey {
     }
 
     fn whole(&self, plan: &Plan) -> Txn {
-        plan.pushes(&self.config.sealer).and(plan.guards())
+        let txn = plan.pushes(&self.config.sealer).and(plan.chosen());
+        plan.unique.iter().fold(txn, |txn, (held, options)| {
+            txn.and(held.take(&plan.main().task.id, options, None))
+        })
     }
 
     fn receipt(&self, plan: Plan, verdict: Verdict) -> Result<Receipt> {
         match verdict {
             Verdict::Applied => Ok(self.stored(&plan)),
-            Verdict::Refused { .. } => {
-                Ok(Receipt { id: plan.main().task.id.as_str().into(), is_duplicate: true })
+            Verdict::Refused { guard, .. } if guard < plan.chosen().guards().len() => {
+                Ok(plan.duplicate())
             }
+            Verdict::Refused { found, .. } => self.duplicate(plan, found),
         }
     }
 
-    fn stored(&self, plan: &Plan) -> Receipt {
+    pub(crate) fn stored(&self, plan: &Plan) -> Receipt {
         plan.events(self).iter().for_each(|event| self.hooks().tell(event));
         Receipt { id: plan.main().task.id.as_str().into(), is_duplicate: false }
     }

@@ -3,12 +3,16 @@
 
 use huey_storage::{Place, Task, Txn};
 
+use super::Receipt;
 use crate::call::{Draft, Step, Target};
 use crate::envelope::Sealer;
+use crate::flow::Held;
 use crate::message::{self, Feed, Header, LARGEST, MOST_FEEDS, Shape};
 use crate::options::check_name;
 use crate::registry::Definition;
-use crate::{Error, Event, EventKind, Huey, Options, Origin, Result, TaskId, codec, keys};
+use crate::{
+    Delivery, Error, Event, EventKind, Huey, Options, Origin, Result, TaskId, codec, keys,
+};
 
 const LARGEST_HEADERS: usize = 64 << 10;
 
@@ -18,6 +22,10 @@ pub(crate) struct Plan {
     pub messages: Vec<Message>,
     /// The one whose result is the call's.
     pub main: usize,
+    /// The key that it takes as it is stored, and the options in force.
+    pub unique: Option<(Held, Box<Options>)>,
+    /// It is sent to every consumer now.
+    pub is_broadcast: bool,
 }
 
 pub(crate) struct Message {
@@ -41,7 +49,9 @@ impl Huey {
         let mut common = Header { created: self.now(), ..Header::default() };
         self.hooks().add_headers(&mut common.headers);
 
-        let mut messages = Vec::with_capacity(steps.len());
+        // Any other step is looked at by the consumer that claims it, once its arguments are whole.
+        let is_direct = steps.len() == 1 && origin.is_none();
+        let mut plan = Plan { main, messages: Vec::with_capacity(steps.len()), ..Plan::default() };
         for (at, step) in steps.into_iter().enumerate() {
             let mut header = Header { origin: origins[at].take(), ..common.clone() };
             for &(ahead, index) in &step.feeds {
@@ -49,12 +59,23 @@ impl Huey {
                 header.feeds.push(Feed { to: ids[at + ahead].to_string(), index, bare });
                 origins[at + ahead] = Some(Origin::Task(ids[at].clone()));
             }
-            messages.push(self.message(step, &ids[at], header)?);
+            let (mut message, options) = self.message(step, &ids[at], header)?;
+            if is_direct && options.delivery == Some(Delivery::Broadcast) {
+                plan.is_broadcast =
+                    message.place == Place::Now && !message.header.chosen && !options.is_unique();
+            }
+            if is_direct && options.is_unique() {
+                let held =
+                    Held::new(self.canonical(&message.task.name), &options, &message.arguments);
+                (message.header.unique, plan.unique) =
+                    (Some(held.clone()), Some((held, options.into())));
+            }
+            plan.messages.push(message);
         }
-        Ok(Plan { messages, main })
+        Ok(plan)
     }
 
-    fn message(&self, step: Step, id: &TaskId, mut header: Header) -> Result<Message> {
+    fn message(&self, step: Step, id: &TaskId, mut header: Header) -> Result<(Message, Options)> {
         let name = step.target.name();
         let unfit =
             |why| Error::Invalid(format!("the arguments of {name} cannot be stored: {why}"));
@@ -75,7 +96,7 @@ impl Huey {
             }
         };
         let options = self.options(definition, &step.options);
-        options.check()?;
+        definition.map_or_else(|| options.check(), |task| options.check_for(task.parameters))?;
         step.id.iter().try_for_each(|id| check_name("id", id.as_str()))?;
         header.headers.extend(step.headers);
         if header.headers.iter().map(|(name, it)| name.len() + it.len()).sum::<usize>()
@@ -95,11 +116,12 @@ impl Huey {
             id: id.to_string(),
             name: name.into(),
             queue: options.queue_name().into(),
+            group: options.group.as_deref().unwrap_or_default().into(),
             priority: options.priority.unwrap_or(0),
-            ..Task::default()
+            body: Vec::new(),
         };
-        // The queue and priority are stored beside the message.
-        header.options = Options { queue: None, priority: None, ..step.options };
+        // The queue, group and priority are stored beside the message.
+        header.options = Options { queue: None, group: None, priority: None, ..step.options };
         (header.expires_at, header.chosen) = (step.expires_at, step.id.is_some());
         let place = if step.waits.is_some() {
             (header.waits, header.start) = (step.waits, step.start);
@@ -107,7 +129,7 @@ impl Huey {
         } else {
             step.start.map_or(Place::Now, Place::from)
         };
-        Ok(Message { task, header, arguments, place })
+        Ok((Message { task, header, arguments, place }, options))
     }
 }
 
@@ -146,8 +168,18 @@ impl Plan {
         &self.messages[self.main]
     }
 
+    /// What it is if its chosen id is in use.
+    pub fn duplicate(&self) -> Receipt {
+        Receipt { id: self.main().task.id.as_str().into(), is_duplicate: true }
+    }
+
+    /// Whether it takes more than one transaction, or a read, to store it.
+    pub fn is_involved(&self) -> bool {
+        self.is_broadcast || self.is_large()
+    }
+
     /// Refuses it if its chosen id is in use.
-    pub fn guards(&self) -> Txn {
+    pub fn chosen(&self) -> Txn {
         let Message { task, header, .. } = self.main();
         if !header.chosen {
             return Txn::new();

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use huey_storage::{Place, Stored, Txn};
+use huey_storage::{Place, Txn};
 
 use super::{Ending, Opened, Report};
 use crate::Huey;
@@ -32,8 +32,21 @@ impl<'a> Lane<'a> {
         Self { queue, task, refused_by: parts.next().unwrap_or("") }
     }
 
+    /// The lane of a queue's broadcasts for one consumer. It names no task.
+    pub(crate) fn addressed(queue: &str, consumer: &str) -> String {
+        format!("{queue}{SEPARATOR}{SEPARATOR}{consumer}")
+    }
+
+    /// The consumer whose broadcasts are here.
+    pub fn addressee(&self) -> Option<&'a str> {
+        Some(self.refused_by).filter(|_| self.task == Some(""))
+    }
+
     /// Whether a consumer of this lane's queue should claim from it.
-    pub fn is_worth_trying(&self, huey: &Huey, build: fn() -> u32) -> bool {
+    pub fn is_worth_trying(&self, huey: &Huey, consumer: &str, build: fn() -> u32) -> bool {
+        if let Some(addressee) = self.addressee() {
+            return addressee == consumer;
+        }
         let Some(task) = self.task else { return true };
         huey.registry().get(task).is_some_and(|known| {
             self.refused_by.is_empty() || !self.refused_by.contains(&reader(known, build))
@@ -60,7 +73,7 @@ pub(super) fn unknown(huey: &Huey, opened: &Opened) -> Ending {
         Err(unknown) => unknown.to_string(),
     };
     tracing::warn!(id, "{hint}; left for a consumer that knows it");
-    set_aside(stored, Lane::parse(&stored.task.queue).refused_by, Place::Now)
+    set_aside(opened, Lane::parse(&stored.task.queue).refused_by, Place::Now)
 }
 
 pub(super) fn unreadable(huey: &Huey, opened: &Opened, report: Report<'_>, why: &str) -> Ending {
@@ -72,18 +85,24 @@ pub(super) fn unreadable(huey: &Huey, opened: &Opened, report: Report<'_>, why: 
     let earlier = Lane::parse(&stored.task.queue).refused_by.split('.').filter(|it| !it.is_empty());
     let builds: Vec<_> = [own.as_str()].into_iter().chain(earlier).take(BUILDS_NAMED).collect();
     let place = if builds.len() < BUILDS_NAMED { Place::Now } else { Place::After(TURN) };
-    set_aside(stored, &builds.join("."), place)
+    set_aside(opened, &builds.join("."), place)
 }
 
-fn set_aside(stored: &Stored, refused_by: &str, place: Place) -> Ending {
+fn set_aside(opened: &Opened, refused_by: &str, place: Place) -> Ending {
+    let stored = &opened.stored;
+    if Lane::parse(&stored.task.queue).addressee().is_some() {
+        return Ending::of(stored, Txn::new().remove(&stored.task.id, stored.token));
+    }
     // Cut short, because a lane's name must stay within the storage's limit whatever was stored.
     let [queue, name, refused_by] =
         [Lane::parse(&stored.task.queue).queue, &stored.task.name, refused_by]
             .map(|part| &part[..part.floor_char_boundary(300)]);
     let name = name.replace(SEPARATOR, "?");
     let lane = format!("{queue}{SEPARATOR}{name}{SEPARATOR}{refused_by}");
-    Ending::of(
-        stored,
-        Txn::new().requeue(&stored.task.id, stored.token, &lane, place, stored.strikes),
-    )
+    let txn = Txn::new().requeue(&stored.task.id, stored.token, &lane, place, stored.strikes);
+    // It may never run, so it must not keep its duplicates from running.
+    Ending {
+        beside: opened.header.unique.iter().map(|held| held.free(stored)).collect(),
+        ..Ending::of(stored, txn)
+    }
 }

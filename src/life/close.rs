@@ -54,7 +54,14 @@ impl Opened {
             txn = txn.delete([keys::CHOSEN, id].concat());
         }
         let txn = txn.and(self.feed(huey, report.finished, outcome)).and(self.spend_inputs());
-        Ending::of(&self.stored, txn.and(self.forget_progress()))
+        // A window outlives a task that has run.
+        let held =
+            self.header.unique.iter().filter(|held| !held.is_window || report.started.is_none());
+        let beside = held.map(|held| held.free(&self.stored)).collect();
+        Ending {
+            beside,
+            ..Ending::of(&self.stored, txn.and(self.forget_progress()).and(self.unmark()))
+        }
     }
 
     fn follow_up(&self, huey: &Huey, report: Report<'_>, mut ending: Ending) -> Ending {

@@ -1,9 +1,10 @@
 //! From an outcome to what happens next: the task ends, runs again, or goes back to its queue.
 
-use huey_storage::{Place, Txn};
+use huey_storage::{Capacity, Place, Txn};
 
 use super::recovery::{self, MOST_CRASHES};
 use super::{Ending, Job, Lane, Opened, Outcome, Report, Stop, aside};
+use crate::flow::{group_line, hold};
 use crate::message::{self, Attempt, Header};
 use crate::{Event, EventKind, Failure, FailureKind, Huey};
 
@@ -28,12 +29,31 @@ impl Job {
                 tracing::info!(task, id, "will run again, as it asked");
                 self.retry(huey, report, failure, place, false)
             }
-            Stop::Crashed(how) if self.strikes().crashes + 1 < MOST_CRASHES => {
+            Stop::Hold(time, _) if !self.stored.task.group.is_empty() => {
+                let group = &self.stored.task.group;
+                tracing::warn!(task, id, group, ?time, "holds its group");
+                let mut ending = self.retry(
+                    huey,
+                    report,
+                    failure,
+                    Place::Line(group_line(group), Capacity::Gate),
+                    false,
+                );
+                ending.txn = ending.txn.and(hold(group, Some(time)));
+                ending
+            }
+            Stop::Crashed(how)
+                if !self.is_at_most_once() && self.strikes().crashes + 1 < MOST_CRASHES =>
+            {
                 tracing::error!(task, id, how, "crashed, and goes back to its queue");
                 let txn = recovery::requeue(&self.stored, self.strikes().after_crash());
                 self.telling(huey, Ending::of(&self.stored, txn), EventKind::Interrupted, None)
             }
-            Stop::Unreadable(why) => aside::unreadable(huey, self, report, &why),
+            Stop::Unreadable(why) => {
+                let mut ending = aside::unreadable(huey, self, report, &why);
+                ending.txn = ending.txn.and(self.unmark());
+                ending
+            }
             _ => self.close(huey, report, Err(failure)),
         }
     }
@@ -43,6 +63,13 @@ impl Job {
         match stop {
             Stop::Failed(failure) | Stop::Final(failure) | Stop::Again(_, failure) => {
                 failure.clone()
+            }
+            Stop::Hold(_, failure) if self.stored.task.group.is_empty() => {
+                Failure::new(FailureKind::Error, format!("{failure:#}, but it has no `group`"))
+            }
+            Stop::Hold(_, failure) => failure.clone(),
+            Stop::Crashed(how) if self.is_at_most_once() => {
+                Failure::new(FailureKind::Crash, format!("it may run at most once, and {how}"))
             }
             Stop::TimedOut => {
                 let message = format!("timed out after {:?}", self.timeout().unwrap_or_default());
@@ -67,8 +94,9 @@ impl Job {
         let mut header = self.header.clone();
         header.retried += u32::from(is_spent);
         header.remember(report.attempt(Some(why.clone())));
-        let is_later = place != Place::Now;
+        let is_later = matches!(place, Place::At(_) | Place::After(_));
         let mut ending = self.replace(huey, header, place);
+        ending.txn = ending.txn.and(self.unmark());
         let kinds = [
             is_spent.then(|| why.event()),
             Some(EventKind::Retrying),
@@ -91,7 +119,9 @@ impl Opened {
         }
         let mut next =
             message::seal(&huey.config.sealer, &self.stored.task, &header, self.arguments());
-        next.queue = Lane::parse(&next.queue).queue.into();
+        if Lane::parse(&next.queue).addressee().is_none() {
+            next.queue = Lane::parse(&next.queue).queue.into();
+        }
         Ending::of(&self.stored, txn.push(next, place).and(self.forget_progress()))
     }
 
@@ -128,6 +158,7 @@ impl Failure {
     pub(super) fn event(&self) -> EventKind {
         match (self.kind(), self.origin().kind()) {
             (FailureKind::Timeout, _) => EventKind::Timeout,
+            (FailureKind::Locked, _) => EventKind::Locked,
             (FailureKind::Revoked, _) => EventKind::Revoked,
             (FailureKind::Expired, _) => EventKind::Expired,
             (_, FailureKind::Cancelled | FailureKind::Revoked | FailureKind::Expired) => {

@@ -6,8 +6,10 @@ mod aside;
 mod close;
 mod ending;
 mod inputs;
+mod permits;
 mod recovery;
 mod settle;
+mod twins;
 
 use std::ops::{Deref, Range};
 use std::sync::Mutex;
@@ -15,7 +17,7 @@ use std::time::Duration;
 
 use huey_storage::{Place, Stored, Time};
 
-pub use self::admission::{Admitted, admit};
+pub use self::admission::{Admitted, Site, admit};
 pub use self::aside::Lane;
 pub(crate) use self::inputs::clear_spent;
 pub use self::recovery::{Strikes, hand_back, mark_key, recover};
@@ -38,6 +40,8 @@ pub enum Stop {
     Final(Failure),
     /// It asked to be run again.
     Again(Place, Failure),
+    /// It asked that its group be held for this long.
+    Hold(Duration, Failure),
     TimedOut,
     /// Its worker died under it, in the way that this says.
     Crashed(String),

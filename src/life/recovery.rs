@@ -14,7 +14,7 @@ use crate::{Event, EventKind, Huey, keys};
 pub(super) const MOST_CRASHES: u16 = 3;
 const DEATHS_OF_A_SUSPECT: u16 = 2;
 /// A mark goes with its claim. This only bounds one whose task an operator has deleted.
-const MARK_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
+pub(super) const MARK_LIFE: Duration = Duration::from_secs(90 * 24 * 3600);
 
 /// What the storage remembers against a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

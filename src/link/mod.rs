@@ -21,6 +21,7 @@ pub struct Link {
     senders: Mutex<Vec<CommitId>>,
     waiting: Mutex<share::Waiting>,
     rig: Option<Rig>,
+    pub(crate) guards: crate::flow::Keeper,
 }
 
 /// What a test puts in place of the clock and the consumer.
@@ -32,17 +33,16 @@ pub struct Rig {
 
 impl Link {
     pub(crate) fn new(storage: Arc<dyn Storage>) -> Arc<Self> {
-        Arc::new(Self { storage, senders: Mutex::default(), waiting: Mutex::default(), rig: None })
+        Self::with(storage, None)
     }
 
     pub(crate) fn rigged(rig: Rig) -> Arc<Self> {
-        let storage = huey_storage::in_memory(rig.clock.clone());
-        Arc::new(Self {
-            storage,
-            senders: Mutex::default(),
-            waiting: Mutex::default(),
-            rig: Some(rig),
-        })
+        Self::with(huey_storage::in_memory(rig.clock.clone()), Some(rig))
+    }
+
+    fn with(storage: Arc<dyn Storage>, rig: Option<Rig>) -> Arc<Self> {
+        let (senders, waiting, guards) = Default::default();
+        Arc::new(Self { storage, senders, waiting, rig, guards })
     }
 
     /// This machine's time, or a test's.

@@ -34,6 +34,12 @@ impl Link {
         answered(answer.recv().await)
     }
 
+    /// Commits `txn` in its turn, and neither waits nor hears of a failure. Under a test's clock it
+    /// does wait, or the time could move first.
+    pub(crate) fn post(self: &Arc<Self>, txn: Txn) {
+        if self.rig.is_some() { drop(self.share(txn)) } else { drop(self.request(txn)) }
+    }
+
     fn request(self: &Arc<Self>, txn: Txn) -> Result<(Receiver<Result<Verdict>>, Option<Turn>)> {
         // A wrong one must not fail the others.
         Txn::check(std::slice::from_ref(&txn))?;

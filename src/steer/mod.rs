@@ -87,7 +87,9 @@ impl Huey {
     pub fn tidy(&self, board: &Board) -> Result<()> {
         clear_spent(self.link())?;
         clear_abandoned(self.link())?;
-        self.settle_revocations(&*board.refresh(self.link())?)?;
+        let notices = board.refresh(self.link())?;
+        self.settle_revocations(&notices)?;
+        self.settle_holds(&notices)?;
         if let Some(link) = &self.results {
             while link.read(|storage| storage.sweep(1000))? >= 1000 {}
         }

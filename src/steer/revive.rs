@@ -41,7 +41,7 @@ impl<T> Handle<T> {
 }
 
 fn revival(huey: &Huey, first: Kept) -> Result<Txn> {
-    let mut txn = Subject::Claim.withdraw(&first.id);
+    let mut txn = Subject::Claim.withdraw(&first.id).delete([keys::ONCE, &first.id].concat());
     let (mut todo, mut resumed) = (vec![first], 0);
     while let Some(kept) = todo.pop() {
         let (task, is_first) = (kept.task(), resumed == 0);
@@ -67,7 +67,8 @@ fn revival(huey: &Huey, first: Kept) -> Result<Txn> {
         if kept.state() == TaskState::Expired {
             header.expires_at = None;
         }
-        header.retried = 0;
+        // If it is unique, the consumer that claims it asks for its key again.
+        (header.retried, header.unique, header.twin) = (0, None, None);
         header.remember(kept.header.last.into_owned());
 
         let mut feeds = Vec::new();

@@ -65,7 +65,7 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
     Huey::builder(name)
         .storage(url)
         .state(Scene(directory.into()))
-        .tasks(tasks.into_iter().chain(crate::steps::ALL))
+        .tasks(tasks.into_iter().chain(crate::steps::ALL).chain(crate::flow::ALL))
 }
 
 pub fn huey() -> anyhow::Result<Huey> {

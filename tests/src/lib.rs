@@ -1,6 +1,7 @@
 //! The application that the tests run, in their own process and as `test-app`.
 
 pub mod app;
+pub mod flow;
 pub mod pooled;
 pub mod steps;
 
@@ -13,6 +14,8 @@ mod docs {
     struct Consumer;
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
-#[doc = include_str!("../../docs/scheduling.md")]
-struct Scheduling;
+    #[doc = include_str!("../../docs/flow-control.md")]
+    struct FlowControl;
+    #[doc = include_str!("../../docs/scheduling.md")]
+    struct Scheduling;
 }

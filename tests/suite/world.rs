@@ -13,6 +13,7 @@ use huey_test_support::process::Process;
 use huey_test_support::servers::{shared_postgres, shared_redis};
 use huey_test_support::{PATIENCE, eventually, until};
 use huey_tests::app;
+use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
@@ -188,6 +189,16 @@ impl World {
     /// Starts a consumer process, and waits until it is ready.
     pub fn consumer(&self, words: &str) -> Process {
         self.spawn(&mut self.command(words)).ready()
+    }
+
+    /// Stops a process at a moment when it holds no lock on the storage's files.
+    pub fn freeze(&self, process: &Process) {
+        until("it to be frozen outside a commit", || {
+            process.signal(Signal::CONT);
+            process.signal(Signal::STOP);
+            huey_test_support::process::await_stop(process.pid());
+            self.huey.link().apply(huey::storage::Txn::new().delete("none")).is_ok()
+        });
     }
 
     pub fn variant(&self, variant: &str, words: &str) -> Process {

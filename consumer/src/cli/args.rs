@@ -197,13 +197,13 @@ pub(super) struct Run {
     #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = positive_duration)]
     scheduler_interval: Duration,
 
-    /// Accepted for huey's sake: a lock whose owner has died frees itself, and any other is spared
+    /// At the start, free the tasks' locks whose owner has died; any other is spared
     #[arg(short, long)]
     flush_locks: bool,
 
-    /// Accepted for huey's sake, like --flush-locks
-    #[arg(short = 'L', long, value_name = "LOCK,..")]
-    extra_locks: Option<String>,
+    /// The same, and for these locks too
+    #[arg(short = 'L', long, value_name = "LOCK,..", value_delimiter = ',')]
+    extra_locks: Vec<String>,
 
     #[command(flatten)]
     redbeat: super::redbeat::Flags,
@@ -290,6 +290,8 @@ impl Run {
     pub fn settings(&self) -> Settings {
         // A pause of zero would spin.
         let first_pause = self.delay.max(Duration::from_millis(1));
+        let extra_locks =
+            self.extra_locks.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
         Settings {
             workers: self.workers,
             kind: self.worker_type,
@@ -302,6 +304,8 @@ impl Run {
             scheduler_interval: self.scheduler_interval,
             restart_within: (!self.disable_health_check).then_some(self.health_check_interval),
             startup_timeout: self.startup_timeout,
+            flush_locks: (self.flush_locks || !self.extra_locks.is_empty())
+                .then(|| extra_locks.collect()),
             max_tasks: self.max_tasks,
             max_jobs: self.max_jobs,
             max_memory: self.max_memory,

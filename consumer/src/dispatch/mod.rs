@@ -12,7 +12,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use huey::internal::{Admitted, Job, admit};
+use huey::internal::{Admitted, Job, Notices, RATES, Site, Subject, admit};
 use huey::storage::{Claim, Claimed, State, Stored, Token, Topic, Watch};
 
 pub(crate) use self::pace::LONGEST_WAIT;
@@ -53,6 +53,8 @@ pub(crate) struct Dispatcher<'a> {
     look_at: Instant,
     pause: Duration,
     outage: Outage,
+    /// The notices under which the jobs in the channel were admitted.
+    notices: Arc<Notices>,
 }
 
 impl<'a> Dispatcher<'a> {
@@ -68,6 +70,7 @@ impl<'a> Dispatcher<'a> {
             look_at: Instant::now(),
             pause: Duration::ZERO,
             outage: Outage::of("claim tasks"),
+            notices: Arc::default(),
         }
     }
 
@@ -88,7 +91,7 @@ impl<'a> Dispatcher<'a> {
         let released = self.quarantine.advance(shared);
         self.send(released);
         let stale_at = self.pace.stale_at(shared);
-        if stale_at.is_some_and(|at| at <= now) {
+        if self.flow_has_changed() || stale_at.is_some_and(|at| at <= now) {
             self.hand_back_waiting();
             return None;
         }
@@ -106,7 +109,7 @@ impl<'a> Dispatcher<'a> {
         }
 
         // Others first: a task that they hand back or lose then shows in the claim.
-        let is_alone = is_drained && self.outage.note(nothing_is_claimed(shared)) == Some(true);
+        let is_alone = is_drained && self.outage.note(nothing_is_under_way(shared)) == Some(true);
         let claimed = self.claim(wanted);
         match self.outage.note(claimed) {
             Some(0) if is_alone && self.is_exhausted() => shared.tell(Event::Stop(None)),
@@ -116,6 +119,13 @@ impl<'a> Dispatcher<'a> {
         wake_by(self.look_at)
     }
 
+    /// Whether a group has been held or a queue paused since the last look.
+    fn flow_has_changed(&mut self) -> bool {
+        let old = std::mem::replace(&mut self.notices, self.shared.bench.board.notices());
+        let differs = |subject| old.about(subject) != self.notices.about(subject);
+        !Arc::ptr_eq(&old, &self.notices) && (differs(Subject::Group) || differs(Subject::Queue))
+    }
+
     fn is_exhausted(&self) -> bool {
         self.queues.are_empty() && self.look_at > Instant::now()
     }
@@ -123,7 +133,11 @@ impl<'a> Dispatcher<'a> {
     /// Claims and dispatches, decides when to look next, and returns how many tasks it took.
     fn claim(&mut self, max: usize) -> Result<usize> {
         let (shared, token) = (self.shared, Token::fresh());
-        let queues = self.queues.turns(&shared.settings.queues, max);
+        if !self.notices.about(Subject::Queue).is_empty() {
+            shared.bench.board.refresh(shared.huey.link())?;
+        }
+        let mut queues = self.queues.turns(&shared.settings.queues, max);
+        queues.retain(|(queue, _)| !Queues::is_paused(shared, queue));
         let claim =
             Claim { lease: &shared.lease, token, queues: &queues, max, max_bytes: CLAIM_BYTES };
         let mut claimed = shared.storage().claim(&claim).inspect_err(|_| {
@@ -165,11 +179,25 @@ impl<'a> Dispatcher<'a> {
         let (shared, load) = (self.shared, &self.shared.load);
         let idle = Pace::idle(shared);
         load.held.fetch_add(claimed.tasks.len(), SeqCst);
-        let Admitted { mut jobs, endings } =
-            admit(&shared.huey, &shared.bench.board, claimed, shared.bench.report(None));
+        let (is_running, is_halting) =
+            (|id: &str| locked(&shared.running).contains_key(id), || shared.halting.is_set());
+        let site = Site {
+            board: &shared.bench.board,
+            lease: &shared.lease,
+            is_running: &is_running,
+            is_halting: &is_halting,
+        };
+        let Admitted { mut jobs, endings, has_handed_back } =
+            admit(&shared.huey, site, claimed, shared.bench.report(None));
+        if self.flow_has_changed() {
+            self.hand_back_waiting();
+        }
+        if has_handed_back {
+            self.pace.forget(shared);
+        }
         let bodies = jobs.iter().map(|job| job.stored.task.body.len());
         load.held_bytes.fetch_add(bodies.chain(endings.iter().map(|it| it.bytes)).sum(), SeqCst);
-        self.pace.admitted(jobs.len(), endings.len());
+        self.pace.admitted(jobs.len(), if has_handed_back { 0 } else { endings.len() });
         endings.into_iter().for_each(|ending| shared.end(ending));
         load.waiting.fetch_add(jobs.len(), SeqCst);
         if jobs.iter().any(|job| job.strikes().is_suspect()) {
@@ -194,8 +222,8 @@ impl<'a> Dispatcher<'a> {
 }
 
 /// Whether no task that this consumer could run is claimed: by another, alive or dead, or by a
-/// claim of its own whose reply was lost.
-fn nothing_is_claimed(shared: &Shared) -> Result<bool> {
+/// claim of its own whose reply was lost. One that a rate will let through counts too.
+fn nothing_is_under_way(shared: &Shared) -> Result<bool> {
     let could_run = |stored: &Stored| {
         Queues::serves(shared, &stored.task.queue)
             && shared.huey.registry().get(&stored.task.name).is_some()
@@ -206,6 +234,11 @@ fn nothing_is_claimed(shared: &Shared) -> Result<bool> {
             nothing &= !held.iter().any(could_run);
             Ok(nothing)
         })?;
+    }
+    let parked = if nothing { shared.storage().counts(State::Parked)? } else { Vec::new() };
+    for (line, _) in parked.iter().filter(|(line, _)| line.starts_with(RATES)) {
+        let first = shared.storage().list(State::Parked, line, None, 1)?;
+        nothing &= !first.iter().any(could_run) || shared.storage().holders(line)?.is_empty();
     }
     Ok(nothing)
 }

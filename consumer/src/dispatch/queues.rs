@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use huey::Options;
-use huey::internal::Lane;
+use huey::internal::{Lane, Subject};
 
 use crate::identity;
 use crate::shared::Shared;
@@ -30,7 +30,13 @@ impl Queues {
 
     pub fn serves(shared: &Shared, name: &str) -> bool {
         let lane = Lane::parse(name);
-        shared.settings.serves(lane.queue) && lane.is_worth_trying(&shared.huey, identity::build)
+        (shared.settings.serves(lane.queue) || lane.addressee().is_some())
+            && lane.is_worth_trying(&shared.huey, &shared.name, identity::build)
+            && !Self::is_paused(shared, name)
+    }
+
+    pub fn is_paused(shared: &Shared, name: &str) -> bool {
+        shared.bench.board.notices().get(Subject::Queue, Lane::parse(name).queue).is_some()
     }
 
     /// Notes which queues have tasks, and says whether any of those was not asked for before.
@@ -54,7 +60,14 @@ impl Queues {
         let mut all: Vec<&str> = self.waiting.iter().chain(idle).map(String::as_str).collect();
         let is_strict = !named.is_empty() && named.iter().all(|(_, weight)| weight.is_none());
         if is_strict || self.waiting.len() < 2 {
-            all.sort_by_key(|name| setting(name));
+            // A lane is short, and would starve behind its own queue. Broadcasts come before all.
+            all.sort_by_key(|name| {
+                (
+                    Lane::parse(name).addressee().is_none(),
+                    setting(name),
+                    Lane::parse(name).task.is_none(),
+                )
+            });
             return all.into_iter().map(|name| (name, wanted)).collect();
         }
 

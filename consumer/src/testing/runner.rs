@@ -4,7 +4,9 @@ use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 
-use huey::internal::{Admitted, LEASES, Lane, Presence, Scheduler, admit, locked, settle};
+use huey::internal::{
+    Admitted, LEASES, Lane, Presence, Scheduler, Site, Subject, admit, locked, settle,
+};
 use huey::storage::{Claim, Time, Token, Txn};
 use huey::{Event, EventKind, Huey, Worker};
 
@@ -82,14 +84,24 @@ impl Runner {
             };
             let mut claimed = huey.link().storage().claim(&claim)?;
             waiting = std::mem::take(&mut claimed.waiting);
-            waiting.retain(|queue| Lane::parse(queue).is_worth_trying(huey, identity::build));
+            let notices = bench.board.refresh(huey.link())?;
+            waiting.retain(|queue| {
+                let lane = Lane::parse(queue);
+                lane.is_worth_trying(huey, NAME, identity::build)
+                    && notices.get(Subject::Queue, lane.queue).is_none()
+            });
             let next_due = claimed.next_due.unwrap_or(Time::MAX);
             if claimed.tasks.is_empty() && waiting.is_empty() && next_due > claimed.now {
                 huey.tidy(&bench.board)?;
                 return Ok((runs, next_due));
             }
-            let Admitted { jobs, mut endings } =
-                admit(huey, &bench.board, claimed, bench.report(None));
+            let site = Site {
+                board: &bench.board,
+                lease: &lease,
+                is_running: &|_| true,
+                is_halting: &|| true,
+            };
+            let Admitted { jobs, mut endings, .. } = admit(huey, site, claimed, bench.report(None));
             for job in jobs {
                 let worker = self.worker.get_or_init(|| bench.start_worker(1)).clone()?;
                 huey.hooks().tell(&Event::of(

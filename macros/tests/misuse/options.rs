@@ -39,6 +39,12 @@ fn never() {}
 #[task(cron = "@daily", tz = "Europe/Berlni")]
 fn misspelt_zone() {}
 
+#[task(unique_by = ["usr"])]
+fn keyed(user: u8) {}
+
+#[task(rate = "10")]
+fn no_period() {}
+
 fn main() {
     misspelt();
 }

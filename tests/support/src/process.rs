@@ -103,6 +103,14 @@ pub fn send(pid: u32, signal: Signal) {
 
 /// Whether a process exists and has not exited.
 pub fn is_alive(pid: u32) -> bool {
+    state(pid).is_some_and(|state| state != b'Z')
+}
+
+pub fn await_stop(pid: u32) {
+    until("a process to be stopped", || state(pid) == Some(b'T'));
+}
+
+fn state(pid: u32) -> Option<u8> {
     let state = Command::new("ps").args(["-o", "stat=", "-p", &pid.to_string()]).output().unwrap();
-    state.stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
+    state.stdout.trim_ascii().first().copied()
 }

@@ -1,0 +1,56 @@
+//! How soon a task runs again after a death, and how soon a running one hears that it is revoked.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use huey_test_support::process::send;
+use huey_test_support::{PATIENCE, eventually};
+use rustix::process::Signal;
+
+use crate::Table;
+use crate::app::stall;
+use crate::rig::Rig;
+
+pub const TABLE: Table = Table {
+    name: "reactions",
+    columns: &[
+        "Worker killed, ms",
+        "Consumer restarted, ms",
+        "Past the lease, ms",
+        "Revocation, ms",
+    ],
+    run,
+};
+
+fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
+    let rig = Rig::new(storage)?;
+    let started =
+        || eventually("a start", || rig.huey.value::<u32>("process").take().ok().flatten());
+    let since = |time: Instant| time.elapsed().as_secs_f64() * 1000.0;
+    let (handle, mut first) = (rig.huey.enqueue(stall::task())?, rig.start("-k process")?);
+
+    let (worker, killed) = (started(), Instant::now());
+    send(worker, Signal::KILL);
+    started();
+    let worker = since(killed);
+
+    let killed = Instant::now();
+    first.kill();
+    let second = rig.start("--lease 5")?;
+    started();
+    let successor = since(killed);
+
+    // The death of a frozen one cannot be proved, as if it were on another machine.
+    let (_third, frozen) = (rig.start("-k process")?, Instant::now());
+    second.signal(Signal::STOP);
+    started();
+    let past_lease = since(frozen) - 5000.0;
+
+    let revoked = Instant::now();
+    handle.revoke()?;
+    anyhow::ensure!(
+        matches!(handle.wait(PATIENCE), Err(huey::Error::Failed(_))),
+        "it was not revoked"
+    );
+    Ok(vec![worker, successor, past_lease, since(revoked)])
+}

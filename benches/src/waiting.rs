@@ -1,0 +1,45 @@
+//! What tasks cost while they wait behind a closed limit or a held group: half of them each.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::Table;
+use crate::app::no_op;
+use crate::rig::{Rig, cpu_seconds};
+
+const IDLE: Duration = Duration::from_secs(6);
+
+pub const TABLE: Table = Table {
+    name: "waiting",
+    columns: &["Drain/s alone", "Beside those that wait", "Ratio", "Parked/s", "Idle, % of a core"],
+    run,
+};
+
+fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
+    let drain = |rig: &Rig| {
+        rig.huey.enqueue_all(no_op::map((0..tasks).map(|n| (n, n))))?;
+        rig.drain("-w 4", tasks).map(|burst| tasks as f64 / burst.seconds)
+    };
+    let alone = drain(&Rig::new(storage)?)?;
+
+    let rig = Rig::new(storage)?;
+    rig.huey.hold_group("held", None)?;
+    rig.huey.limit("closed").set_concurrency(0)?;
+    let waiting = |n| match n % 2 {
+        0 => no_op::task(n, n).group("held"),
+        _ => no_op::task(n, n).limit("closed").concurrency(1),
+    };
+    rig.huey.enqueue_all((0..tasks).map(waiting))?;
+    let parked = tasks as f64 / rig.drain("-w 4", 0)?.seconds;
+    anyhow::ensure!(rig.huey.stats()?.waiting == tasks, "not all of them wait");
+
+    let idle = rig.start("-w 4")?;
+    std::thread::sleep(IDLE / 6);
+    let before = cpu_seconds(idle.pid());
+    std::thread::sleep(IDLE);
+    let share = 100.0 * (cpu_seconds(idle.pid()) - before) / IDLE.as_secs_f64();
+    drop(idle);
+    let beside = drain(&rig)?;
+    Ok(vec![alone, beside, beside / alone, parked, share])
+}

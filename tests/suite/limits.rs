@@ -1,0 +1,128 @@
+//! Concurrency and rate limits across consumers.
+
+use std::time::Duration;
+
+use huey::{Call, Rate};
+use huey_consumer::testing::Kit;
+use huey_test_support::{PATIENCE, until};
+use huey_tests::app::{add, hold};
+use huey_tests::flow::{per_host, three_at_once};
+
+use crate::world::{HOUR, World, result};
+
+on_storages!(shared:
+    a_limit_of_three_is_never_exceeded_and_is_fully_used_after_a_kill,
+    a_rate_holds_in_every_window_when_consumers_start_on_a_backlog,
+);
+on_storages!(all: each_key_has_its_own_limit_which_can_be_changed, tasks_with_a_lock_and_limits_all_finish);
+
+fn start(world: &World, words: &str) -> [huey_test_support::process::Process; 3] {
+    ["thread", "process", "async"]
+        .map(|kind| world.spawn(&mut world.command(&format!("-w 4 -k {kind} {words}"))))
+}
+
+/// The most tasks that ran at once, after the first lines of the ledger.
+fn most_at_once(world: &World, since: usize) -> i32 {
+    let changes = world
+        .words()
+        .into_iter()
+        .skip(since)
+        .map(|it| if it.starts_with("start") { 1 } else { -1 });
+    changes.fold((0, 0), |(now, most), change| (now + change, most.max(now + change))).1
+}
+
+fn a_limit_of_three_is_never_exceeded_and_is_fully_used_after_a_kill(world: &World) {
+    let all = world.huey.enqueue_all((0..150).map(|_| three_at_once::task("gate".into()))).unwrap();
+    let mut holder = world.consumer("-w 4 --lease 2");
+    world.await_notes("start", 3);
+    let _others = start(world, "--lease 2");
+    let limit = world.huey.limit(three_at_once::DEF.name());
+    until("the rest to wait", || {
+        limit.usage().map(|it| (it.running, it.waiting)).unwrap() == (3, 147)
+    });
+    // Those that wait occupy no worker.
+    result(&world.enqueue(add::task(1, 1)));
+    assert_eq!(world.words().len(), 3);
+
+    holder.kill();
+    world.await_notes("start", 6);
+    world.open("gate");
+    all.wait(PATIENCE).unwrap();
+    assert_eq!((most_at_once(world, 3), world.notes("end").len()), (3, 150));
+    assert!(all.iter().all(|it| it.record().unwrap().attempts.len() == 1));
+    world.await_tidy();
+}
+
+fn a_rate_holds_in_every_window_when_consumers_start_on_a_backlog(world: &World) {
+    let (starts, period) = (10, Duration::from_millis(300));
+    let all = world
+        .huey
+        .enqueue_all((0..70).map(|n| add::task(n, n).rate(Rate::new(starts, period))))
+        .unwrap();
+    start(world, "--burst").iter_mut().for_each(|consumer| drop(consumer.succeeds()));
+    let mut started: Vec<_> = all.iter().map(|it| it.record().unwrap().started.unwrap()).collect();
+    started.sort();
+    for window in started.windows(starts as usize + 1) {
+        assert!(window[starts as usize].duration_since(window[0]).unwrap() >= period);
+    }
+}
+
+fn each_key_has_its_own_limit_which_can_be_changed(world: &World) {
+    let _consumer = world.in_process(8);
+    let hosts = ["a"; 6].into_iter().chain(["b"; 2]);
+    world.huey.enqueue_all(per_host::map(hosts.map(String::from))).unwrap();
+    let a = world.huey.limit(per_host::DEF.name()).key("a");
+    let await_usage = |expected| {
+        until("the usage", || {
+            a.usage().map(|it| (it.running, it.started, it.waiting)).unwrap() == expected
+        })
+    };
+    await_usage((1, 1, 5));
+    a.set_concurrency(2).unwrap();
+    await_usage((2, 2, 4));
+    world.await_notes("start", 3);
+    assert_eq!((world.notes("start b").len(), a.usage().unwrap().concurrency), (1, Some(2)));
+
+    // Three in an hour, and then one more, and then three again.
+    ["a", "b"].into_iter().for_each(|gate| world.open(gate));
+    world.await_counts([0, 0, 0, 5, 0]);
+    a.set_rate(4).unwrap();
+    world.await_counts([0, 0, 0, 6, 0]);
+    a.set_rate(None).and(a.set_concurrency(None)).and(a.reset()).unwrap();
+    world.await_counts([0, 0, 0, 8, 0]);
+    await_usage((0, 2, 0));
+}
+
+fn tasks_with_a_lock_and_limits_all_finish(world: &World) {
+    world.open("open");
+    let mut random = fastrand::Rng::with_seed(6);
+    let mixed = |_| -> Call<u32> {
+        let call =
+            hold::task("open".into()).limit("shared").concurrency(2).priority(random.i32(0..3));
+        let call = if random.bool() {
+            call.lock(["x", "y"][random.usize(0..2)]).lock_wait(true)
+        } else {
+            call
+        };
+        if random.bool() { call.rate(Rate::new(3, Duration::from_millis(10))) } else { call }
+    };
+    let all = world.huey.enqueue_all((0..120).map(mixed)).unwrap();
+    let _consumers = [world.in_process(3), world.in_process(3)];
+    all.wait(PATIENCE).unwrap();
+    assert!(most_at_once(world, 0) <= 2);
+}
+
+#[test]
+fn a_rate_is_fully_used_and_a_deploy_can_raise_it() {
+    let kit = Kit::manual(&World::on("memory").huey);
+    let call = |starts| add::task(1, 1).rate(Rate::new(starts, HOUR));
+    kit.huey().enqueue_all((0..20).map(|_| call(5))).unwrap();
+    let over_an_hour = HOUR + Duration::from_millis(10);
+    assert_eq!(
+        [kit.run_for(HOUR), kit.run_for(over_an_hour - HOUR), kit.run_for(over_an_hour)],
+        [5, 5, 5]
+    );
+    kit.huey().enqueue(call(9)).unwrap();
+    assert!(kit.drain() > 0);
+    assert!(kit.huey().enqueue(call(0)).is_err());
+}

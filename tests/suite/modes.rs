@@ -1,0 +1,81 @@
+//! Delivery at most once, and broadcasts.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use huey::{Delivery, FailureKind};
+use huey_test_support::PATIENCE;
+use huey_tests::app::{abort, add, fail, hold};
+use huey_tests::flow::{charge, drop_cache};
+
+use crate::world::{World, failure, result};
+
+on_storages!(shared:
+    an_at_most_once_task_is_not_run_again_after_a_crash,
+    a_broadcast_runs_once_on_every_live_consumer_and_leaves_nothing,
+);
+
+fn an_at_most_once_task_is_not_run_again_after_a_crash(world: &World) {
+    let (once, plain) =
+        (world.enqueue(charge::task("once".into())), world.enqueue(hold::task("plain".into())));
+    let mut first = world.consumer("-w 2 --lease 1");
+    world.await_notes("start", 2);
+    first.kill();
+    world.open("plain");
+    let _second = world.consumer("-w 2 -k process --lease 1");
+    result(&plain);
+    assert!(
+        failure(&once).to_string().contains("at most once") && world.notes("start once").len() == 1
+    );
+
+    let aborts = world.enqueue(abort::task().delivery(Delivery::AtMostOnce));
+    assert_eq!((failure(&aborts).kind(), world.notes("abort").len()), (FailureKind::Crash, 1));
+    // A retry that the task or an operator asks for is no redelivery.
+    assert_eq!(result(&world.enqueue(fail::task(2).retries(1).delivery(Delivery::AtMostOnce))), 2);
+    world.open("once");
+    once.retry().unwrap();
+    result(&once);
+    world.await_tidy();
+}
+
+fn a_broadcast_runs_once_on_every_live_consumer_and_leaves_nothing(world: &World) {
+    world.enqueue(drop_cache::task());
+    assert_eq!(world.counts(), [0; 5]);
+    let mut busy = world.consumer("-Q busy --lease 1");
+    world.enqueue(hold::task("gate".into()).queue("busy"));
+    world.await_notes("start", 1);
+    let live = ["-w 2 --lease 2", "-Q other --lease 2", "-w 0"].map(|words| world.consumer(words));
+    let dropped = |count| {
+        world.await_notes("dropped", count).iter().map(|it| it.pid).collect::<BTreeSet<_>>()
+    };
+
+    world.enqueue(drop_cache::task());
+    assert_eq!(dropped(2), [live[0].pid(), live[1].pid()].into());
+    // Those that had to wait are sent when their time comes.
+    world.enqueue(drop_cache::task().delay(Duration::from_millis(50)));
+    world.enqueue(add::task(1, 1).then(drop_cache::task()));
+    dropped(6);
+
+    // The copies of one that dies are deleted.
+    busy.kill();
+    world.open("gate");
+    world.await_tidy();
+    assert_eq!(
+        (world.notes("dropped").len(), world.huey.link().scan_all("done/").unwrap().len()),
+        (6, 2)
+    );
+}
+
+#[test]
+fn at_most_once_tasks_that_were_handed_back_unstarted_still_run() {
+    let world = World::new();
+    world.enqueue_numbers(200);
+    world.enqueue(hold::task("gate".into()));
+    world.open("open");
+    let behind = world.huey.enqueue_all((0..50).map(|_| charge::task("open".into()))).unwrap();
+    let _busy = world.consumer("");
+    world.await_notes("start gate", 1);
+    let _idle = world.consumer("");
+    behind.wait(PATIENCE).unwrap();
+    assert_eq!(world.notes("start open").len(), 50);
+}
