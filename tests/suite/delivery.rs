@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use huey::storage::State;
-use huey_test_support::until;
 use huey_tests::app::{add, fail, hold, note};
 use rustix::process::Signal;
 
@@ -62,24 +61,11 @@ fn a_task_longer_than_the_lease_runs_once(world: &World) {
     assert_eq!(world.words(), ["start gate", "end gate"]);
 }
 
-/// Freezes a consumer between two commits. One frozen inside a commit on SQLite or files would
-/// hold the lock, and with it every other process, until it went on.
-fn freeze(world: &World, consumer: &huey_test_support::process::Process) {
-    until("the consumer to be frozen without the lock", || {
-        consumer.signal(Signal::STOP);
-        let is_free = world.huey.link().storage().sweep(1).is_ok();
-        if !is_free {
-            consumer.signal(Signal::CONT);
-        }
-        is_free
-    });
-}
-
 fn a_frozen_consumer_is_refused_and_carries_on(world: &World) {
     let frozen = world.consumer("--lease 1");
     let handle = world.enqueue(hold::task("gate".into()));
     world.await_notes("start gate", 1);
-    freeze(world, &frozen);
+    world.freeze(&frozen);
     world.open("gate");
     let mut other = world.consumer("--lease 1");
     assert_eq!(result(&handle), other.pid());
@@ -96,7 +82,7 @@ fn a_burst_waits_for_the_tasks_of_a_silent_consumer(world: &World) {
     let frozen = world.consumer("--lease 2");
     let handle = world.enqueue(hold::task("gate".into()));
     world.await_notes("start gate", 1);
-    freeze(world, &frozen);
+    world.freeze(&frozen);
     world.open("gate");
     world.enqueue(add::task(1, 1).delay(Duration::from_secs(3600)));
     let mut burst = world.spawn(&mut world.command("--burst --lease 1"));

@@ -40,7 +40,7 @@ fn never() {}
 fn misspelt_zone() {}
 
 #[task(unique_by = ["usr"])]
-fn keyed(user: u8) {}
+fn keyed(_user: u8) {}
 
 #[task(rate = "10")]
 fn no_period() {}
