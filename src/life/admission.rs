@@ -22,7 +22,8 @@ const MOST_INPUT_BYTES: usize = 16 << 20;
 pub struct Site<'a> {
     pub board: &'a Board,
     pub lease: &'a str,
-    pub is_running: &'a dyn Fn(&str) -> bool,
+    /// Whether this task of its own is running, with a worker free to start another beside it.
+    pub would_overlap: &'a dyn Fn(&str) -> bool,
     /// Whether it has given up waiting for the storage.
     pub is_halting: &'a dyn Fn() -> bool,
 }

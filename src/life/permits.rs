@@ -258,16 +258,16 @@ impl Admission<'_> {
         Ok(self.is_really_taken(&need.line)?.then(fail))
     }
 
-    /// A task of this consumer that has yet to start, or has finished, overlaps with nobody: with
-    /// one worker, tasks that share a lock must not fail each other.
+    /// A task of this consumer that would not run beside the one that asks is no obstacle: with one
+    /// worker, tasks that share a lock must not fail each other.
     fn is_really_taken(&self, line: &str) -> Result<bool> {
         let link = self.huey.link();
-        let Some(holder) = link.read(|storage| storage.holders(line))?.pop() else {
-            return Ok(false);
-        };
-        Ok(match link.find(&holder)? {
-            Some(task) => task.place != self.site.lease || (self.site.is_running)(&holder),
-            None => link.read(|storage| storage.holders(line))?.contains(&holder),
+        let holder = || link.read(|storage| storage.holders(line)).map(|mut all| all.pop());
+        let Some(first) = holder()? else { return Ok(false) };
+        Ok(match link.find(&first)? {
+            Some(task) if task.place == self.site.lease => (self.site.would_overlap)(&first),
+            // It may have finished or been handed back since the first look.
+            _ => holder()? == Some(first),
         })
     }
 }

@@ -179,12 +179,12 @@ impl<'a> Dispatcher<'a> {
         let (shared, load) = (self.shared, &self.shared.load);
         let idle = Pace::idle(shared);
         load.held.fetch_add(claimed.tasks.len(), SeqCst);
-        let (is_running, is_halting) =
-            (|id: &str| locked(&shared.running).contains_key(id), || shared.halting.is_set());
+        let would_overlap = |id: &str| idle > 0 && locked(&shared.running).contains_key(id);
+        let is_halting = || shared.halting.is_set();
         let site = Site {
             board: &shared.bench.board,
             lease: &shared.lease,
-            is_running: &is_running,
+            would_overlap: &would_overlap,
             is_halting: &is_halting,
         };
         let Admitted { mut jobs, endings, has_handed_back } =

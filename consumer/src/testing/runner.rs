@@ -98,7 +98,7 @@ impl Runner {
             let site = Site {
                 board: &bench.board,
                 lease: &lease,
-                is_running: &|_| true,
+                would_overlap: &|_| true,
                 is_halting: &|| true,
             };
             let Admitted { jobs, mut endings, .. } = admit(huey, site, claimed, bench.report(None));
