@@ -21,6 +21,8 @@ pub struct Rig {
 /// A consumer's whole life.
 pub struct Burst {
     pub seconds: f64,
+    /// Those before it was ready, in which the file storage reads its log.
+    pub starting: f64,
     /// The most resident memory that its main process was seen with; zero off Linux.
     pub megabytes: f64,
 }
@@ -60,17 +62,21 @@ impl Rig {
     /// going to a file, and checks that `count` tasks completed.
     pub fn drain(&self, flags: &str, count: u64) -> Result<Burst> {
         let mut command = self.command(flags)?;
-        command.arg("--burst").stderr(File::create(self.directory.path().join("log"))?);
-        let (started, mut megabytes) = (Instant::now(), 0.0);
+        let log = self.directory.path().join("log");
+        command.arg("--burst").stderr(File::create(&log)?);
+        let (started, mut megabytes, mut ready) = (Instant::now(), 0.0, None);
         let mut consumer = command.spawn()?;
         while consumer.try_wait()?.is_none() {
             megabytes = peak_megabytes(consumer.id()).unwrap_or(megabytes);
+            if ready.is_none() && fs::read_to_string(&log)?.contains("ready") {
+                ready = Some(started.elapsed().as_secs_f64());
+            }
             std::thread::sleep(Duration::from_millis(5));
         }
         let (seconds, stats) = (started.elapsed().as_secs_f64(), self.huey.stats()?);
         ensure!(consumer.wait()?.success(), "the consumer failed");
         ensure!(stats.completed == count, "{count} tasks were enqueued, and then {stats:?}");
-        Ok(Burst { seconds, megabytes })
+        Ok(Burst { seconds, starting: ready.unwrap_or(0.0), megabytes })
     }
 }
 

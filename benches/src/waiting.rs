@@ -19,7 +19,7 @@ pub const TABLE: Table = Table {
 fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
     let drain = |rig: &Rig| {
         rig.huey.enqueue_all(no_op::map((0..tasks).map(|n| (n, n))))?;
-        rig.drain("-w 4", tasks).map(|burst| tasks as f64 / burst.seconds)
+        rig.drain("-w 4", tasks).map(|burst| tasks as f64 / (burst.seconds - burst.starting))
     };
     let alone = drain(&Rig::new(storage)?)?;
 
