@@ -11,6 +11,7 @@ extend_path() {
     done
 }
 extend_path
+PATH=$PATH:/usr/sbin
 
 # need PROGRAM APT_PACKAGE HOMEBREW_PACKAGE
 need() {

@@ -3,10 +3,11 @@
 use std::any::Any;
 use std::error::Error as StdError;
 use std::sync::Arc;
+use std::time::Duration;
 
 use huey_storage::Storage;
 
-use crate::envelope::Sealer;
+use crate::envelope::{Sealer, Sealing};
 use crate::hooks::Hooks;
 use crate::instance::{Config, Huey};
 use crate::link::Link;
@@ -22,7 +23,8 @@ pub struct Builder {
     storage: Option<Source>,
     results: Option<String>,
     statics: Statics,
-    secret: Option<Vec<u8>>,
+    sealing: Sealing,
+    patience: Option<Duration>,
     defaults: Options,
     tasks: Option<Vec<&'static TaskDef>>,
     provisions: Provisions,
@@ -46,7 +48,8 @@ impl Huey {
             results: None,
             statics: Statics::default(),
             hooks: Hooks::default(),
-            secret: None,
+            sealing: Sealing::default(),
+            patience: None,
             defaults: Options::new(),
             tasks: None,
             provisions: Provisions::default(),
@@ -74,7 +77,40 @@ impl Builder {
 
     /// Signs messages and results with HMAC-SHA256, and rejects any that are not signed so.
     pub fn secret(self, secret: impl AsRef<[u8]>) -> Self {
-        Self { secret: Some(secret.as_ref().to_vec()), ..self }
+        self.secrets([secret])
+    }
+
+    /// Like [`secret`](Self::secret), while one is being replaced: the first signs, and any may
+    /// have signed.
+    pub fn secrets(mut self, secrets: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        self.sealing.secrets = Some(secrets.into_iter().map(|it| it.as_ref().to_vec()).collect());
+        self
+    }
+
+    /// Accepts what is not signed at all, while signing is being switched on. Until this is off
+    /// again, the secret keeps nobody out.
+    pub fn accept_unsigned(mut self, accept: bool) -> Self {
+        self.sealing.accepts_unsigned = accept;
+        self
+    }
+
+    /// Encrypts arguments, headers, results, errors, values and schedule entries, with a key made
+    /// from the secret. Any instance that has the secret reads them, whatever it sets here.
+    pub fn encrypt(mut self, encrypt: bool) -> Self {
+        self.sealing.encrypts = encrypt;
+        self
+    }
+
+    /// Compresses what is over 512 bytes. Any instance reads it, whatever it sets here.
+    pub fn compress(mut self, compress: bool) -> Self {
+        self.sealing.compresses = compress;
+        self
+    }
+
+    /// How long an enqueue goes on trying while the storage is away: 3 seconds by default, and for
+    /// ever with `Duration::MAX`.
+    pub fn enqueue_patience(self, patience: Duration) -> Self {
+        Self { patience: Some(patience), ..self }
     }
 
     /// Options for whatever neither a call nor its task sets.
@@ -148,7 +184,8 @@ impl Builder {
     pub fn build(self) -> Result<Huey> {
         self.defaults.check()?;
         let config = Config {
-            sealer: Sealer::new(&self.name, self.secret.as_deref())?,
+            sealer: Sealer::new(&self.name, &self.sealing)?,
+            patience: self.patience,
             registry: Registry::new(self.tasks.as_deref().unwrap_or(&TASKS)),
             name: self.name,
             defaults: self.defaults,

@@ -40,7 +40,7 @@ pub(crate) struct Draft {
 #[derive(Clone)]
 pub(crate) struct Step {
     pub target: Target,
-    /// As JSON, or why they cannot be stored.
+    /// Encoded, or why they cannot be stored.
     pub arguments: Result<Vec<u8>, String>,
     pub options: Options,
     pub start: Option<Start>,
@@ -59,6 +59,13 @@ pub(crate) enum Target {
 }
 
 impl Target {
+    pub fn linked(&self) -> Option<&'static crate::registry::Definition> {
+        match self {
+            Self::Linked(def) => Some(&def.0),
+            Self::Named(_) => None,
+        }
+    }
+
     pub fn name(&self) -> &str {
         match self {
             Self::Linked(def) => def.name(),

@@ -106,7 +106,9 @@ impl Hooks {
     pub(crate) fn after(&self, context: &Context, outcome: &crate::life::Outcome) {
         for hook in &self.after {
             let outcome = outcome.as_ref().map_err(|stop| context.job().failure(stop));
-            let outcome = outcome.as_ref().map(|json| str::from_utf8(json).unwrap_or_default());
+            let convert = Some(context.job().definition().result_json);
+            let json = outcome.map(|result| crate::codec::shown(convert, result));
+            let outcome = json.as_ref().map(|json| json.as_ref().map_or("null", |it| it.get()));
             shielded(|| hook(context, outcome));
         }
     }

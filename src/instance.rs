@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use huey_storage::Time;
 
@@ -18,6 +19,8 @@ use crate::{Options, Result};
 pub struct Huey {
     pub(crate) config: Arc<Config>,
     link: Arc<Link>,
+    /// The same storage, with the patience that enqueues have.
+    pub(crate) producer: Arc<Link>,
     /// Where results are kept, if not beside the tasks.
     pub(crate) results: Option<Arc<Link>>,
 }
@@ -25,6 +28,7 @@ pub struct Huey {
 pub(crate) struct Config {
     pub name: String,
     pub sealer: Sealer,
+    pub patience: Option<Duration>,
     pub defaults: Options,
     pub registry: Registry,
     pub provisions: Provisions,
@@ -54,7 +58,23 @@ impl Huey {
             Some(other) => (other.link.clone(), other.results.clone()),
             None => open(&config.name)?,
         };
-        Ok(Self { config: Arc::new(config), link, results })
+        Ok(Self::on(Arc::new(config), link, results))
+    }
+
+    fn on(config: Arc<Config>, link: Arc<Link>, results: Option<Arc<Link>>) -> Self {
+        Self { producer: link.with_patience(config.patience), config, link, results }
+    }
+
+    /// Sets the storage up now and not on first use, also one that may run no DDL by itself.
+    /// Nothing else ever raises the format of a storage that exists.
+    pub fn migrate(&self) -> Result<()> {
+        let mut links = self.results.iter().chain([&self.link]);
+        Ok(links.try_for_each(|link| link.read(|storage| storage.migrate()))?)
+    }
+
+    /// [`migrate`](Self::migrate) without blocking.
+    pub async fn migrate_async(&self) -> Result<()> {
+        self.unblock(Self::migrate).await
     }
 
     /// The instance's name.
@@ -66,7 +86,8 @@ impl Huey {
     #[doc(hidden)]
     pub fn serve(mut self, engine: Option<&str>) -> Result<Self> {
         if let Some(url) = engine {
-            self.link = Link::new(huey_storage::open(url, self.name())?);
+            let link = Link::new(huey_storage::open(url, self.name())?);
+            self = Self::on(self.config, link, self.results);
         }
         let _ = SERVED.set(self.clone());
         Ok(self)
@@ -75,7 +96,7 @@ impl Huey {
     /// This instance on a private storage in memory.
     #[doc(hidden)]
     pub fn rigged(&self, rig: Rig) -> Self {
-        Self { config: self.config.clone(), link: Link::rigged(rig), results: None }
+        Self::on(self.config.clone(), Link::rigged(rig), None)
     }
 
     /// While this lives, instances of its name that this thread builds use its storage.
@@ -118,8 +139,8 @@ impl Huey {
     }
 
     #[doc(hidden)]
-    pub fn signs(&self) -> bool {
-        self.config.sealer.signs()
+    pub fn sealing(&self) -> String {
+        self.config.sealer.describe()
     }
 
     #[doc(hidden)]

@@ -4,7 +4,7 @@
 pub use linkme;
 pub use serde;
 
-pub use crate::codec::{Codec, Data};
+pub use crate::codec::{Data, Reading, Typed};
 pub use crate::context::Run;
 pub use crate::hooks::caught;
 pub use crate::keys::{LEASES, RATES};
@@ -22,3 +22,4 @@ pub use crate::returns::{Plain, Returns, Split, Thrown, ViaDisplay, ViaError, Vi
 pub use crate::schedule::Scheduler;
 pub use crate::schedule::redbeat::Source;
 pub use crate::state::{BoxFuture, Setup, States, WorkerHook};
+pub use crate::transfer::{Copied, Observer, Resigned};

@@ -38,6 +38,8 @@ pub(crate) const COUNTS: &str = "count/";
 /// What every consumer must know, and a number that rises whenever that changes.
 pub(crate) const NOTICES: &str = "notice/";
 pub(crate) const NOTICE_COUNT: &str = "notices";
+/// Says that this storage is an unfinished copy, and of which other.
+pub(crate) const COPYING: &str = "copying";
 
 /// The line on which a step waits. Each step before it has a permit there until it ends.
 pub(crate) const GATES: &str = "gate/";

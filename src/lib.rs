@@ -24,7 +24,6 @@ extern crate self as huey;
 // A module that allows missing docs has items that are `pub` only for `internal`.
 mod builder;
 mod call;
-#[allow(missing_docs)]
 mod codec;
 mod context;
 mod control;
@@ -34,6 +33,9 @@ mod error;
 mod event;
 mod failure;
 mod flow;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub mod fuzz;
 mod handle;
 #[allow(missing_docs)]
 mod hooks;
@@ -62,14 +64,19 @@ mod schedule;
 mod state;
 mod stats;
 mod steer;
+mod transfer;
 mod value;
 mod worker;
 mod workflow;
 
 pub use builder::Builder;
 pub use call::{Call, Piped};
+#[cfg(feature = "bincode")]
+pub use codec::Bincode;
+pub use codec::{Codec, Json, MessagePack};
 pub use context::Context;
 pub use control::Control;
+pub use enqueue::{Statement, Transaction};
 pub use error::{Error, Result};
 pub use event::{Event, EventKind};
 pub use failure::{Failure, FailureKind};
@@ -91,6 +98,7 @@ pub use handle::{Handle, Handles};
 /// |---|---|
 /// | `name = "mail.send"` | The stored name. By default the module path and the function's name |
 /// | `aliases = ["old::name"]` | Former names, whose messages this task also runs |
+/// | `codec = huey::MessagePack` | The [`Codec`] of its arguments and result, in place of JSON |
 /// | `cron = "0 3 * * *"`, `tz = "Europe/Berlin"` | Runs on a schedule, in UTC by default |
 /// | `every = "30s"`, `rrule = "FREQ=.."` | Runs at an interval, or by a [rule](Rule::rrule) |
 /// | `args = (1, 2)` | The arguments of those runs |

@@ -2,13 +2,12 @@
 //! name, queue, group and priority that are stored beside them.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Duration;
 
 use huey_storage::{Capacity, Place, Task, Time, Txn};
 use serde::{Deserialize, Serialize};
 
-use crate::envelope::{Refusal, Sealer};
+use crate::envelope::{self, Part, Refusal, Sealer};
 use crate::flow::{Held, Twin};
 use crate::life::Lane;
 use crate::options::check_name;
@@ -57,6 +56,13 @@ pub(crate) struct Header {
     pub unique: Option<Held>,
     #[serde(skip_serializing_if = "is_default")]
     pub twin: Option<Twin>,
+    /// It is unique, and came in a transaction of the application's without asking for its key.
+    /// This is its priority, since it has the highest until it has asked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub arriving: Option<i32>,
+    /// When the call was made whose arguments it has, if that was a later one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revised: Option<Time>,
     /// It was stored on a stage, and has yet to be moved to its gate.
     #[serde(skip_serializing_if = "is_default")]
     pub staged: bool,
@@ -84,6 +90,16 @@ pub(crate) struct Attempt {
 pub(crate) enum Start {
     At(Time),
     After(Duration),
+}
+
+impl Start {
+    pub fn of(place: &Place) -> Option<Self> {
+        match *place {
+            Place::At(time) => Some(Self::At(time)),
+            Place::After(delay) => Some(Self::After(delay)),
+            Place::Now | Place::Line(..) => None,
+        }
+    }
 }
 
 impl From<Start> for Place {
@@ -151,9 +167,9 @@ impl Header {
     }
 
     /// Only what says which keys and permits the task holds.
-    pub fn holdings(self) -> Self {
-        let Self { created, chosen, waits, mut feeds, unique, .. } = self;
-        let unique = unique.filter(|held| check_name("key", &held.digest).is_ok());
+    fn holdings(&self) -> Self {
+        let (&Self { created, chosen, waits, .. }, mut feeds) = (self, self.feeds.clone());
+        let unique = self.unique.clone().filter(|held| check_name("key", &held.digest).is_ok());
         feeds.retain(|feed| check_name("id", &feed.to).is_ok());
         feeds.truncate(MOST_FEEDS);
         Self { created, chosen, waits, feeds, unique, ..Self::default() }
@@ -203,15 +219,36 @@ fn bound<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
 
 /// A copy of `task` with a body made of `header` and `arguments`.
 pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u8]) -> Task {
-    let body = bound(task, |bound| sealer.seal(bound, &[&header_json(header), arguments]));
+    let (parts, outline) = ([&header_json(header), arguments], || header_json(&header.holdings()));
+    let body = bound(task, |bound| sealer.seal_with_outline(bound, &parts, outline));
     let [id, name, queue, group] =
         [&task.id, &task.name, &task.queue, &task.group].map(Clone::clone);
     Task { id, name, queue, group, priority: task.priority, body }
 }
 
-/// The header, and where in the body the arguments lie.
-pub(crate) fn open(sealer: &Sealer, task: &Task) -> Result<(Header, Range<usize>), Refusal> {
+/// The header and the arguments.
+pub(crate) fn open(sealer: &Sealer, task: &Task) -> Result<(Header, Part), Refusal> {
     let [header, arguments] = bound(task, |bound| sealer.open(bound, &task.body))?;
-    let header = serde_json::from_slice(&task.body[header]).map_err(|_| Refusal::Malformed)?;
+    let header = serde_json::from_slice(header.of(&task.body)).map_err(|_| Refusal::Malformed)?;
     Ok((header, arguments))
+}
+
+/// What a task says that it holds in the storage, whether or not its message can be trusted.
+pub(crate) fn holdings(task: &Task) -> Header {
+    serde_json::from_slice::<Header>(envelope::outline(&task.body)).unwrap_or_default().holdings()
+}
+
+/// The body as it would be sealed now, if that differs. What cannot be trusted is refused.
+pub(crate) fn renewed(sealer: &Sealer, task: &Task) -> Result<Option<Vec<u8>>, Refusal> {
+    bound(task, |bound| {
+        sealer.renew(bound, &task.body, |parts| {
+            let header =
+                serde_json::from_slice::<Header>(&parts[0]).map_err(|_| Refusal::Malformed)?;
+            Ok((header_json(&header.holdings()), false))
+        })
+    })
+}
+
+pub(crate) fn is_outdated(sealer: &Sealer, task: &Task) -> bool {
+    bound(task, |bound| sealer.is_outdated(bound, &task.body))
 }

@@ -50,7 +50,7 @@ impl Progress {
     pub(crate) fn read(huey: &Huey, stored: &Stored, value: &[u8]) -> Option<Self> {
         let bound = [b"progress", stored.task.id.as_bytes(), &stored.token.bits().to_be_bytes()];
         let [json] = huey.config.sealer.open(&bound, value).ok()?;
-        serde_json::from_slice(&value[json]).ok()
+        serde_json::from_slice(json.of(value)).ok()
     }
 
     pub(crate) fn send(&self, huey: &Huey, stored: &Stored) {

@@ -28,6 +28,10 @@ pub struct Definition {
     pub entry: Option<fn() -> crate::Entry>,
     /// Says why a JSON object does not fit the parameters.
     pub check: fn(&[u8]) -> Result<(), String>,
+    /// How its codec reads, unless that is JSON.
+    pub codec: Option<crate::codec::Reading>,
+    pub arguments_json: crate::codec::Convert,
+    pub result_json: crate::codec::Convert,
     pub body: Body,
 }
 

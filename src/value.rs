@@ -110,7 +110,7 @@ impl<T: DeserializeOwned> Value<T> {
             .map_err(|why| Error::Untrusted(format!("cannot use the value {name:?}: {why}")))?;
         let unfit =
             |why| Error::Invalid(format!("the value {name:?} is no {}: {why}", type_name::<T>()));
-        codec::decode(&sealed[json]).map_err(unfit)
+        codec::decode(json.of(sealed)).map_err(unfit)
     }
 }
 

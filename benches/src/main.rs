@@ -2,6 +2,7 @@
 //! It starts its own servers, and is its own consumer process.
 
 mod app;
+mod churn;
 mod reactions;
 mod rig;
 mod schedule;
@@ -14,18 +15,20 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 const STORAGES: [&str; 4] = ["redis", "postgres", "sqlite", "file"];
-const TABLES: [Table; 6] = [
+const TABLES: [Table; 7] = [
     throughput::DRAIN,
     throughput::ASYNC,
     throughput::CHORD,
     reactions::TABLE,
     schedule::TABLE,
     waiting::TABLE,
+    churn::TABLE,
 ];
 
 /// Some figures that one run takes together, so that their ratios mean something.
 struct Table {
     name: &'static str,
+    storages: &'static [&'static str],
     columns: &'static [&'static str],
     /// Takes a storage and a number of tasks.
     run: fn(&str, u64) -> Result<Vec<f64>>,
@@ -64,7 +67,7 @@ fn main() -> Result<ExitCode> {
             table.columns.join(" | "),
             "--:|".repeat(table.columns.len())
         );
-        for storage in &plan.storages {
+        for storage in plan.storages.iter().filter(|it| table.storages.contains(&it.as_str())) {
             let runs = (0..plan.runs)
                 .map(|_| (table.run)(storage, plan.tasks))
                 .collect::<Result<Vec<_>>>()?;

@@ -13,6 +13,7 @@ use crate::rig::Rig;
 
 pub const TABLE: Table = Table {
     name: "reactions",
+    storages: &crate::STORAGES,
     columns: &[
         "Worker killed, ms",
         "Consumer restarted, ms",

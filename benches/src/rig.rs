@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use huey::Huey;
 use huey::storage::Token;
 use huey_test_support::process::Process;
@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 pub struct Rig {
     pub huey: Huey,
-    url: String,
+    pub url: String,
     directory: TempDir,
     _server: Option<Server>,
 }
@@ -76,7 +76,8 @@ impl Rig {
         let (seconds, stats) = (started.elapsed().as_secs_f64(), self.huey.stats()?);
         ensure!(consumer.wait()?.success(), "the consumer failed");
         ensure!(stats.completed == count, "{count} tasks were enqueued, and then {stats:?}");
-        Ok(Burst { seconds, starting: ready.unwrap_or(0.0), megabytes })
+        let starting = ready.context("the consumer ended before it was seen to be ready")?;
+        Ok(Burst { seconds, starting, megabytes })
     }
 }
 

@@ -15,6 +15,7 @@ const TOGETHER: u64 = 10_000;
 
 pub const TABLE: Table = Table {
     name: "schedule",
+    storages: &crate::STORAGES,
     columns: &[
         "Idle round with 100 entries, µs",
         "With all, µs",

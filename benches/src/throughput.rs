@@ -11,6 +11,7 @@ use crate::rig::Rig;
 
 pub const DRAIN: Table = Table {
     name: "drain",
+    storages: &crate::STORAGES,
     columns: &[
         "Bulk enqueue/s",
         "Drain/s",
@@ -28,6 +29,7 @@ pub const DRAIN: Table = Table {
 
 pub const ASYNC: Table = Table {
     name: "async",
+    storages: &crate::STORAGES,
     columns: &["Seconds", "Peak MB"],
     run: |storage, _| {
         let rig = Rig::new(storage)?;
@@ -38,6 +40,7 @@ pub const ASYNC: Table = Table {
 
 pub const CHORD: Table = Table {
     name: "chord",
+    storages: &crate::STORAGES,
     columns: &["A tenth of the members, s", "All, s", "Ratio"],
     run: |storage, tasks| {
         let (small, large) = (one_chord(storage, tasks / 10)?, one_chord(storage, tasks)?);

@@ -12,6 +12,7 @@ const IDLE: Duration = Duration::from_secs(6);
 
 pub const TABLE: Table = Table {
     name: "waiting",
+    storages: &crate::STORAGES,
     columns: &["Drain/s alone", "Beside those that wait", "Ratio", "Parked/s", "Idle, % of a core"],
     run,
 };

@@ -54,6 +54,7 @@ fn commit(
         let count = fitting(waiting.iter().map(Ending::size));
         let batch: Vec<_> = waiting.drain(..count).collect();
         let bytes = batch.iter().map(|ending| ending.bytes).sum();
+        let tokens = batch.iter().filter_map(Ending::token).collect();
 
         let mut again = |error: &huey::storage::Error| {
             outage.failed(error);
@@ -61,6 +62,7 @@ fn commit(
         };
         settle(&shared.huey, batch, &mut again, &mut tell)?;
         outage.note(Ok::<_, &str>(()));
+        shared.claims.end(tokens);
         shared.load.held_bytes.fetch_sub(bytes, SeqCst);
         shared.load.held.fetch_sub(count, SeqCst);
         shared.nudge();

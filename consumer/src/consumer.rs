@@ -153,7 +153,7 @@ fn announce(shared: &Shared) {
     });
     let queues = queues.reduce(|all, next| all + "," + &next).unwrap_or("all".into());
     let kind = format!("{:?}", settings.kind).to_lowercase();
-    let signed = if huey.signs() { "signed" } else { "not signed" };
+    let signed = huey.sealing();
     tracing::info!("consumer {name} of {}", huey.name());
     tracing::info!("storage: {}, {signed}", huey.link().storage());
     tracing::info!("workers: {} {kind}; queues: {queues}", settings.workers);

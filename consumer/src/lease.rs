@@ -65,8 +65,9 @@ fn renewal(shared: &Shared, started: Time) -> Result<Txn> {
     Ok(Txn::new().put(&shared.lease, holder, Some(settings.lease)))
 }
 
-/// Starts the lease. This is the consumer's first call to the storage.
+/// Starts the lease. These are the consumer's first calls to the storage.
 pub(crate) fn take(shared: &Shared) -> Result<()> {
+    shared.huey.check_whole()?;
     shared.huey.link().apply(renewal(shared, Time::now())?)?;
     *locked(&shared.health) = Health(Some((Instant::now(), Instant::now())));
     Ok(())

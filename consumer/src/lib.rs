@@ -22,6 +22,7 @@
 //!  └─ completer    endings → one commit for all that are waiting
 //! ```
 
+mod claims;
 mod cli;
 mod completer;
 mod consumer;

@@ -52,7 +52,7 @@ impl Default for Settings {
             queues: Vec::new(),
             burst: false,
             lease: Duration::from_secs(15),
-            poll: (Duration::from_millis(100), Duration::from_secs(1), 1.15),
+            poll: (Duration::from_millis(100), Duration::from_millis(750), 1.15),
             scheduler_interval: Duration::from_secs(1),
             restart_within: Some(Duration::from_secs(10)),
             startup_timeout: Duration::from_secs(60),

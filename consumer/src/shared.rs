@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 pub(crate) use huey::internal::locked;
 use huey::internal::{Ending, Job, LEASES};
-use huey::storage::{Storage, Time, Token};
+use huey::storage::{Storage, Time};
 use huey::{EventKind, Huey};
 
+use crate::claims::Claims;
 use crate::lease::Health;
 use crate::settings::Settings;
 use crate::workers::{Bench, Exit};
@@ -47,8 +48,7 @@ pub(crate) struct Shared {
     pub jobs: Receiver<Job>,
     /// When each running task started, by id.
     pub running: Mutex<HashMap<String, Time>>,
-    /// The tokens of claims that failed, and may have taken tasks all the same.
-    pub doubtful_claims: Mutex<Vec<(Token, Instant)>>,
+    pub claims: Claims,
     /// No more tasks are to be claimed or started.
     pub stopping: Latch,
     /// Nothing more is waited for.
@@ -104,7 +104,7 @@ impl Shared {
             load: Load::default(),
             jobs: jobs.1,
             running: Mutex::default(),
-            doubtful_claims: Mutex::default(),
+            claims: Claims::default(),
             stopping: Latch::new(),
             halting: Latch::new(),
             pulse: Mutex::new(Instant::now()),

@@ -1,5 +1,5 @@
-//! Every consumer's share of the housework: returning the tasks of dead consumers and of its own
-//! lost claims, and sweeping what has expired. Any number may do it at once.
+//! Every consumer's share of the housework: returning the tasks of dead consumers and its own
+//! strays, and sweeping what has expired. Any number may do it at once.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
@@ -9,13 +9,11 @@ use huey::storage::{State, Stored, Txn, Verdict};
 
 use crate::Result;
 use crate::lease::{Holder, for_each_page};
-use crate::shared::{Outage, Shared, locked};
+use crate::shared::{Outage, Shared};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_SIZE: usize = 1000;
 const NOTICE_POLL: Duration = Duration::from_millis(100);
-/// A claim that timed out may still be on its way to the storage for this long.
-const DOUBT: Duration = Duration::from_secs(120);
 
 pub(crate) fn run(shared: &Shared) {
     let (mut outage, heartbeat) = (Outage::of("do upkeep"), shared.settings.heartbeat());
@@ -23,8 +21,17 @@ pub(crate) fn run(shared: &Shared) {
     loop {
         let round = Instant::now();
         let mut chores = || {
-            recover_the_dead(shared)?;
-            hand_back_lost_claims(shared)?;
+            let (own, others): (Vec<_>, _) = shared
+                .storage()
+                .counts(State::Claimed)?
+                .into_iter()
+                .partition(|it| it.0 == shared.lease);
+            recover_the_dead(shared, others)?;
+            // The two counts are not of one moment, so under load this would look at every round.
+            let has_extra = own.iter().any(|it| it.1 > shared.load.held.load(SeqCst) as u64);
+            if shared.claims.take_failure() || has_extra && next_sweep <= round {
+                hand_back_strays(shared)?;
+            }
             while next_sweep <= round && round.elapsed() < heartbeat / 2 {
                 if shared.storage().sweep(SWEEP_SIZE)? < SWEEP_SIZE {
                     next_sweep = round + SWEEP_EVERY;
@@ -55,9 +62,8 @@ pub(crate) fn watch_notices(shared: &Shared) {
     }
 }
 
-fn recover_the_dead(shared: &Shared) -> Result<()> {
-    let leases = shared.storage().counts(State::Claimed)?.into_iter().map(|(lease, _)| lease);
-    let leases: Vec<_> = leases.filter(|lease| *lease != shared.lease).collect();
+fn recover_the_dead(shared: &Shared, counts: Vec<(String, u64)>) -> Result<()> {
+    let leases: Vec<_> = counts.into_iter().map(|(lease, _)| lease).collect();
     if leases.is_empty() {
         return Ok(());
     }
@@ -119,17 +125,11 @@ fn take_back(shared: &Shared, lease: &str, held: &[Stored]) -> Result<()> {
     Ok(())
 }
 
-/// A claim whose reply was lost leaves tasks under this live lease that nobody here knows of.
-fn hand_back_lost_claims(shared: &Shared) -> Result<()> {
-    let (doubts, looked) = (locked(&shared.doubtful_claims).clone(), Instant::now());
-    if doubts.is_empty() {
-        return Ok(());
-    }
+/// One that ends between the listing and this commit has another token by then, and is left alone.
+fn hand_back_strays(shared: &Shared) -> Result<()> {
     for_each_page(shared, &shared.lease, |held| {
-        let lost = held.iter().filter(|stored| doubts.iter().any(|doubt| doubt.0 == stored.token));
-        shared.huey.link().commit_all(&lost.map(|it| hand_back(it).txn).collect::<Vec<_>>())?;
+        let strays = held.iter().filter(|stored| !shared.claims.knows(stored.token));
+        shared.huey.link().commit_all(&strays.map(|it| hand_back(it).txn).collect::<Vec<_>>())?;
         Ok(true)
-    })?;
-    locked(&shared.doubtful_claims).retain(|(_, failed)| *failed + DOUBT > looked);
-    Ok(())
+    })
 }

@@ -34,9 +34,17 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
         }>>
     };
     let value = quote_spanned!(returns.span()=> #split::Value);
-    let result_codec = quote_spanned!(returns.span()=> ::huey::internal::Codec::<#value>::new());
-    let (arguments, body) = (arguments(parameters, "__Arguments"), body(function, &split));
-    let for_workflows = for_workflows(function, &value);
+    let (whole, apart, reading) = match &settings.codec {
+        Some(codec) => (
+            quote!(whole::<#codec>),
+            quote!(apart::<#codec>),
+            quote!(Some(::huey::internal::Reading::of::<#codec>())),
+        ),
+        None => (quote_spanned!(returns.span()=> new), quote!(new), quote!(None)),
+    };
+    let result_codec = quote_spanned!(returns.span()=> ::huey::internal::Typed::<#value>::#whole());
+    let (arguments, body) = (arguments(parameters, "__Arguments", &apart), body(function, &split));
+    let for_workflows = for_workflows(function, &value, &apart);
 
     quote! {
         #[doc = #about]
@@ -45,7 +53,7 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
 
         const _: () = {
             #arguments
-            const __RESULT: ::huey::internal::Codec<#value> = #result_codec;
+            const __RESULT: ::huey::internal::Typed<#value> = #result_codec;
 
             static __DEF: ::huey::TaskDef = ::huey::TaskDef::new(::huey::internal::Definition {
                 name: #task_name,
@@ -56,6 +64,9 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
                 options: || ::huey::Options::new() #(#options)*,
                 entry: #entry,
                 check: |stored| __ARGUMENTS.check(stored),
+                codec: ::core::option::Option::#reading,
+                arguments_json: |stored| __ARGUMENTS.json(stored),
+                result_json: |stored| __RESULT.json(stored),
                 body: #body,
             });
 
@@ -80,11 +91,15 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
 }
 
 /// `map` and `piped`, which only a task with parameters has.
-fn for_workflows(function: &Function<'_>, value: &TokenStream) -> Option<TokenStream> {
+fn for_workflows(
+    function: &Function<'_>,
+    value: &TokenStream,
+    constructor: &TokenStream,
+) -> Option<TokenStream> {
     let Function { name, visibility, parameters, .. } = function;
     let (first, rest) = parameters.split_first()?;
     let (first_name, first_type, rest_arguments) =
-        (first.name, first.ty, arguments(rest, "__Rest"));
+        (first.name, first.ty, arguments(rest, "__Rest", constructor));
     let names: Vec<_> = rest.iter().map(|parameter| parameter.name).collect();
     let types: Vec<_> = rest.iter().map(|parameter| parameter.ty).collect();
     Some(quote! {
@@ -112,7 +127,7 @@ fn for_workflows(function: &Function<'_>, value: &TokenStream) -> Option<TokenSt
 
 /// The struct that holds the arguments, and its codec. The struct is generic where it can be, so
 /// that a type which serde cannot carry fails in one place, with one message.
-fn arguments(parameters: &[Parameter<'_>], name: &str) -> TokenStream {
+fn arguments(parameters: &[Parameter<'_>], name: &str, constructor: &TokenStream) -> TokenStream {
     let [holder, codec, make] = [name.into(), name.to_uppercase(), name.to_lowercase() + "_codec"]
         .map(|it: String| format_ident!("{it}"));
     let (mut fields, mut generics, mut types) = (Vec::new(), Vec::new(), Vec::new());
@@ -133,11 +148,11 @@ fn arguments(parameters: &[Parameter<'_>], name: &str) -> TokenStream {
         struct #holder<#(#generics),*> { #(#fields),* }
 
         const fn #make<#(#generics: ::huey::internal::Data),*>()
-        -> ::huey::internal::Codec<#holder<#(#generics),*>> {
-            ::huey::internal::Codec::new()
+        -> ::huey::internal::Typed<#holder<#(#generics),*>> {
+            ::huey::internal::Typed::#constructor()
         }
 
-        const #codec: ::huey::internal::Codec<#holder<#(#types),*>> =
+        const #codec: ::huey::internal::Typed<#holder<#(#types),*>> =
             #make::<#(#types),*>();
     }
 }

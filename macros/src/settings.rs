@@ -40,12 +40,13 @@ const DURATIONS: &[&str] = &[
     "lock_expires",
 ];
 const FLAGS: &[&str] = &["unique", "debounce", "pull_forward", "lock_wait"];
-const OTHERS: [&str; 2] = ["name", "aliases"];
+const OTHERS: [&str; 3] = ["name", "aliases", "codec"];
 
 #[derive(Default)]
 pub struct Settings {
     pub name: Option<LitStr>,
     pub aliases: Vec<LitStr>,
+    pub codec: Option<syn::Path>,
     /// Calls to chain onto `huey::Options::new()`.
     pub options: Vec<TokenStream>,
     pub periodic: Periodic,
@@ -98,6 +99,13 @@ impl Settings {
         let (method, value) = (&pair.path, &pair.value);
         match key {
             "name" => self.name = Some(name(value)?),
+            "codec" => {
+                let Expr::Path(codec) = value else {
+                    let message = "a codec is a type, such as `codec = huey::MessagePack`";
+                    return Err(Error::new_spanned(value, message));
+                };
+                self.codec = Some(codec.path.clone());
+            }
             "aliases" => {
                 self.aliases = match value {
                     Expr::Array(array) => array.elems.iter().map(name).collect::<Result<_>>()?,

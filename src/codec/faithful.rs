@@ -1,4 +1,4 @@
-//! Finds the values that JSON would change without a word: NaN and infinity become null,
+//! Finds the values that JSON or MessagePack would change without a word: JSON's NaN is null,
 //! `Some(None)` becomes `None`, and what is nested too deeply cannot be read back.
 
 use serde::Serialize;
@@ -8,14 +8,21 @@ use serde_json::{Error, Result};
 /// serde_json reads 127 levels, and a message may wrap the value in one or two.
 const DEEPEST: usize = 120;
 
-pub(super) fn check<T: Serialize + ?Sized>(value: &T) -> Result<()> {
-    value.serialize(Check { depth: 0, in_some: false })
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Floats {
+    Finite,
+    Any,
+}
+
+pub(super) fn check<T: Serialize + ?Sized>(value: &T, floats: Floats) -> Result<()> {
+    value.serialize(Check { depth: 0, in_some: false, floats })
 }
 
 #[derive(Clone, Copy)]
 struct Check {
     depth: usize,
     in_some: bool,
+    floats: Floats,
 }
 
 impl Check {
@@ -23,12 +30,12 @@ impl Check {
         if self.depth + levels > DEEPEST {
             return Err(Error::custom(format!("it is nested more than {DEEPEST} levels deep")));
         }
-        Ok(Self { depth: self.depth + levels, in_some: false })
+        Ok(Self { depth: self.depth + levels, in_some: false, ..self })
     }
 
     fn null(self) -> Result<()> {
         if self.in_some {
-            return Err(Error::custom("JSON cannot tell `Some` of a null from `None`"));
+            return Err(Error::custom("its codec cannot tell `Some` of a null from `None`"));
         }
         Ok(())
     }
@@ -76,7 +83,7 @@ impl ser::Serializer for Check {
     }
 
     fn serialize_f64(self, number: f64) -> Result<()> {
-        if number.is_finite() {
+        if number.is_finite() || self.floats == Floats::Any {
             Ok(())
         } else {
             Err(Error::custom(format!("JSON has no {number}")))

@@ -2,12 +2,14 @@
 
 mod plan;
 mod stage;
+mod transaction;
 
 use huey_storage::{ErrorKind, Txn, Verdict};
 
 pub(crate) use self::plan::{Message, Plan};
 use self::stage::BATCH;
 pub(crate) use self::stage::clear_abandoned;
+pub use self::transaction::{Statement, Transaction};
 
 use crate::{Call, Error, Handle, Handles, Huey, Result, TaskId};
 
@@ -33,7 +35,7 @@ impl Huey {
         let receipt = if plan.is_involved() {
             self.unblock(|huey| huey.store(plan)).await?
         } else {
-            match self.link().share_async(self.whole(&plan)).await? {
+            match self.producer.share_async(self.whole(&plan)).await? {
                 Verdict::Applied => self.stored(&plan),
                 refusal => self.unblock(|huey| huey.receipt(plan, refusal)).await?,
             }
@@ -65,17 +67,18 @@ impl Huey {
     pub fn check<T>(&self, call: Call<T>) -> Result<(String, String)> {
         let plan = self.plan(call.draft, None)?;
         let Message { task, arguments, .. } = plan.main();
-        Ok((task.name.clone(), String::from_utf8_lossy(arguments).into()))
+        let json = crate::codec::comparable(self.registry().get(&task.name), arguments);
+        Ok((task.name.clone(), String::from_utf8_lossy(&json).into()))
     }
 
     fn store(&self, plan: Plan) -> Result<Receipt> {
         if plan.is_broadcast {
             let Message { task, header, arguments, .. } = plan.main();
-            self.link().commit_all(&self.copies(task, header, arguments)?)?;
+            self.producer.commit_all(&self.copies(task, header, arguments)?)?;
             return Ok(self.stored(&plan));
         }
         if !plan.is_large() {
-            let verdict = self.link().share(self.whole(&plan))?;
+            let verdict = self.producer.share(self.whole(&plan))?;
             return self.receipt(plan, verdict);
         }
         let (id, guards) = (plan.main().task.id.as_str().into(), plan.chosen());
@@ -85,18 +88,18 @@ impl Huey {
             huey_storage::Guard::Key { key, .. } => txn.if_key(key, None),
             _ => txn,
         });
-        if !self.link().apply(is_unused)? {
+        if !self.producer.apply(is_unused)? {
             return Ok(Receipt { id, is_duplicate: true });
         }
         let stage = plan.stage(&self.config.sealer);
-        self.link().commit_all(&stage.batches)?;
-        let is_duplicate = match self.link().share(stage.open.and(guards))? {
+        self.producer.commit_all(&stage.batches)?;
+        let is_duplicate = match self.producer.share(stage.open.and(guards))? {
             Verdict::Applied => false,
             Verdict::Refused { guard: 0, .. } => {
                 let message = "the workflow took too long to store, and none of it will run";
                 return Err(huey_storage::Error::new(ErrorKind::Unavailable, message).into());
             }
-            Verdict::Refused { .. } => self.link().apply(stage.abandon)?,
+            Verdict::Refused { .. } => self.producer.apply(stage.abandon)?,
         };
         events.iter().filter(|_| !is_duplicate).for_each(|event| self.hooks().tell(event));
         Ok(Receipt { id, is_duplicate })
@@ -139,7 +142,7 @@ impl Huey {
                 receipts.push(self.store(plan?)?);
                 continue;
             }
-            let verdicts = self.link().commit(&txns)?;
+            let verdicts = self.producer.commit(&txns)?;
             for (plan, verdict) in batch.into_iter().zip(verdicts) {
                 receipts.push(self.receipt(plan, verdict)?);
             }

@@ -59,14 +59,15 @@ impl Huey {
                 header.feeds.push(Feed { to: ids[at + ahead].to_string(), index, bare });
                 origins[at + ahead] = Some(Origin::Task(ids[at].clone()));
             }
+            let definition = step.target.linked();
             let (mut message, options) = self.message(step, &ids[at], header)?;
             if is_direct && options.delivery == Some(Delivery::Broadcast) {
                 plan.is_broadcast =
                     message.place == Place::Now && !message.header.chosen && !options.is_unique();
             }
             if is_direct && options.is_unique() {
-                let held =
-                    Held::new(self.canonical(&message.task.name), &options, &message.arguments);
+                let arguments = codec::comparable(definition, &message.arguments);
+                let held = Held::new(self.canonical(&message.task.name), &options, &arguments);
                 (message.header.unique, plan.unique) =
                     (Some(held.clone()), Some((held, options.into())));
             }

@@ -43,10 +43,8 @@ impl Plan {
             }
             let shut = Place::Line(line.clone(), Capacity::Limit(0));
             match std::mem::replace(&mut message.place, shut) {
-                Place::Now => {}
-                Place::At(time) => message.header.start = Some(Start::At(time)),
-                Place::After(delay) => message.header.start = Some(Start::After(delay)),
                 Place::Line(..) => message.header.staged = true,
+                place => message.header.start = Start::of(&place),
             }
             size = (size.0 + message.size().0, size.1 + message.size().1);
             batch = batch.and(message.push(sealer));
@@ -69,7 +67,7 @@ pub(crate) fn clear_abandoned(link: &Link) -> Result<()> {
             &link.read(|it| it.list(State::Parked, &line, None, Claim::MAX))?[..]
         {
             let delete = |stored: &huey_storage::Stored| {
-                let header = message::open(&Sealer::default(), &stored.task).unwrap_or_default().0;
+                let header = message::holdings(&stored.task);
                 Txn::new().remove(&stored.task.id, stored.token).and(header.release_gates())
             };
             link.commit_all(&parked.iter().map(delete).collect::<Vec<_>>())?;

@@ -17,7 +17,7 @@ pub(crate) use self::limit::lines;
 pub use self::limit::{Limit, Usage};
 pub(crate) use self::lock::{Keeper, lock_line};
 pub use self::lock::{Lock, LockGuard};
-pub(crate) use self::unique::{Held, Twin};
+pub(crate) use self::unique::{Held, Meeting, Twin};
 
 /// What a crash means for a task, and who runs it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

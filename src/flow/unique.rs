@@ -7,8 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::canonical;
 use crate::enqueue::{Message, Plan, Receipt};
 use crate::life::Opened;
+use crate::link::Link;
 use crate::message::{self, Header, is_default};
-use crate::{Huey, Options, Result, keys};
+use crate::{Huey, Options, Result, TaskId, keys};
 
 /// The key that a task was given.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -62,66 +63,98 @@ impl Held {
     }
 }
 
+/// What becomes of a call whose key may be taken.
+pub(crate) enum Meeting {
+    /// The task with this id stands for it, once any change to that one is applied.
+    Duplicate(String, Option<Txn>),
+    /// It takes the key, and waits for the twin if there is one.
+    First(Option<Twin>),
+}
+
 impl Huey {
-    /// Decides what becomes of a call whose key was found with the id `found`.
+    /// Stores a call whose key was found with the id `found`, or finds the task that stands for it.
     pub(crate) fn duplicate(&self, mut plan: Plan, mut found: Option<Vec<u8>>) -> Result<Receipt> {
+        let link = &self.producer;
         loop {
-            let first = String::from_utf8_lossy(found.as_deref().unwrap_or_default()).into_owned();
             let Some((held, options)) = plan.unique.clone() else { return Ok(plan.duplicate()) };
-            let duplicate = Receipt { id: first.as_str().into(), is_duplicate: true };
-            let (debounces, pulls) =
-                (options.debounce == Some(true), options.pull_forward == Some(true));
-            let stored = if duplicate.id.is_possible() { self.link().find(&first)? } else { None };
-            let (txn, is_new) = match stored {
-                None if found.is_some() && held.is_window && !debounces => return Ok(duplicate),
-                Some(stored)
-                    if debounces && let Some(unstarted) = self.if_unstarted(&stored)? =>
-                {
-                    (self.supersede(stored, plan.main()).and(unstarted), false)
-                }
-                Some(stored) if !debounces => {
-                    match self.sooner(&stored, &plan.main().place).filter(|_| pulls) {
-                        Some(txn) => (txn, false),
-                        None => return Ok(duplicate),
+            match self.meet(link, plan.main(), &options, found.as_deref())? {
+                Meeting::Duplicate(first, change) => {
+                    if change.map_or(Ok(Verdict::Applied), |txn| link.share(txn))?
+                        == Verdict::Applied
+                    {
+                        return Ok(Receipt { id: first.into(), is_duplicate: true });
                     }
                 }
-                // The first is running, or has just ended.
-                running => {
-                    plan.messages[plan.main].header.twin =
-                        running.map(|_| Twin { id: first, adopts: false });
-                    let take = held.take(&plan.main().task.id, &options, found.clone());
-                    (take.and(plan.chosen()).and(plan.pushes(&self.config.sealer)), true)
+                Meeting::First(twin) => {
+                    plan.messages[plan.main].header.twin = twin;
+                    let take = held.take(&plan.main().task.id, &options, found);
+                    match link
+                        .share(take.and(plan.chosen()).and(plan.pushes(&self.config.sealer)))?
+                    {
+                        Verdict::Applied => return Ok(self.stored(&plan)),
+                        Verdict::Refused { guard: 0, .. } => {}
+                        Verdict::Refused { .. } => return Ok(plan.duplicate()),
+                    }
                 }
-            };
-            match (self.link().share(txn)?, is_new) {
-                (Verdict::Applied, true) => return Ok(self.stored(&plan)),
-                (Verdict::Applied, false) => return Ok(duplicate),
-                (Verdict::Refused { guard: 1.., .. }, true) => return Ok(plan.duplicate()),
-                (Verdict::Refused { .. }, _) => found = self.link().value(&held.key())?,
             }
+            found = link.value(&held.key())?;
         }
+    }
+
+    /// Decides for the call `later`, whose key has the value `found`.
+    pub(crate) fn meet(
+        &self,
+        link: &Link,
+        later: &Message,
+        options: &Options,
+        found: Option<&[u8]>,
+    ) -> Result<Meeting> {
+        let first = String::from_utf8_lossy(found.unwrap_or_default()).into_owned();
+        let (debounces, pulls) =
+            (options.debounce == Some(true), options.pull_forward == Some(true));
+        let stored = if TaskId::from(&*first).is_possible() { link.find(&first)? } else { None };
+        Ok(match stored {
+            None if found.is_some() && options.unique_for.is_some() && !debounces => {
+                Meeting::Duplicate(first, None)
+            }
+            Some(stored)
+                if debounces && let Some(unstarted) = self.if_unstarted(link, &stored)? =>
+            {
+                Meeting::Duplicate(first, Some(self.supersede(stored, later).and(unstarted)))
+            }
+            Some(stored) if !debounces => {
+                Meeting::Duplicate(first, self.sooner(&stored, &later.place).filter(|_| pulls))
+            }
+            // The first is running, or has just ended.
+            running => Meeting::First(running.map(|_| Twin { id: first, adopts: false })),
+        })
     }
 
     /// The guard under which a task has not started, if that can be known. One that is claimed only
     /// to be parked behind its twin cannot have started while the twin is there.
-    fn if_unstarted(&self, stored: &Stored) -> Result<Option<Txn>> {
+    fn if_unstarted(&self, link: &Link, stored: &Stored) -> Result<Option<Txn>> {
         if stored.state != State::Claimed {
             return Ok(Some(Txn::new()));
         }
         let twin = Opened::new(self, stored.clone()).0.header.twin;
-        let twin = twin.map(|twin| self.link().find(&twin.id)).transpose()?.flatten();
+        let twin = twin.map(|twin| link.find(&twin.id)).transpose()?.flatten();
         Ok(twin.map(|twin| Txn::new().if_token(twin.task.id, twin.token)))
     }
 
     /// Gives a waiting task the arguments, options and start time of a later call.
     fn supersede(&self, stored: Stored, later: &Message) -> Txn {
         let (Opened { stored, header, .. }, _) = Opened::new(self, stored);
-        let Header { options, headers, expires_at, .. } = later.header.clone();
+        let Header { created, options, headers, expires_at, arriving, .. } = later.header.clone();
+        // Two consumers may take the calls of one transaction in either order.
+        if arriving.is_some() && created < header.revised.unwrap_or(header.created) {
+            return Txn::new().if_token(&stored.task.id, stored.token);
+        }
         let header = Header {
             options,
             headers,
             expires_at,
             retried: 0,
+            revised: Some(created),
             unique: later.header.unique.clone(),
             ..header
         };

@@ -5,7 +5,7 @@ use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use event_listener::{Event, EventListener};
-use huey_storage::{State, Stored, Topic, Watch};
+use huey_storage::{ErrorKind, State, Stored, Topic, Watch};
 
 use crate::life::Opened;
 use crate::notices::{Notice, Subject};
@@ -102,6 +102,19 @@ impl Vigil {
             self.poll = (Instant::now() + pause, LONGEST_POLL.min(pause * 2));
         }
         (self.bell.0.listen(), is_poll)
+    }
+
+    /// An outage ends a wait only once its time is up.
+    pub fn endure<T>(&self, looked: Result<Option<T>>) -> Result<Option<T>> {
+        match looked {
+            Err(Error::Storage(error))
+                if error.kind() == ErrorKind::Unavailable
+                    && self.started.elapsed() < self.timeout =>
+            {
+                Ok(None)
+            }
+            looked => looked,
+        }
     }
 
     /// How long to wait for a wake-up, unless the time is up for `id`.

@@ -62,6 +62,7 @@ impl<T: DeserializeOwned> Handles<T> {
                     let handles: Vec<_> = stretch.iter().map(|&at| &self[at]).collect();
                     for (&at, outcome) in stretch.iter().zip(Self::outcomes(&handles, is_thorough))
                     {
+                        let outcome = vigil.endure(outcome.transpose()).transpose();
                         match outcome.or_else(|| vigil.pause(self[at].id()).err().map(Err)) {
                             Some(outcome) => come.push_back((at, outcome)),
                             None => open.push(at),
@@ -79,7 +80,9 @@ impl<T: DeserializeOwned> Handles<T> {
     /// The results at the start of `handles` that have come.
     fn ready(handles: &[Handle<T>]) -> Result<Vec<T>> {
         let handles: Vec<_> = handles.iter().take(STRIDE).collect();
-        Self::outcomes(&handles, false).into_iter().map_while(|outcome| outcome).collect()
+        // The wait for the next one sees an outage through.
+        let is_answer = |outcome: &Result<T>| !matches!(outcome, Err(Error::Storage(_)));
+        Self::outcomes(&handles, false).into_iter().map_while(|it| it.filter(is_answer)).collect()
     }
 
     fn outcomes(handles: &[&Handle<T>], is_thorough: bool) -> Vec<Option<Result<T>>> {

@@ -82,7 +82,7 @@ impl<T> Handle<T> {
         look(&self.huey, &[&self.id], is_thorough)?.pop().flatten().transpose()
     }
 
-    /// The result as JSON.
+    /// The encoded result.
     fn json(&self, is_thorough: bool) -> Result<Option<Vec<u8>>> {
         self.kept(is_thorough)?.map(|kept| Ok(kept.outcome(&self.huey)??)).transpose()
     }
@@ -105,7 +105,7 @@ impl<T: DeserializeOwned> Handle<T> {
         let mut vigil = Vigil::new(&self.huey, [&self.id].into_iter(), timeout);
         loop {
             let (woken, is_thorough) = vigil.round();
-            if let Some(json) = self.json(is_thorough)? {
+            if let Some(json) = vigil.endure(self.json(is_thorough))? {
                 return self.decode(&json);
             }
             woken.wait_timeout(vigil.pause(&self.id)?);
@@ -117,7 +117,7 @@ impl<T: DeserializeOwned> Handle<T> {
         let mut vigil = Vigil::new(&self.huey, [&self.id].into_iter(), timeout);
         loop {
             let (woken, is_thorough) = vigil.round();
-            if let Some(json) = self.unblock(move |it| it.json(is_thorough)).await? {
+            if let Some(json) = vigil.endure(self.unblock(move |it| it.json(is_thorough)).await)? {
                 return self.decode(&json);
             }
             woken.or(Delay::new(vigil.pause(&self.id)?)).await;

@@ -14,7 +14,8 @@ use crate::message::Header;
 use crate::notices::{Board, Notice, Notices, Subject};
 use crate::{Delivery, Failure, Huey, Result};
 
-/// Once the inputs read for one claim amount to this, its further steps are handed back.
+/// Once the inputs read for one claim amount to this, its further steps are handed back. So are its
+/// further tasks once their arguments do, which only compressed ones can.
 const MOST_INPUT_BYTES: usize = 16 << 20;
 
 /// The consumer that has claimed.
@@ -61,8 +62,17 @@ pub fn admit(huey: &Huey, site: Site<'_>, claimed: Claimed, report: Report<'_>) 
     let (holds, admitted) = Default::default();
     let mut admission =
         Admission { huey, site, notices: &notices, report, now: claimed.now, holds, admitted };
-    let open = |stored| admission.keep(Job::open(huey, stored, report));
+    let mut bytes = 0;
+    let open = |stored| {
+        if bytes > MOST_INPUT_BYTES {
+            return admission.keep(Err(hand_back(&stored).into()));
+        }
+        admission
+            .keep(Job::open(huey, stored, report))
+            .inspect(|job| bytes += job.arguments().len())
+    };
     let jobs: Vec<_> = claimed.tasks.into_iter().filter_map(open).collect();
+    let jobs = admission.receive(jobs);
     let jobs = admission.sift(jobs, |admission, job| Ok(admission.unstage(job)));
     let jobs = admission.fill(jobs);
     let jobs = admission.sift(jobs, Admission::turn_away);
@@ -152,6 +162,8 @@ impl Admission<'_> {
             job.close(huey, report, Err(Failure::revoked()))
         } else if job.has_expired(self.now) {
             job.close(huey, report, Err(Failure::expired()))
+        } else if let Some(ending) = job.follow_twin(huey, report)? {
+            ending
         } else if let Some(start) = job.header.start {
             job.replace(huey, Header { start: None, ..job.header.clone() }, start.into())
         } else if notices.get(Subject::Queue, lane.queue).is_some() {

@@ -49,14 +49,14 @@ impl<'a> Lane<'a> {
         }
         let Some(task) = self.task else { return true };
         huey.registry().get(task).is_some_and(|known| {
-            self.refused_by.is_empty() || !self.refused_by.contains(&reader(known, build))
+            self.refused_by.is_empty() || !self.refused_by.contains(&reader(huey, known, build))
         })
     }
 }
 
-/// Identifies how one build reads one task's arguments.
-fn reader(task: &Definition, build: fn() -> u32) -> String {
-    let signature = format!("{:?}{}", task.parameters, task.types);
+/// Identifies how one build, with or without a secret, reads one task's arguments.
+fn reader(huey: &Huey, task: &Definition, build: fn() -> u32) -> String {
+    let signature = format!("{:?}{}{}", task.parameters, task.types, huey.config.sealer.signs());
     format!(
         "{:08x}",
         signature.bytes().fold(build(), |hash, byte| hash.wrapping_mul(31) ^ u32::from(byte))
@@ -81,7 +81,7 @@ pub(super) fn unreadable(huey: &Huey, opened: &Opened, report: Report<'_>, why: 
     let Some(task) = huey.registry().get(&stored.task.name) else { return unknown(huey, opened) };
     let id = &stored.task.id;
     tracing::warn!(task = task.name, id, why, "cannot read it; left for a consumer that can");
-    let own = reader(task, report.build);
+    let own = reader(huey, task, report.build);
     let earlier = Lane::parse(&stored.task.queue).refused_by.split('.').filter(|it| !it.is_empty());
     let builds: Vec<_> = [own.as_str()].into_iter().chain(earlier).take(BUILDS_NAMED).collect();
     let place = if builds.len() < BUILDS_NAMED { Place::Now } else { Place::After(TURN) };

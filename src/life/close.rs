@@ -81,7 +81,8 @@ impl Opened {
             return ending;
         }
         let stage = plan.stage(&huey.config.sealer);
-        ending.stage = stage.batches;
+        let own = |batch: Txn| batch.if_token(&self.stored.task.id, self.stored.token);
+        ending.stage = stage.batches.into_iter().map(own).collect();
         ending.provided(&self.stored, stage.open)
     }
 

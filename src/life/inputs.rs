@@ -111,8 +111,9 @@ impl<'a> Reader<'a> {
 /// The outcomes that a step waited for.
 #[derive(Default)]
 pub(super) struct Gathered {
-    /// As the items of a JSON array.
-    items: Vec<u8>,
+    /// As many as fit, and their size.
+    items: Vec<Vec<u8>>,
+    bytes: usize,
     /// The first failure among them.
     failure: Option<Failure>,
     ready: Time,
@@ -134,17 +135,18 @@ impl Job {
                             finished: Time::ZERO,
                             failure: Some(lost),
                         },
-                        b"",
+                        Vec::new(),
                     )
                 });
             all.ready = all.ready.max(input.finished);
             let item = match (shape, &input.failure) {
-                (Shape::Results, None) => [b"{\"Ok\":", result, b"}"].concat(),
+                (Shape::Results, None) => codec::ok(&result),
                 (Shape::Results, Some(failure)) => header_json(&Err::<(), _>(failure.origin())),
-                _ => result.to_vec(),
+                _ => result,
             };
-            if all.items.len() <= LARGEST {
-                all.items.extend((index > 0).then_some(b',').into_iter().chain(item));
+            if all.bytes <= LARGEST {
+                all.bytes += item.len();
+                all.items.push(item);
             }
             all.failure =
                 all.failure.or(input.failure.map(|failure| failure.passed_on(&input.from)));
@@ -164,11 +166,9 @@ impl Job {
         let first = match (waits.shape, all.failure) {
             (Shape::Failure, None) => return Err(self.erase(huey, report, Ok(b"null")).into()),
             (Shape::Failure, Some(failure)) => Some(header_json(failure.origin())),
-            (Shape::Results, _) | (Shape::Values, None) => {
-                Some([b"[", &all.items[..], b"]"].concat())
-            }
+            (Shape::Results, _) | (Shape::Values, None) => Some(codec::list(&all.items)),
             (_, Some(failure)) => return Err(self.close(huey, report, Err(failure)).into()),
-            (Shape::Value, None) => Some(all.items),
+            (Shape::Value, None) => all.items.into_iter().next(),
             (Shape::Nothing, None) => None,
         };
         let arguments = match first {
@@ -188,7 +188,7 @@ impl Job {
     }
 }
 
-fn open<'a>(huey: &Huey, key: &str, sealed: &'a [u8]) -> Option<(Input, &'a [u8])> {
+fn open(huey: &Huey, key: &str, sealed: &[u8]) -> Option<(Input, Vec<u8>)> {
     let [input, result] = huey.config.sealer.open(&[b"input", key.as_bytes()], sealed).ok()?;
-    Some((serde_json::from_slice(&sealed[input]).ok()?, &sealed[result]))
+    Some((serde_json::from_slice(input.of(sealed)).ok()?, result.of(sealed).to_vec()))
 }

@@ -2,6 +2,7 @@
 //! [`Job::end`] turns the outcome into a transaction, and [`settle`] commits that.
 
 mod admission;
+mod arrival;
 mod aside;
 mod close;
 mod ending;
@@ -11,7 +12,8 @@ mod recovery;
 mod settle;
 mod twins;
 
-use std::ops::{Deref, Range};
+use std::borrow::Cow;
+use std::ops::Deref;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -23,13 +25,13 @@ pub(crate) use self::inputs::clear_spent;
 pub use self::recovery::{Strikes, hand_back, mark_key, recover};
 pub use self::settle::{Ending, Tidings, settle};
 use crate::enqueue::Plan;
-use crate::envelope::{Refusal, Sealer};
+use crate::envelope::{Part, Refusal};
 use crate::message::{self, Header};
 use crate::notices::{Notices, Subject};
 use crate::registry::Definition;
-use crate::{Failure, FailureKind, Huey, Options, Progress};
+use crate::{Failure, FailureKind, Huey, Options, Progress, codec};
 
-/// What a run gives: the result as JSON, or why there is none.
+/// What a run gives: the encoded result, or why there is none.
 pub type Outcome = Result<Vec<u8>, Stop>;
 
 #[derive(Debug)]
@@ -70,7 +72,7 @@ pub struct Report<'a> {
 pub struct Opened {
     pub stored: Stored,
     pub(crate) header: Header,
-    arguments: Range<usize>,
+    arguments: Part,
     pub(crate) options: Options,
     pub(crate) effects: Mutex<Effects>,
 }
@@ -90,11 +92,7 @@ impl Opened {
     pub(crate) fn new(huey: &Huey, stored: Stored) -> (Self, Option<Refusal>) {
         let (header, arguments, refusal) = match message::open(&huey.config.sealer, &stored.task) {
             Ok((header, arguments)) => (header, arguments, None),
-            Err(refusal) => {
-                let (unsigned, _) =
-                    message::open(&Sealer::default(), &stored.task).unwrap_or_default();
-                (unsigned.holdings(), 0..0, Some(refusal))
-            }
+            Err(refusal) => (message::holdings(&stored.task), Part::EMPTY, Some(refusal)),
         };
         let definition = huey.registry().get(&stored.task.name).filter(|_| refusal.is_none());
         let options = huey.options(definition, &header.options);
@@ -114,7 +112,7 @@ impl Opened {
     }
 
     pub(crate) fn arguments(&self) -> &[u8] {
-        &self.stored.task.body[self.arguments.clone()]
+        self.arguments.of(&self.stored.task.body)
     }
 
     pub(crate) fn is_last_attempt(&self) -> bool {
@@ -150,8 +148,8 @@ impl Job {
     pub fn open(huey: &Huey, stored: Stored, report: Report<'_>) -> Result<Self, Box<Ending>> {
         let (opened, refusal) = Opened::new(huey, stored);
         let ending = match (refusal, huey.registry().get(&opened.stored.task.name)) {
-            (Some(newer @ Refusal::Newer(_)), _) => {
-                aside::unreadable(huey, &opened, report, &newer.to_string())
+            (Some(why @ (Refusal::Newer(_) | Refusal::Encrypted)), _) => {
+                aside::unreadable(huey, &opened, report, &why.to_string())
             }
             (Some(why), _) => {
                 let message = format!("the message was rejected: {why}");
@@ -165,6 +163,11 @@ impl Job {
 
     pub fn definition(&self) -> &'static Definition {
         self.definition
+    }
+
+    /// The arguments as JSON that is equal for equal values.
+    pub(crate) fn comparable(&self) -> Cow<'_, [u8]> {
+        codec::comparable(Some(self.definition), self.arguments())
     }
 
     /// Whether it is revoked, other than by a notice that only one task may use up.

@@ -65,7 +65,7 @@ impl Job {
             capacity: 1,
         }));
         if options.concurrency.is_some() || options.rate.is_some() {
-            let [line, rate_line] = flow::lines(self.definition.name, options, self.arguments());
+            let [line, rate_line] = flow::lines(self.definition.name, options, &self.comparable());
             needs.extend(options.concurrency.map(|capacity| Need {
                 kind: Kind::Concurrency,
                 line,

@@ -24,6 +24,8 @@ pub struct Ending {
     /// For when a guard other than the token refuses `txn`.
     pub(crate) otherwise: Option<Txn>,
     pub(crate) tidings: Tidings,
+    /// The claim has been ended already, and this only says so.
+    pub(crate) is_committed: bool,
 }
 
 /// What listeners are told once an ending is committed.
@@ -52,6 +54,11 @@ impl Ending {
         Self { txn, bytes: stored.task.body.len(), ..Self::default() }
     }
 
+    pub(super) fn committed(stored: &Stored) -> Self {
+        let txn = Txn::new().if_token(&stored.task.id, stored.token);
+        Self { is_committed: true, ..Self::of(stored, txn) }
+    }
+
     /// Adds guards and operations. If those guards refuse it, the task goes back to its queue.
     pub(super) fn provided(mut self, stored: &Stored, more: Txn) -> Self {
         self.txn = self.txn.and(more);
@@ -64,6 +71,14 @@ impl Ending {
         match self.txn.guards().first() {
             Some(huey_storage::Guard::Token { id, .. }) => id,
             _ => "",
+        }
+    }
+
+    /// The token of the claim that it ends.
+    pub fn token(&self) -> Option<huey_storage::Token> {
+        match self.txn.guards().first() {
+            Some(huey_storage::Guard::Token { token, .. }) => Some(*token),
+            _ => None,
         }
     }
 
@@ -88,12 +103,13 @@ pub fn settle(
         }
         Ok::<_, Error>(())
     };
+    let mut applied = endings.extract_if(.., |ending| ending.is_committed).count();
     if let Some(link) = &huey.results {
         commit(link, &endings.iter_mut().filter_map(|it| it.result.take()).collect::<Vec<_>>())?;
     }
     endings.iter_mut().try_for_each(|it| commit(huey.link(), &std::mem::take(&mut it.stage)))?;
 
-    let (mut applied, mut rest) = (0, &mut endings[..]);
+    let mut rest = &mut endings[..];
     while let Some(batch @ [_, ..]) = rest.split_off_mut(..fitting(rest.iter().map(Ending::size))) {
         let (mut txns, mut own) =
             (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()));

@@ -1,6 +1,6 @@
-//! Unique tasks that were stored without their key: steps of a workflow, follow-ups, ticks, and
-//! calls by name. Such a task takes the key when it is claimed. If another has it, this one waits
-//! for that one to end and takes its outcome, so a workflow goes on with the first task's result.
+//! Unique tasks that were stored without their key: steps of a workflow, follow-ups, ticks, calls
+//! by name, and calls in a transaction. Such a task takes the key when it is claimed. If another has
+//! it, this one waits for that one and takes its outcome, so a workflow goes on with that result.
 
 use huey_storage::{Capacity, Place, Stored, Txn};
 
@@ -11,20 +11,22 @@ use crate::record::Kept;
 use crate::{Huey, Result, TaskId, TaskState, keys};
 
 impl Job {
+    /// How the claim ends, if the task has a twin that it waits for or takes its outcome from.
+    pub(super) fn follow_twin(&self, huey: &Huey, report: Report<'_>) -> Result<Option<Ending>> {
+        let Some(Twin { id, adopts }) = &self.header.twin else { return Ok(None) };
+        match huey.link().find(id)? {
+            Some(twin) => Ok(Some(self.wait_for(&twin))),
+            None if *adopts => self.adopt(huey, id, report),
+            None => Ok(None),
+        }
+    }
+
     /// How the claim ends, unless the task is free to start.
     pub(super) fn meet_twin(&self, huey: &Huey, report: Report<'_>) -> Result<Option<Ending>> {
-        if let Some(Twin { id, adopts }) = &self.header.twin {
-            if let Some(twin) = huey.link().find(id)? {
-                return Ok(Some(self.wait_for(&twin)));
-            }
-            if *adopts && let Some(ending) = self.adopt(huey, id, report)? {
-                return Ok(Some(ending));
-            }
-        }
         if self.header.unique.is_some() || !self.options.is_unique() {
             return Ok(None);
         }
-        let held = Held::new(self.definition.name, &self.options, self.arguments());
+        let held = Held::new(self.definition.name, &self.options, &self.comparable());
         let found = huey.link().value(&held.key())?;
         let first = found.as_deref().map(|id| TaskId::from(&*String::from_utf8_lossy(id)));
         let adopts = self.options.debounce != Some(true);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use huey_storage::{Clock, CommitId, Error, ErrorKind, Result, Storage, Time, Txn, Verdict};
 
-/// How long a producer's call goes on trying.
+/// How long a call goes on trying, unless it is an enqueue that has been told otherwise.
 const PATIENCE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// The most keys in one read.
@@ -21,6 +21,7 @@ pub struct Link {
     senders: Mutex<Vec<CommitId>>,
     waiting: Mutex<share::Waiting>,
     rig: Option<Rig>,
+    patience: Duration,
     pub(crate) guards: crate::flow::Keeper,
 }
 
@@ -33,16 +34,21 @@ pub struct Rig {
 
 impl Link {
     pub(crate) fn new(storage: Arc<dyn Storage>) -> Arc<Self> {
-        Self::with(storage, None)
+        Self::with(storage, None, PATIENCE)
     }
 
     pub(crate) fn rigged(rig: Rig) -> Arc<Self> {
-        Self::with(huey_storage::in_memory(rig.clock.clone()), Some(rig))
+        Self::with(huey_storage::in_memory(rig.clock.clone()), Some(rig), PATIENCE)
     }
 
-    fn with(storage: Arc<dyn Storage>, rig: Option<Rig>) -> Arc<Self> {
+    pub(crate) fn with_patience(self: &Arc<Self>, patience: Option<Duration>) -> Arc<Self> {
+        let patience = patience.filter(|_| self.rig.is_none());
+        patience.map_or_else(|| self.clone(), |it| Self::with(self.storage.clone(), None, it))
+    }
+
+    fn with(storage: Arc<dyn Storage>, rig: Option<Rig>, patience: Duration) -> Arc<Self> {
         let (senders, waiting, guards) = Default::default();
-        Arc::new(Self { storage, senders, waiting, rig, guards })
+        Arc::new(Self { storage, senders, waiting, rig, patience, guards })
     }
 
     /// This machine's time, or a test's.
@@ -98,11 +104,25 @@ impl Link {
     }
 
     pub fn read<T>(&self, read: impl Fn(&dyn Storage) -> Result<T>) -> Result<T> {
-        persist(|| read(&*self.storage), patiently())
+        persist(|| read(&*self.storage), self.patiently()).map_err(|error| self.gave_up(error))
     }
 
     pub fn commit(&self, txns: &[Txn]) -> Result<Vec<Verdict>> {
-        self.commit_while(txns, patiently())
+        self.commit_while(txns, self.patiently()).map_err(|error| self.gave_up(error))
+    }
+
+    pub(crate) fn patiently(&self) -> impl FnMut(&Error) -> bool {
+        let started = Instant::now();
+        move |error| error.kind() == ErrorKind::Unavailable && started.elapsed() < self.patience
+    }
+
+    fn gave_up(&self, error: Error) -> Error {
+        match error.kind() {
+            kind @ ErrorKind::Unavailable => {
+                Error::new(kind, format!("{error}; tried for {:?}", self.patience))
+            }
+            _ => error,
+        }
     }
 
     /// Commits one transaction, and says whether it was applied.
@@ -146,11 +166,6 @@ pub fn fitting(sizes: impl IntoIterator<Item = (usize, usize)>) -> usize {
 /// Locks a mutex whose data stays sound across a panic.
 pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub fn patiently() -> impl FnMut(&Error) -> bool {
-    let started = Instant::now();
-    move |error| error.kind() == ErrorKind::Unavailable && started.elapsed() < PATIENCE
 }
 
 fn persist<T>(call: impl Fn() -> Result<T>, mut again: impl FnMut(&Error) -> bool) -> Result<T> {

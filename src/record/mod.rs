@@ -4,20 +4,19 @@ mod query;
 mod view;
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use huey_storage::{Task, Time};
 use serde::{Deserialize, Serialize};
 
 pub use self::query::{Page, Query};
 pub use self::view::{Attempt, Origin, Presence, Record, TaskState};
-use crate::envelope::Refusal;
+use crate::envelope::{Part, Refusal, Sealer};
 use crate::life::{Lane, Opened};
 use crate::link::locked;
 use crate::message::{self, header_json, is_default};
 use crate::{Error, Huey, Progress, Result, keys};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Header<'a> {
     task: Cow<'a, str>,
     queue: Cow<'a, str>,
@@ -40,14 +39,14 @@ pub(crate) struct Kept {
     pub id: String,
     pub header: Header<'static>,
     pub sealed: Vec<u8>,
-    message: Range<usize>,
-    result: Range<usize>,
+    message: Part,
+    result: Part,
 }
 
 type Entry = (String, Vec<u8>);
 
-/// A task's record, and its result's key and value if that goes elsewhere. The message goes in
-/// unchanged, so that running a rejected task again cannot launder it.
+/// A task's record, and its result's key and value if that goes elsewhere. A rejected message goes
+/// in unchanged, so that running its task again cannot launder it.
 pub(crate) fn seal(
     huey: &Huey,
     opened: &Opened,
@@ -70,12 +69,49 @@ pub(crate) fn seal(
         let sealed = sealer.seal(&[b"result", key.as_bytes()], &[result]);
         (key, sealed)
     });
+    // `resign` cannot reach the copy of a message that a running task holds.
+    let renewed = message::is_outdated(sealer, task).then(|| message::renewed(sealer, task));
+    let renewed = renewed.and_then(Result::ok).flatten();
+    let message = renewed.as_ref().unwrap_or(&task.body);
     let parts: [&[u8]; 3] =
-        [&header_json(&header), &task.body, if is_elsewhere { &[][..] } else { result }];
-    (sealer.seal(&[b"record", task.id.as_bytes()], &parts), elsewhere)
+        [&header_json(&header), message, if is_elsewhere { &[][..] } else { result }];
+    (
+        sealer.seal_with_outline(&[b"record", task.id.as_bytes()], &parts, || header.outline()),
+        elsewhere,
+    )
+}
+
+/// A record as it would be sealed now, the message in it too, if that differs.
+pub(crate) fn renewed(
+    sealer: &Sealer,
+    id: &str,
+    sealed: &[u8],
+) -> Result<Option<Vec<u8>>, Refusal> {
+    sealer.renew(&[b"record", id.as_bytes()], sealed, |parts| {
+        let [header, message, ..] = parts else { return Err(Refusal::Malformed) };
+        let header: Header<'_> = serde_json::from_slice(header).map_err(|_| Refusal::Malformed)?;
+        let is_rejected = TaskState::after(header.last.failure.as_ref()) == TaskState::Rejected;
+        let renewed = message::renewed(sealer, &header.task(id, message)).ok().flatten();
+        let is_changed =
+            renewed.filter(|_| !is_rejected).map(|renewed| *message = renewed).is_some();
+        Ok((header.outline(), is_changed))
+    })
 }
 
 impl Header<'_> {
+    /// Without any text of the task's own. The SQL views read this.
+    fn outline(&self) -> Vec<u8> {
+        let mut outline = Self { progress: None, ..self.clone() };
+        let failure = &mut outline.last.to_mut().failure;
+        *failure = failure.as_ref().map(|failure| crate::Failure::new(failure.kind(), ""));
+        header_json(&outline)
+    }
+
+    fn task(&self, id: &str, message: &[u8]) -> Task {
+        let [name, queue, group] = [&self.task, &self.queue, &self.group].map(|it| it.to_string());
+        Task { id: id.into(), name, queue, group, priority: self.priority, body: message.into() }
+    }
+
     pub fn result_key(&self, id: &str) -> Option<String> {
         self.elsewhere.map(|token| format!("{}{id}/{token}", keys::RESULTS))
     }
@@ -89,7 +125,7 @@ impl Kept {
     pub fn open(huey: &Huey, id: &str, sealed: Vec<u8>) -> Result<Self> {
         let opened = huey.config.sealer.open(&[b"record", id.as_bytes()], &sealed);
         let [header, message, result] = opened.map_err(|why| untrusted(id, why))?;
-        let header = serde_json::from_slice(&sealed[header])
+        let header = serde_json::from_slice(header.of(&sealed))
             .map_err(|_| untrusted(id, Refusal::Malformed))?;
         Ok(Self { id: id.into(), header, sealed, message, result })
     }
@@ -119,19 +155,16 @@ impl Kept {
 
     /// The task as it was stored.
     pub fn task(&self) -> Task {
-        let Header { task, queue, group, priority, .. } = &self.header;
-        let [name, queue, group] = [task, queue, group].map(|text| text.to_string());
-        let body = self.sealed[self.message.clone()].to_vec();
-        Task { id: self.id.clone(), name, queue, group, priority: *priority, body }
+        self.header.task(&self.id, self.message.of(&self.sealed))
     }
 
-    /// The result as JSON, or the failure.
+    /// The encoded result, or the failure.
     pub fn outcome(&self, huey: &Huey) -> Result<Result<Vec<u8>, crate::Failure>> {
         if let Some(failure) = &self.header.last.failure {
             return Ok(Err(failure.clone()));
         }
         let Some(key) = self.header.result_key(&self.id) else {
-            return Ok(Ok(self.sealed[self.result.clone()].to_vec()));
+            return Ok(Ok(self.result.of(&self.sealed).to_vec()));
         };
         let link = huey.results.as_ref().ok_or_else(|| {
             let way_out = "give this instance the consumer's `result_storage`";
@@ -143,6 +176,6 @@ impl Kept {
         let sealed = link.value(&key)?.ok_or_else(|| Error::NotFound(self.id.as_str().into()))?;
         let opened = huey.config.sealer.open(&[b"result", key.as_bytes()], &sealed);
         let [result] = opened.map_err(|why| untrusted(&self.id, why))?;
-        Ok(Ok(sealed[result].to_vec()))
+        Ok(Ok(result.of(&sealed).to_vec()))
     }
 }

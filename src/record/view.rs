@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Kept;
+use crate::envelope::Part;
 use crate::life::Lane;
 use crate::moment::rfc3339;
-use crate::{Failure, FailureKind, Huey, Progress, Result, TaskId, keys, message};
+use crate::{Failure, FailureKind, Huey, Progress, Result, TaskId, codec, keys, message};
 
 /// Where a task is in its life.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -141,7 +142,7 @@ pub struct Record {
     pub group: Option<String>,
     /// Its priority.
     pub priority: i32,
-    /// Its arguments, unless the message cannot be trusted.
+    /// Its arguments, unless the message cannot be trusted or JSON cannot show them.
     pub arguments: Option<Box<RawValue>>,
     /// The headers of its call.
     pub headers: BTreeMap<String, String>,
@@ -212,15 +213,18 @@ impl Record {
     fn new(huey: &Huey, task: &Task, state: TaskState, due: Time) -> Self {
         let opened = message::open(&huey.config.sealer, task);
         let (header, arguments) =
-            opened.unwrap_or((message::Header { created: due, ..Default::default() }, 0..0));
+            opened.unwrap_or((message::Header { created: due, ..Default::default() }, Part::EMPTY));
         Self {
             id: task.id.as_str().into(),
             task: task.name.clone(),
             state,
             queue: Lane::parse(&task.queue).queue.into(),
             group: Some(task.group.clone()).filter(|group| !group.is_empty()),
-            priority: task.priority,
-            arguments: serde_json::from_slice(&task.body[arguments]).ok(),
+            priority: header.arriving.unwrap_or(task.priority),
+            arguments: codec::shown(
+                huey.registry().get(&task.name).map(|it| it.arguments_json),
+                arguments.of(&task.body),
+            ),
             headers: header.headers,
             origin: header.origin,
             next: header.feeds.into_iter().map(|feed| feed.to.into()).collect(),
@@ -264,6 +268,10 @@ impl Record {
 }
 
 impl Kept {
+    fn shown(&self, huey: &Huey, result: &[u8]) -> Option<Box<RawValue>> {
+        codec::shown(huey.registry().get(&self.header.task).map(|it| it.result_json), result)
+    }
+
     pub fn record(&self, huey: &Huey) -> Record {
         let last = &*self.header.last;
         let mut record = Record::new(huey, &self.task(), self.state(), self.header.due);
@@ -274,7 +282,7 @@ impl Kept {
             seconds: last.started.map(|started| last.finished.since(started).as_secs_f64()),
             consumer: Some(last.consumer.clone()).filter(|consumer| !consumer.is_empty()),
             progress: self.header.progress.clone(),
-            result: serde_json::from_slice(&self.sealed[self.result.clone()]).ok(),
+            result: self.shown(huey, self.result.of(&self.sealed)),
             failure: last.failure.clone(),
             ..record
         }
@@ -293,7 +301,7 @@ impl Huey {
             return Ok(Record::unfinished(self, &[stored], self.link().time()?)?.pop());
         }
         let Some(kept) = Kept::find(self, id.as_str())? else { return Ok(None) };
-        let result = kept.outcome(self)?.ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let result = kept.outcome(self)?.ok().and_then(|result| kept.shown(self, &result));
         Ok(Some(Record { result, ..kept.record(self) }))
     }
 }

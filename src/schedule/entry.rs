@@ -96,7 +96,15 @@ impl Entry {
             && step.id.is_none()
             && step.expires_at.is_none();
         let (args, error) = match step.arguments {
-            Ok(json) if is_plain => (serde_json::from_slice(&json).ok(), None),
+            Ok(arguments) if is_plain => {
+                let json = crate::codec::shown(
+                    step.target.linked().map(|it| it.arguments_json),
+                    &arguments,
+                );
+                let error =
+                    json.is_none().then(|| "its arguments cannot be written as JSON".into());
+                (json, error)
+            }
             Ok(_) => {
                 (None, Some("it takes one task, with no delay, eta, expiry time or id".into()))
             }

@@ -78,8 +78,9 @@ impl Slot {
     pub fn open(huey: &Huey, name: &str, sealed: Vec<u8>) -> Result<Self> {
         let read = || {
             let [entry, state] = huey.config.sealer.open(&[b"entry", name.as_bytes()], &sealed)?;
-            let entry = serde_json::from_slice(&sealed[entry]).map_err(|_| Refusal::Malformed)?;
-            Ok((entry, serde_json::from_slice(&sealed[state]).map_err(|_| Refusal::Malformed)?))
+            let entry =
+                serde_json::from_slice(entry.of(&sealed)).map_err(|_| Refusal::Malformed)?;
+            Ok((entry, serde_json::from_slice(state.of(&sealed)).map_err(|_| Refusal::Malformed)?))
         };
         let (entry, state): (Entry, State) = read()
             .map_err(|why: Refusal| Error::Untrusted(format!("schedule entry {name:?}: {why}")))?;

@@ -9,7 +9,6 @@ use huey_storage::{Place, State, Stored, Txn};
 pub use self::revoke::{Revocation, Revoked};
 use crate::enqueue::clear_abandoned;
 use crate::life::{Ending, Opened, Report, clear_spent, settle};
-use crate::link::patiently;
 use crate::notices::Board;
 use crate::record::Kept;
 use crate::{Failure, FailureKind, Handle, Huey, Moment, Query, Result, TaskState};
@@ -112,7 +111,7 @@ impl Huey {
 
     /// Commits endings and tells the listeners. Returns how many were applied.
     fn end_all(&self, endings: Vec<Ending>) -> Result<usize> {
-        settle(self, endings, &mut patiently(), &mut |tidings| tidings.tell(self))
+        settle(self, endings, &mut self.link().patiently(), &mut |tidings| tidings.tell(self))
     }
 
     fn report(&self) -> Report<'static> {

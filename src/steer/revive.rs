@@ -86,7 +86,7 @@ fn revival(huey: &Huey, first: Kept) -> Result<Txn> {
         if header.chosen {
             txn = txn.put([keys::CHOSEN, &task.id].concat(), "", None);
         }
-        let task = message::seal(&huey.config.sealer, &task, &header, &task.body[arguments]);
+        let task = message::seal(&huey.config.sealer, &task, &header, arguments.of(&task.body));
         txn = txn.and(header.hold_gates()).push(task, place);
     }
     Ok(txn)

@@ -14,6 +14,7 @@ mod claim;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
+mod export;
 mod file;
 mod local;
 mod memory;
@@ -23,12 +24,17 @@ mod pool;
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod settings;
+mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod steps;
 mod task;
 mod time;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod tls;
 mod txn;
 mod url;
 mod watch;
@@ -38,9 +44,15 @@ use std::task::Waker;
 
 #[cfg(feature = "redis")]
 #[doc(hidden)]
-pub use self::redis::eviction_warning;
+pub use self::redis::{Server as RedisServer, eviction_warning};
 pub use claim::{Claim, Claimed};
 pub use error::{Error, ErrorKind, Result};
+pub use export::Part;
+#[cfg(feature = "fuzz")]
+#[doc(hidden)]
+pub use file::fuzz::read_frame;
+#[doc(hidden)]
+pub use sql::{Sql, SqlTransaction};
 pub use task::{Cursor, DUE, LATER, State, Stored, Task, Token};
 pub use time::{Clock, Time};
 pub use txn::{Capacity, CommitId, Guard, Op, Place, Txn, Verdict};
@@ -81,6 +93,9 @@ pub trait Storage: Display + Send + Sync + 'static {
     /// A page shorter than `limit` is the last.
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>>;
 
+    /// Lists the live keys in `from..before`, the greatest first. A page shorter than `limit` is the last.
+    fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>>;
+
     /// Reads tasks by id, whatever their state.
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>>;
 
@@ -101,6 +116,11 @@ pub trait Storage: Display + Send + Sync + 'static {
     /// Lists the holders of a line's live permits, in byte order.
     fn holders(&self, line: &str) -> Result<Vec<String>>;
 
+    /// Reads what no other call shows, as the operations that would make it again elsewhere.
+    /// A page may be short, and only an empty one is the last. What has expired is left out, or
+    /// has a `ttl` of zero.
+    fn export(&self, part: Part<'_>) -> Result<Vec<Op>>;
+
     /// Wakes `waker` whenever `topic` may have changed, until the returned guard is dropped.
     ///
     /// This is a hint, and does not block. Watch first, then read, and read again now and then
@@ -115,4 +135,16 @@ pub trait Storage: Display + Send + Sync + 'static {
 
     /// Frees up to `limit` expired keys and as many expired permits, and returns how many went.
     fn sweep(&self, limit: usize) -> Result<usize>;
+
+    /// Sets the storage up, also one that may not do so by itself. No other call ever raises the
+    /// format of a storage that exists.
+    fn migrate(&self) -> Result<()> {
+        self.commit(CommitId::fresh(), &[]).map(drop)
+    }
+
+    /// How an application's own driver reaches a built-in SQL storage.
+    #[doc(hidden)]
+    fn sql(&self) -> Option<Sql> {
+        None
+    }
 }

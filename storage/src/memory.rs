@@ -18,6 +18,12 @@ const ROW_BYTES: u64 = 128;
 #[derive(Default)]
 pub(crate) struct Memory(Mutex<Rows>);
 
+impl From<Rows> for Memory {
+    fn from(rows: Rows) -> Self {
+        Self(Mutex::new(rows))
+    }
+}
+
 impl Engine for Memory {
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
         work(&*locked(&self.0))
@@ -140,6 +146,13 @@ impl Tables for Rows {
                     self.arrivals.remove(&stored.task.id);
                 }
             }
+            Change::Body(arrival, body) => {
+                if let Some(stored) = self.tasks.get_mut(&arrival) {
+                    self.payload_bytes += body.len() as u64;
+                    self.payload_bytes -= stored.task.body.len() as u64;
+                    stored.task.body = body.to_vec();
+                }
+            }
             Change::Put(key, value, expires) => self.set_value(key, Some((value, expires))),
             Change::Delete(key) => self.set_value(key, None),
             Change::Permit(line, holder, expires) => {
@@ -226,11 +239,24 @@ impl Tables for Rows {
         &self,
         from: &str,
         now: Time,
-        visit: &mut dyn FnMut(&str, &[u8]) -> bool,
+        visit: &mut dyn FnMut(&str, &[u8], Time) -> bool,
     ) -> Result<()> {
         let rest = self.values.range::<str, _>((Included(from), Unbounded));
-        rest.filter(|(_, (_, until))| *until > now).all(|(key, (value, _))| visit(key, value));
+        rest.filter(|(_, (_, until))| *until > now)
+            .all(|(key, (value, until))| visit(key, value, *until));
         Ok(())
+    }
+
+    fn last_entries(
+        &self,
+        from: &str,
+        before: &str,
+        now: Time,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let range = self.values.range::<str, _>((Included(from), Excluded(before)));
+        let live = range.rev().filter(|(_, (_, until))| *until > now).take(limit);
+        Ok(live.map(|(key, (value, _))| (key.clone(), value.clone())).collect())
     }
 
     fn any_permit(&self) -> Result<bool> {
@@ -245,6 +271,15 @@ impl Tables for Rows {
         let from = (line.to_owned(), Time::from(now.micros() + 1), String::new());
         let live = self.permits_by_line.range(from..).take_while(|(name, ..)| name == line);
         Ok(live.take(limit).map(|(_, expires, holder)| (holder.clone(), *expires)).collect())
+    }
+
+    fn all_permits(
+        &self,
+        after: (&str, &str),
+        limit: usize,
+    ) -> Result<Vec<(String, String, Time)>> {
+        let rest = self.permits.range((Excluded((after.0.into(), after.1.into())), Unbounded));
+        Ok(rest.take(limit).map(|((by, line), until)| (by.clone(), line.clone(), *until)).collect())
     }
 
     fn held(&self, holder: &str) -> Result<Vec<String>> {

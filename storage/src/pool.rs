@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// How long connecting may take.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// How long a call may take once connected.
+/// How long a call may take once connected, unless the URL says otherwise.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a listener waits before it connects again, and how often it looks whether to end.
 pub(crate) const LISTENER_PAUSE: Duration = Duration::from_millis(500);

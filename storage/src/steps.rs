@@ -24,8 +24,10 @@ pub(crate) enum Kind {
     IfRoom,
     /// Texts: id.
     Remove,
-    /// Texts: id, queue, line. Numbers: how, time (see [`destination`]), strikes.
+    /// Texts: id, queue, line. Numbers: how, time (see [`Place::columns`]), strikes.
     Requeue,
+    /// Texts: id. Blobs: body.
+    Rewrite,
     /// Texts: id, queue, line, name, group. Numbers: how, time, priority. Blobs: body.
     Push,
     /// Texts: key.
@@ -47,8 +49,8 @@ const KINDS: usize = Kind::Add as usize + 1;
 impl Kind {
     pub fn name(self) -> &'static str {
         const NAMES: [&str; KINDS] = [
-            "finish", "if_token", "if_key", "if_room", "remove", "requeue", "push", "delete",
-            "put", "release", "take", "resize", "add",
+            "finish", "if_token", "if_key", "if_room", "remove", "requeue", "rewrite", "push",
+            "delete", "put", "release", "take", "resize", "add",
         ];
         NAMES[self as usize]
     }
@@ -157,6 +159,7 @@ impl<'a> Planner<'a> {
                 let numbers = [how, time, (*strikes).into()];
                 self.row(Kind::Requeue, [task(id), any_line], &[id, queue, onto], &numbers, None)
             }
+            Op::Rewrite { id, body } => self.row(Kind::Rewrite, [task(id)], &[id], &[], Some(body)),
             Op::Push { task: new, place } => {
                 let (how, time, onto) = self.destination(place);
                 let texts = [&*new.id, &new.queue, onto, &new.name, &new.group];
@@ -190,18 +193,12 @@ impl<'a> Planner<'a> {
         };
     }
 
-    /// A place as columns: 0 for now, 1 and a time, 2 and a delay, or 3 and a line.
-    /// Parking also sets the line's capacity, which is a row of its own.
+    /// A place as columns. Parking also sets the line's capacity, which is a row of its own.
     fn destination(&mut self, place: &'a Place) -> (i64, i64, &'a str) {
-        match place {
-            Place::Now => (0, 0, ""),
-            Place::At(time) => (1, time.micros(), ""),
-            Place::After(delay) => (2, micros(*delay), ""),
-            Place::Line(line, capacity) => {
-                self.resize(line, *capacity);
-                (3, 0, line)
-            }
+        if let Place::Line(line, capacity) = place {
+            self.resize(line, *capacity);
         }
+        place.columns()
     }
 
     fn resize(&mut self, line: &'a str, capacity: Capacity) -> usize {

@@ -50,6 +50,18 @@ pub enum Place {
     Line(String, Capacity),
 }
 
+impl Place {
+    /// As databases take it: 0 for now, 1 and a time, 2 and a delay, or 3 and a line.
+    pub(crate) fn columns(&self) -> (i64, i64, &str) {
+        match self {
+            Self::Now => (0, 0, ""),
+            Self::At(time) => (1, time.micros(), ""),
+            Self::After(delay) => (2, crate::time::micros(*delay), ""),
+            Self::Line(line, _) => (3, 0, line),
+        }
+    }
+}
+
 /// When a line admits the tasks parked on it. Admission happens at the start of a claim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Capacity {
@@ -61,12 +73,16 @@ pub enum Capacity {
 
 impl Capacity {
     /// The limit, or -1 for a gate, as databases keep it.
-    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
     pub(crate) fn number(self) -> i64 {
         match self {
             Self::Limit(limit) => limit.into(),
             Self::Gate => -1,
         }
+    }
+
+    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
+    pub(crate) fn from_number(number: i64) -> Self {
+        u32::try_from(number).map_or(Self::Gate, Self::Limit)
     }
 }
 
@@ -94,6 +110,12 @@ pub enum Op {
     /// Moves task `id` to `place`, setting its `queue` and `strikes` and keeping its order of
     /// arrival. Its permits are released unless it goes onto a line.
     Requeue { id: String, queue: String, place: Place, strikes: u32 },
+    /// Replaces the `body` of task `id`, which keeps its place, its permits and its token.
+    Rewrite {
+        id: String,
+        #[serde(with = "serde_bytes")]
+        body: Vec<u8>,
+    },
     /// Sets `key` to `value`, expiring after `ttl` if there is one.
     Put {
         key: String,
@@ -191,6 +213,11 @@ impl Txn {
         self.if_token(id, token).op(op)
     }
 
+    /// Adds [`Op::Rewrite`], guarded by the task's token.
+    pub fn rewrite(self, id: &str, token: Token, body: Vec<u8>) -> Self {
+        self.if_token(id, token).op(Op::Rewrite { id: id.into(), body })
+    }
+
     /// Adds [`Op::Put`].
     pub fn put(
         self,
@@ -256,7 +283,7 @@ impl Txn {
         });
         let written = self.ops.iter().map(|op| match op {
             Op::Push { task, .. } => task.body.len(),
-            Op::Put { value, .. } => value.len(),
+            Op::Put { value, .. } | Op::Rewrite { body: value, .. } => value.len(),
             _ => 0,
         });
         (self.guards.len() + self.ops.len(), compared.chain(written).sum())
@@ -287,6 +314,7 @@ impl Txn {
                 Op::Push { task, .. } => names(&[&task.id, &task.name, &task.queue, &task.group])?,
                 Op::Requeue { queue: name, .. }
                 | Op::Remove { id: name }
+                | Op::Rewrite { id: name, .. }
                 | Op::Put { key: name, .. }
                 | Op::Delete { key: name }
                 | Op::Add { key: name, .. }

@@ -7,6 +7,15 @@ use crate::local::Local;
 use crate::{Clock, Error, Result, Storage, Time};
 
 const SCHEMES: &str = "memory://, sqlite://PATH, file://DIR, redis://HOST or postgres://HOST/DB";
+const REDIS: [&str; 7] = [
+    "redis",
+    "rediss",
+    "redis-unix",
+    "redis-sentinel",
+    "rediss-sentinel",
+    "redis-cluster",
+    "rediss-cluster",
+];
 
 /// Makes the storage that `url` names, for the instance called `instance`.
 /// It connects, and sets itself up, on first use.
@@ -31,7 +40,9 @@ pub fn open(url: &str, instance: &str) -> Result<Arc<dyn Storage>> {
             Ok(Arc::new(crate::sqlite::open(path, instance, sync)))
         }
         #[cfg(feature = "redis")]
-        "redis" => Ok(Arc::new(crate::redis::Redis::open(url, instance).map_err(wrong)?)),
+        scheme if REDIS.contains(&scheme) => {
+            Ok(Arc::new(crate::redis::Redis::open(url, instance).map_err(wrong)?))
+        }
         #[cfg(feature = "postgres")]
         "postgres" | "postgresql" => {
             let url = format!("postgres://{rest}");
@@ -44,12 +55,13 @@ pub fn open(url: &str, instance: &str) -> Result<Arc<dyn Storage>> {
 /// A storage in memory that takes its time from `clock`.
 #[doc(hidden)]
 pub fn in_memory(clock: Clock) -> Arc<dyn Storage> {
-    Arc::new(Local::in_memory(clock))
+    Arc::new(Local::on_rows(Default::default(), clock))
 }
 
 fn unserved(scheme: &str, shown: &str) -> Error {
     let feature = match scheme {
-        "sqlite" | "redis" => scheme,
+        "sqlite" => scheme,
+        _ if REDIS.contains(&scheme) => "redis",
         "postgres" | "postgresql" => "postgres",
         _ => return Error::invalid(format!("{shown:?} names no known storage; use {SCHEMES}")),
     };
@@ -86,7 +98,7 @@ fn local_path(rest: &str) -> Result<(PathBuf, bool)> {
 /// `url` with its passwords hidden. It need not be well formed, since errors show it too.
 #[doc(hidden)]
 pub fn redact(url: &str) -> String {
-    let setting = url.to_ascii_lowercase().find("pass").and_then(|at| {
+    let setting = url.to_ascii_lowercase().match_indices("pass").find_map(|(at, _)| {
         let (name, _) = url[at..].split_once('=')?;
         let is_name = name.trim_end().bytes().all(|byte| byte.is_ascii_alphabetic());
         is_name.then_some(at + name.len() + 1)
@@ -97,7 +109,9 @@ pub fn redact(url: &str) -> String {
         let end = end.min(shown.len());
         // Without a colon, what stands before the @ may itself be a password.
         let from = url[start.min(end)..end].find(':').map(|colon| start + colon + 1);
-        if let Some(from) = from.or(url.starts_with("redis").then_some(start.min(end))) {
+        if let Some(from) =
+            from.or(url.to_ascii_lowercase().starts_with("redis").then_some(start.min(end)))
+        {
             shown.replace_range(from..end, "***");
         }
     }
@@ -122,6 +136,14 @@ mod tests {
             ("redis://:s3cret@cache:6379/0", "redis://:***@cache:6379/0"),
             ("redis://s3cret@cache", "redis://***@cache"),
             ("redis:/ann:s3cret@cache", "redis:***@cache"),
+            (
+                "redis-sentinel://compass/a?sentinel_password=s3",
+                "redis-sentinel://compass/a?sentinel_password=***",
+            ),
+            (
+                "redis-sentinel://:pass@a/b?sentinel_password=s3",
+                "redis-sentinel://:***@a/b?sentinel_password=***",
+            ),
             ("sqlite://passports.db?sync=off", "sqlite://passports.db?sync=off"),
         ] {
             assert_eq!(redact(url), shown);
@@ -139,6 +161,19 @@ mod tests {
         ] {
             let error = open(url, name).err().unwrap().to_string();
             assert!(error.starts_with(expected), "{error}");
+        }
+    }
+
+    #[test]
+    fn no_error_about_a_url_shows_its_password() {
+        let passwords = ["s3cret", "s3cret?x", "x?s3cret=1", "x/s3cret", "s3cret#%zz", "x:s3cret@"];
+        for scheme in REDIS.into_iter().chain(["postgres"]) {
+            for (password, end) in passwords.map(|it| [(it, "/x/y/z?no=1"), (it, ":port")]).concat()
+            {
+                let url = format!("{scheme}://ann:{password}@host{end}");
+                let said = open(&url, "app").map_or_else(|it| it.to_string(), |it| it.to_string());
+                assert!(!said.contains("s3cret"), "{said}");
+            }
         }
     }
 

@@ -47,7 +47,11 @@ impl News {
                     }
                 }
                 Op::Push { .. } | Op::Requeue { .. } | Op::Resize { .. } => news.work = Self::WORK,
-                Op::Remove { .. } | Op::Add { .. } | Op::Take { .. } | Op::Release { .. } => {}
+                Op::Remove { .. }
+                | Op::Rewrite { .. }
+                | Op::Add { .. }
+                | Op::Take { .. }
+                | Op::Release { .. } => {}
             }
         }
         if keys > Self::MOST_KEYS {

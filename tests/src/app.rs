@@ -62,10 +62,9 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
         overdue_async::DEF,
         overdue_watchful::DEF,
     ];
-    Huey::builder(name)
-        .storage(url)
-        .state(Scene(directory.into()))
-        .tasks(tasks.into_iter().chain(crate::steps::ALL).chain(crate::flow::ALL))
+    Huey::builder(name).storage(url).state(Scene(directory.into())).tasks(
+        tasks.into_iter().chain(crate::steps::ALL).chain(crate::flow::ALL).chain(crate::coded::ALL),
+    )
 }
 
 pub fn huey() -> anyhow::Result<Huey> {
@@ -73,13 +72,15 @@ pub fn huey() -> anyhow::Result<Huey> {
     let directory = PathBuf::from(var("TEST_DIRECTORY")?);
     let mut builder = builder(&var("TEST_NAME")?, &var("TEST_URL")?, &directory);
     if let Ok(secret) = var("TEST_SECRET") {
-        builder = builder.secret(secret);
+        builder = builder.secrets(secret.split(','));
     }
     for variant in var("TEST_VARIANT").unwrap_or_default().split_whitespace() {
         builder = match variant {
             "newer" => builder.tasks([note::DEF, newer::greet::DEF, newer::added::DEF]),
             "periodic" => builder.tasks([note::DEF, every_second::DEF, cron_second::DEF]),
             "sqlx" => crate::pooled::serve(builder, var("TEST_URL")?),
+            "accept-unsigned" => builder.accept_unsigned(true),
+            "encrypt" => builder.encrypt(true).compress(true),
             "no-tasks" => builder.tasks([]),
             "same-name" => builder.tasks([greet::DEF, newer::greet::DEF]),
             "bad-cron" => {

@@ -1,6 +1,7 @@
 //! The application that the tests run, in their own process and as `test-app`.
 
 pub mod app;
+pub mod coded;
 pub mod flow;
 pub mod pooled;
 pub mod steps;
@@ -18,4 +19,8 @@ mod docs {
     struct FlowControl;
     #[doc = include_str!("../../docs/scheduling.md")]
     struct Scheduling;
+    #[doc = include_str!("../../docs/security.md")]
+    struct Security;
+    #[doc = include_str!("../../docs/transactions.md")]
+    struct Transactions;
 }

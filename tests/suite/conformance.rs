@@ -1,10 +1,11 @@
-//! The conformance suite, on each of the five backends.
+//! The conformance suite, on each of the five backends and each way to reach them.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use huey_storage::{Storage, conformance_tests, open};
 use huey_test_support::servers::{shared_postgres, shared_redis};
+use huey_test_support::topologies::{shared_cluster, shared_sentinel};
 use tempfile::TempDir;
 
 mod memory {
@@ -56,5 +57,23 @@ mod postgres {
     conformance_tests!(
         #[ignore = "needs PostgreSQL; scripts/test runs it"]
         |instance| open(shared_postgres(), instance).unwrap()
+    );
+}
+
+mod redis_sentinel {
+    use super::*;
+
+    conformance_tests!(
+        #[ignore = "needs redis-server; scripts/test runs it"]
+        |instance| open(&shared_sentinel(), instance).unwrap()
+    );
+}
+
+mod redis_cluster {
+    use super::*;
+
+    conformance_tests!(
+        #[ignore = "needs redis-server; scripts/test runs it"]
+        |instance| open(&shared_cluster(), instance).unwrap()
     );
 }

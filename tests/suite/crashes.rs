@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::world::{World, failure, result};
 
-on_storages!(shared:
+on_storages!(everywhere:
     a_task_that_aborts_its_worker_fails_and_a_thousand_others_complete,
     a_task_that_aborts_its_consumer_fails_and_a_thousand_others_complete,
 );

@@ -8,11 +8,10 @@ use rustix::process::Signal;
 
 use crate::world::{World, failure, result};
 
+on_storages!(everywhere: killed_consumer_loses_no_task, a_frozen_consumer_is_refused_and_carries_on);
 on_storages!(shared:
     three_consumers_run_every_task_exactly_once,
-    killed_consumer_loses_no_task,
     a_task_longer_than_the_lease_runs_once,
-    a_frozen_consumer_is_refused_and_carries_on,
     a_burst_waits_for_the_tasks_of_a_silent_consumer,
     sigint_finishes_running_tasks_and_starts_no_more,
     retries_keep_their_count_and_spacing_across_a_restart,

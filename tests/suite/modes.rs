@@ -10,7 +10,7 @@ use huey_tests::flow::{charge, drop_cache};
 
 use crate::world::{World, failure, result};
 
-on_storages!(shared:
+on_storages!(everywhere:
     an_at_most_once_task_is_not_run_again_after_a_crash,
     a_broadcast_runs_once_on_every_live_consumer_and_leaves_nothing,
 );

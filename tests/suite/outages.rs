@@ -1,4 +1,4 @@
-//! A storage that loses replies or goes away, made by wrapping a real one.
+//! A storage that loses replies or goes away, made by wrapping a real one or by a proxy.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,10 +9,12 @@ use std::time::Duration;
 
 use huey::Huey;
 use huey::storage::{
-    self, Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Result, State, Storage, Stored,
-    Topic, Txn, Values, Verdict, Watch,
+    self, Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Op, Part, Result, State, Storage,
+    Stored, Topic, Txn, Values, Verdict, Watch,
 };
 use huey_consumer::Consumer;
+use huey_test_support::proxy::Proxy;
+use huey_test_support::servers::Server;
 use huey_test_support::until;
 use huey_tests::app::{add, hold};
 
@@ -74,6 +76,10 @@ impl Storage for Flaky {
         self.reach()?.scan(prefix, after, limit)
     }
 
+    fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        self.reach()?.scan_back(from, before, limit)
+    }
+
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
         self.reach()?.find(ids)
     }
@@ -94,6 +100,10 @@ impl Storage for Flaky {
 
     fn holders(&self, line: &str) -> Result<Vec<String>> {
         self.reach()?.holders(line)
+    }
+
+    fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
+        self.reach()?.export(part)
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
@@ -137,4 +147,80 @@ fn an_outage_longer_than_the_lease_loses_no_outcome_and_repeats_no_task() {
     world.open("after");
     result(&after);
     assert_eq!(world.notes("start").len(), 2);
+}
+
+const DURABLE: &str = "appendonly yes\nappendfsync always";
+
+fn on_each_server(test: impl Fn(&Server, &Proxy, &World)) {
+    for server in [Server::redis_with(DURABLE), Server::postgres()] {
+        let proxy = Proxy::to(server.port);
+        test(&server, &proxy, &World::on(&proxy.in_front_of(&server.url)));
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server and PostgreSQL; scripts/test runs it"]
+fn a_producer_gives_up_as_told_and_a_lost_reply_enqueues_once() {
+    on_each_server(|server, proxy, world| {
+        let direct = world.at(&server.url).build().unwrap();
+        let forever = world.builder().enqueue_patience(Duration::MAX).build().unwrap();
+        forever.enqueue(add::task(0, 0)).unwrap();
+        // The task runs and leaves no trace while its producer still waits for an answer.
+        proxy.faults.is_down.store(true, SeqCst);
+        proxy.faults.replies_to_lose.store(1, SeqCst);
+        let call = huey_tests::app::note::task("once".into()).keep(Duration::ZERO);
+        std::thread::scope(|scope| {
+            let producer = scope.spawn(|| forever.enqueue(call));
+            let consumer = Consumer::new(&direct).spawn().unwrap();
+            until("it to complete", || direct.stats().unwrap().completed == 2);
+            consumer.stop().unwrap();
+            let error = world.huey.enqueue(add::task(1, 1)).unwrap_err().to_string();
+            assert!(error.starts_with(&world.url) && error.ends_with("tried for 3s"), "{error}");
+            assert!(!producer.is_finished());
+            proxy.faults.is_down.store(false, SeqCst);
+            producer.join().unwrap().unwrap();
+        });
+        assert_eq!((world.counts(), world.words().len()), ([0, 0, 0, 2, 0], 1));
+
+        let hasty = world
+            .at(&format!("{}?timeout=1", world.url))
+            .enqueue_patience(Duration::ZERO)
+            .build()
+            .unwrap();
+        until("a connection", || hasty.stats().is_ok());
+        proxy.faults.is_stalled.store(true, SeqCst);
+        for _connected_and_then_not in 0..2 {
+            let error = hasty.enqueue(add::task(1, 1)).unwrap_err().to_string();
+            assert!(error.contains("no answer"), "{error}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs redis-server and PostgreSQL; scripts/test runs it"]
+fn consumers_outlast_stalls_flaps_and_a_crash_of_the_server() {
+    on_each_server(|server, proxy, world| {
+        let consumers = [(); 2].map(|()| world.consumer("-w 2 --lease 3"));
+        let patient = world.builder().enqueue_patience(Duration::MAX).build().unwrap();
+        let long = world.enqueue(hold::task("gate".into()));
+        world.await_notes("start", 1);
+        world.works_through(&patient, 600, || {
+            for _ in 0..3 {
+                proxy.faults.is_stalled.store(true, SeqCst);
+                std::thread::sleep(Duration::from_millis(500));
+                proxy.faults.is_stalled.store(false, SeqCst);
+                proxy.cut();
+            }
+            server.crash();
+            consumers.iter().for_each(|it| it.await_log("cannot renew the lease"));
+            // For longer than the lease.
+            assert!(world.huey.stats().is_err());
+            server.restart();
+        });
+        consumers.iter().for_each(|it| it.await_log("can renew the lease again"));
+        world.open("gate");
+        result(&long);
+        assert_eq!(world.notes("start").len(), 1);
+        assert_eq!(world.counts(), [0, 0, 0, 601, 0]);
+    });
 }

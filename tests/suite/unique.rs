@@ -215,7 +215,7 @@ fn a_window_outlives_its_task_and_a_greatest_age_does_not() {
 
 #[test]
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
-fn when_the_first_of_two_transactions_rolls_back_the_second_enqueues() {
+fn when_the_first_of_two_commits_rolls_back_the_second_enqueues() {
     let world = World::on("postgres");
     world.enqueue(reindex::task(1, None));
     let (key, _) = world.huey.link().storage().scan("unique/", "", 1).unwrap().remove(0);

@@ -10,7 +10,8 @@ use huey::storage::Token;
 use huey::{Builder, Call, Failure, Handle, Huey};
 use huey_consumer::{Consumer, Running};
 use huey_test_support::process::Process;
-use huey_test_support::servers::{shared_postgres, shared_redis};
+use huey_test_support::servers::{shared_pgbouncer, shared_postgres, shared_redis};
+use huey_test_support::topologies::{shared_cluster, shared_sentinel};
 use huey_test_support::{PATIENCE, eventually, until};
 use huey_tests::app;
 use rustix::process::Signal;
@@ -20,18 +21,30 @@ use tempfile::TempDir;
 pub const APP: &str = env!("CARGO_BIN_EXE_test-app");
 pub const HOUR: Duration = Duration::from_secs(3600);
 
-/// Makes a test of each function for each storage: `shared` for those that processes can share.
+/// Makes a test of each function for each storage: `shared` for those that processes can share,
+/// `all` for memory too, and `everywhere` for the shared ones and each way to reach their servers.
 macro_rules! on_storages {
-    (shared: $($test:ident),* $(,)?) => { on_storages!(@each [] $($test)*); };
-    (all: $($test:ident),* $(,)?) => { on_storages!(@each [memory] $($test)*); };
-    (@each $memory:tt $($test:ident)*) => { $(on_storages!(@one $memory $test);)* };
-    (@one [$($memory:ident)?] $test:ident) => {
+    (shared: $($test:ident),* $(,)?) => { on_storages!(@each [] [] $($test)*); };
+    (all: $($test:ident),* $(,)?) => { on_storages!(@each [memory] [] $($test)*); };
+    (everywhere: $($test:ident),* $(,)?) => {
+        on_storages!(@each [] [redis_sentinel redis_cluster pgbouncer] $($test)*);
+    };
+    (sql: $($test:ident),* $(,)?) => {$(
+        mod $test {
+            on_storages!(@test $test sqlite);
+            on_storages!(@test $test postgres "needs PostgreSQL; scripts/test runs it");
+            on_storages!(@test $test pgbouncer "needs PgBouncer; scripts/test runs it");
+        }
+    )*};
+    (@each $memory:tt $more:tt $($test:ident)*) => { $(on_storages!(@one $memory $more $test);)* };
+    (@one [$($memory:ident)?] [$($more:ident)*] $test:ident) => {
         mod $test {
             $(on_storages!(@test $test $memory);)?
             on_storages!(@test $test file);
             on_storages!(@test $test sqlite);
             on_storages!(@test $test redis "needs redis-server; scripts/test runs it");
             on_storages!(@test $test postgres "needs PostgreSQL; scripts/test runs it");
+            $(on_storages!(@test $test $more "needs servers; scripts/test runs it");)*
         }
     };
     (@test $test:ident $storage:ident $($reason:literal)?) => {
@@ -72,6 +85,9 @@ impl World {
             "file" | "sqlite" => format!("{storage}://{}/tasks", directory.path().display()),
             "redis" => shared_redis().into(),
             "postgres" => shared_postgres().into(),
+            "redis_sentinel" => shared_sentinel(),
+            "redis_cluster" => shared_cluster(),
+            "pgbouncer" => format!("{}?pgbouncer=on", shared_pgbouncer()),
             url => url.into(),
         };
         let name = format!("test-{:x}", Token::fresh().bits());
@@ -81,6 +97,34 @@ impl World {
 
     pub fn builder(&self) -> Builder {
         app::builder(&self.name, &self.url, self.directory.path())
+    }
+
+    /// The same instance name and directory, on another storage or URL.
+    pub fn at(&self, url: &str) -> Builder {
+        app::builder(&self.name, url, self.directory.path())
+    }
+
+    /// Runs a command to its end, and gives what it printed.
+    #[track_caller]
+    pub fn run(&self, words: &str) -> String {
+        self.spawn(&mut self.command(words)).succeeds()
+    }
+
+    /// Enqueues a task for each number below `count`, with `fault` in the middle, and checks that
+    /// each of them runs. `huey` must be patient enough.
+    pub fn works_through(&self, huey: &Huey, count: usize, fault: impl FnOnce()) {
+        let call = |n: usize| app::note::task(n.to_string());
+        huey.enqueue(call(0)).unwrap().wait(PATIENCE).unwrap();
+        let handles = std::thread::scope(|scope| {
+            let producer = scope.spawn(|| {
+                (1..count - 1).map(|n| huey.enqueue(call(n)).unwrap()).collect::<huey::Handles<_>>()
+            });
+            fault();
+            producer.join().unwrap()
+        });
+        huey.enqueue(call(count - 1)).unwrap().wait(PATIENCE).unwrap();
+        handles.wait(PATIENCE).unwrap();
+        assert!(self.runs_of_numbers(count).iter().all(|runs| *runs >= 1));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

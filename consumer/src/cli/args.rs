@@ -77,7 +77,7 @@ pub struct Args {
         hide_env_values = true,
         global = true
     )]
-    pub(super) engine: Option<String>,
+    pub(super) engine: Option<values::Url>,
 
     #[command(flatten)]
     pub(super) run: Run,
@@ -107,6 +107,9 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+
+    #[command(flatten)]
+    Storage(super::storage::Command),
 
     /// Build this application's consumer for production: one file that needs no Cargo
     Build {
@@ -186,7 +189,7 @@ pub(super) struct Run {
     delay: Duration,
 
     /// The longest pause between polls
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = duration)]
+    #[arg(short, long, value_name = "SECONDS", default_value = "0.75", value_parser = duration)]
     max_delay: Duration,
 
     /// What each pause between polls is multiplied by

@@ -81,6 +81,10 @@ impl Enqueue {
             Some(Err(huey::Error::Failed(failure))) => {
                 Err(Error::new(format!("task {} failed: {failure:#}", handle.id())))
             }
+            // Another codec wrote it, and the record has it as JSON.
+            Some(Err(huey::Error::Invalid(_))) if let Some(result) = handle.record()?.result => {
+                say(result)
+            }
             Some(Err(error)) => Err(error.into()),
         }
     }

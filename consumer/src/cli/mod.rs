@@ -10,6 +10,7 @@ mod redbeat;
 mod run;
 mod schedule;
 mod stats;
+mod storage;
 mod systemd;
 mod values;
 
@@ -100,7 +101,7 @@ impl Args {
     }
 
     fn dispatch(self, app: impl FnOnce() -> Result<Huey>) -> Result<ExitCode> {
-        let engine = self.engine.as_deref().filter(|url| !url.trim().is_empty());
+        let engine = values::Url::given(&self.engine);
         let huey = || Ok(app()?.serve(engine)?);
         let Some(command) = self.command else {
             if std::process::id() == 1 {
@@ -119,6 +120,7 @@ impl Args {
             Command::Enqueue(enqueue) => enqueue.run(&stored_elsewhere(huey()?)?)?,
             Command::Schedule(command) => command.run(|| stored_elsewhere(huey()?))?,
             Command::Stats { json } => stats::run(&stored_elsewhere(huey()?)?, json)?,
+            Command::Storage(command) => command.run(&stored_elsewhere(huey()?)?)?,
             Command::Build { .. } => {
                 return Err(Error::new(
                     "this program is already built; `build` belongs to the installed `consumer`",

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use huey::internal::Observer;
+use indicatif::{ProgressBar, ProgressStyle};
+
 use crate::{Error, Result};
 
 /// `text` with its control characters written as JSON escapes, so that JSON stays valid.
@@ -43,6 +46,26 @@ pub(super) fn table<const N: usize>(
     table.add_rows(rows.map(|row| row.map(harmless)));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
     table.lines().try_for_each(|line| say(line.trim_end()))
+}
+
+/// Runs long work with a progress bar on standard error, if that is a terminal.
+pub(super) fn with_progress<T>(work: impl FnOnce(Observer<'_>) -> T) -> T {
+    let bar = ProgressBar::no_length();
+    let done = work(&mut |what, done, all| {
+        if bar.message() != what {
+            let layout = if all.is_some() {
+                "{msg} {bar:40} {human_pos}/{human_len}"
+            } else {
+                "{msg} {human_pos}"
+            };
+            bar.set_style(ProgressStyle::with_template(layout).expect("the layout is valid"));
+            bar.set_message(what.to_owned());
+        }
+        bar.set_length(all.unwrap_or(0).max(done));
+        bar.set_position(done);
+    });
+    bar.finish_and_clear();
+    done
 }
 
 pub(super) fn complain(error: &dyn Display) {

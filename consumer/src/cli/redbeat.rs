@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use huey::RedBeat;
 
-use super::values::{positive_duration, switch};
+use super::values::{Url, positive_duration, switch};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "RedBeat")]
@@ -12,7 +12,7 @@ use super::values::{positive_duration, switch};
 pub(super) struct Flags {
     /// Also fire the entries that Celery RedBeat keeps in this Redis
     #[arg(long, value_name = "URL", env = "HUEY_REDBEAT", hide_env_values = true)]
-    redbeat: Option<String>,
+    redbeat: Option<Url>,
     /// RedBeat's key prefix
     #[arg(long, value_name = "PREFIX", env = "HUEY_REDBEAT_PREFIX", default_value = "redbeat:")]
     redbeat_prefix: String,
@@ -32,7 +32,7 @@ pub(super) struct Flags {
 
 impl Flags {
     pub fn redbeat(&self) -> Option<RedBeat> {
-        let redbeat = RedBeat::new(self.redbeat.as_ref().filter(|url| !url.trim().is_empty())?);
+        let redbeat = RedBeat::new(Url::given(&self.redbeat)?);
         let redbeat =
             redbeat.prefix(&self.redbeat_prefix).tz(&self.redbeat_tz).trusted(self.redbeat_trusted);
         Some(redbeat.lock_timeout(self.redbeat_lock_timeout).timeout(self.redbeat_timeout))

@@ -69,6 +69,33 @@ pub(super) fn queue(text: &str) -> Result<(String, Option<u32>), String> {
     Ok((name.trim().into(), weight))
 }
 
+/// A URL, whose password `Debug` does not show.
+#[derive(Clone)]
+pub(super) struct Url(String);
+
+impl Url {
+    /// An empty variable counts as none.
+    pub fn given(url: &Option<Self>) -> Option<&str> {
+        url.as_ref().map(Self::as_str).filter(|url| !url.is_empty())
+    }
+
+    pub fn as_str(&self) -> &str {
+        self.0.trim()
+    }
+}
+
+impl From<String> for Url {
+    fn from(url: String) -> Self {
+        Self(url)
+    }
+}
+
+impl std::fmt::Debug for Url {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        huey::storage::redact(&self.0).fmt(f)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -140,9 +140,7 @@ impl<'a> Dispatcher<'a> {
         queues.retain(|(queue, _)| !Queues::is_paused(shared, queue));
         let claim =
             Claim { lease: &shared.lease, token, queues: &queues, max, max_bytes: CLAIM_BYTES };
-        let mut claimed = shared.storage().claim(&claim).inspect_err(|_| {
-            locked(&shared.doubtful_claims).push((token, Instant::now()));
-        })?;
+        let mut claimed = shared.claims.make(token, || shared.storage().claim(&claim))?;
         let (taken, answered) = (claimed.tasks.len(), Instant::now());
         let waiting = std::mem::take(&mut claimed.waiting);
         let next_due = claimed.next_due.map(|due| due.since(claimed.now));

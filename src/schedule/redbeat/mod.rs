@@ -99,7 +99,7 @@ impl RedBeat {
     }
 
     fn check_trust(&self, huey: &Huey) -> Result<()> {
-        if huey.signs() && !self.is_trusted {
+        if huey.config.sealer.signs() && !self.is_trusted {
             return Err(Error::Untrusted(
                 "RedBeat's entries are not signed, and this instance has a secret; \
                  --redbeat-trusted accepts them"

@@ -1,8 +1,8 @@
 //! RedBeat's keys in Redis: the sorted set of entries by their next tick, a hash for each entry,
 //! and the lock of whoever schedules.
 
-use huey_storage::{Error as StorageError, ErrorKind, Time, redact};
-use redis::{Client, Cmd, Connection, FromRedisValue, RedisResult, cmd};
+use huey_storage::{Error as StorageError, ErrorKind, RedisServer, Time, redact};
+use redis::{Cmd, Connection, FromRedisValue, RedisResult, cmd};
 
 use super::RedBeat;
 use crate::{Error, Result};
@@ -12,8 +12,7 @@ const UPDATE: &str = include_str!("update.lua");
 
 pub(super) struct Server {
     pub settings: RedBeat,
-    client: Client,
-    connection: Option<Connection>,
+    redis: RedisServer,
 }
 
 /// An entry as Redis has it.
@@ -32,11 +31,8 @@ impl Server {
     pub fn new(settings: &RedBeat) -> Result<Self> {
         let wrong =
             |error| Error::Invalid(format!("RedBeat at {}: {error}", redact(&settings.url)));
-        Ok(Self {
-            client: Client::open(settings.url.trim()).map_err(wrong)?,
-            settings: settings.clone(),
-            connection: None,
-        })
+        let redis = RedisServer::new(&settings.url, &settings.prefix).map_err(wrong)?;
+        Ok(Self { redis: redis.timeout(settings.timeout), settings: settings.clone() })
     }
 
     pub fn key(&self, name: &str) -> String {
@@ -47,27 +43,11 @@ impl Server {
         key.strip_prefix(&self.settings.prefix).unwrap_or(key)
     }
 
-    /// A connection that has failed is not used again.
     pub fn with<T>(&mut self, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Result<T> {
-        let timeout = self.settings.timeout;
-        let connect = || {
-            let connection = self.client.get_connection_with_timeout(timeout)?;
-            connection.set_read_timeout(Some(timeout))?;
-            connection.set_write_timeout(Some(timeout)).map(|()| connection)
-        };
-        let done = self
-            .connection
-            .take()
-            .map_or_else(connect, Ok)
-            .and_then(|mut it| Ok((work(&mut it)?, it)));
-        let (value, connection) = done.map_err(|error| {
-            StorageError::new(
-                ErrorKind::Unavailable,
-                format!("RedBeat at {}: {error}", redact(&self.settings.url)),
-            )
-        })?;
-        self.connection = Some(connection);
-        Ok(value)
+        self.redis.with(|connection| Ok(work(connection)?)).map_err(|error| {
+            let message = format!("RedBeat at {}: {error}", redact(&self.settings.url));
+            StorageError::new(ErrorKind::Unavailable, message).into()
+        })
     }
 
     pub fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {

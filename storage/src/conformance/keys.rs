@@ -6,7 +6,7 @@ use std::task::Wake;
 use std::time::Duration;
 
 use super::{HOUR, Subject, eventually, finish, numbered, task};
-use crate::{Capacity, Place, Topic, Txn};
+use crate::{Capacity, Place, State, Task, Topic, Txn};
 
 pub fn keys_expire_and_are_swept(s: &Subject<'_>) {
     let brief = Some(Duration::from_millis(100));
@@ -36,6 +36,14 @@ pub fn keys_are_scanned_in_byte_order(s: &Subject<'_>) {
         after.clone_from(last);
     }
     assert_eq!(seen, inside.map(|key| (key.to_owned(), key.as_bytes().to_vec())));
+
+    let mut before = "a_0".to_owned();
+    while let page @ [.., (last, _)] = &s.storage.scan_back("a_/", &before, 2).unwrap()[..] {
+        assert_eq!(page, [(); 2].map(|()| seen.pop().unwrap()));
+        before.clone_from(last);
+    }
+    assert_eq!(seen, []);
+    assert_eq!(s.storage.scan_back("b", "a", 9).unwrap(), []);
 }
 
 pub fn counters_add_up(s: &Subject<'_>) {
@@ -84,4 +92,21 @@ pub fn watchers_are_woken_from_another_connection(s: &Subject<'_>) {
     key.follow(|_| other.apply(Txn::new().put("result", "", None)));
     let crowd = || numbered(500).fold(Txn::new(), |txn, key| txn.put(key, "", None));
     key.follow(|_| other.apply(crowd().delete("result")));
+}
+
+/// A backend may read in stretches, bounded in count or in bytes.
+pub fn long_and_heavy_reads_are_whole(s: &Subject<'_>) {
+    let park = |txn: Txn, id: String| {
+        let line = Place::Line(format!("line {id}"), Capacity::Limit(0));
+        txn.take("wide", &id, None).push(task(&id), line)
+    };
+    s.apply(numbered(2100).fold(Txn::new(), park));
+    assert_eq!((s.count(State::Parked), s.storage.holders("wide").unwrap().len()), (2100, 2100));
+
+    for id in numbered(5) {
+        let heavy = Task { body: vec![7; 6 << 20], ..task(&format!("heavy {id}")) };
+        s.apply(Txn::new().put(&heavy.id, heavy.body.clone(), None).push(heavy, Place::Now));
+    }
+    assert_eq!(s.storage.list(State::Ready, "q", None, 9).unwrap().len(), 5);
+    assert_eq!(s.storage.scan("heavy", "", 9).unwrap().len(), 5);
 }

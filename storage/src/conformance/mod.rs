@@ -66,6 +66,7 @@ macro_rules! conformance_tests {
             keys_expire_and_are_swept
             keys_are_scanned_in_byte_order
             counters_add_up
+            long_and_heavy_reads_are_whole
             watchers_are_woken_from_another_connection
             a_line_admits_in_order_as_permits_come_free
             a_line_can_be_resized

@@ -7,7 +7,9 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{HOUR, LEASE, Subject};
-use crate::{Capacity, Claim, CommitId, Place, State, Storage, Stored, Task, Time, Token, Txn};
+use crate::{
+    Capacity, Claim, CommitId, Op, Part, Place, State, Storage, Stored, Task, Time, Token, Txn,
+};
 
 const IDS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
 const KEYS: [&str; 3] = ["k1", "k2", "k3"];
@@ -31,6 +33,7 @@ pub fn random_transactions_match_the_model(s: &Subject<'_>) {
             let context = (seed, step, &txns);
             agree(both, &context, |storage| storage.commit(id, &txns).unwrap());
             if random.u8(..3) == 0 {
+                agree(both, &context, everything);
                 let queues = [(pick(&mut random, QUEUES), 1), (pick(&mut random, QUEUES), 9)];
                 let (max, max_bytes) = (random.usize(..4), random.usize(1..9));
                 let claim =
@@ -66,7 +69,43 @@ fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
         };
         (counts.iter().map(list).collect::<Vec<_>>(), counts)
     });
-    (lists, storage.scan("", "", 99).unwrap(), LINES.map(|line| storage.holders(line).unwrap()))
+    (
+        lists,
+        storage.scan("", "", 99).unwrap(),
+        LINES.map(|line| storage.holders(line).unwrap()),
+        exported(storage),
+    )
+}
+
+/// What is live, read two at a time, with the time left cut to whether it has an end.
+fn exported(storage: &dyn Storage) -> Vec<Op> {
+    let mut all = Vec::new();
+    let mut part = Some(Part::Keys { prefix: "k", after: "", limit: 2 });
+    let mut last;
+    while let Some(asked) = part {
+        let page = storage.export(asked).unwrap();
+        let was_keys = matches!(asked, Part::Keys { .. });
+        last = page.last().cloned();
+        all.extend(page);
+        part = match &last {
+            Some(Op::Put { key, .. }) => Some(Part::Keys { prefix: "k", after: key, limit: 2 }),
+            Some(Op::Take { line, holder, .. }) => {
+                Some(Part::Permits { after: (holder, line), limit: 2 })
+            }
+            _ => was_keys.then_some(Part::Permits { after: ("", ""), limit: 2 }),
+        };
+    }
+    all.retain_mut(|op| {
+        let (Op::Put { ttl: Some(ttl), .. } | Op::Take { ttl: Some(ttl), .. }) = op else {
+            return true;
+        };
+        assert!(ttl.is_zero() || (HOUR / 2..=HOUR).contains(ttl), "{ttl:?} left of an hour");
+        !std::mem::replace(ttl, HOUR).is_zero()
+    });
+    for (line, _) in storage.counts(State::Parked).unwrap() {
+        all.extend(storage.export(Part::Lines(&[&line])).unwrap());
+    }
+    all
 }
 
 /// Without what depends on the clock or on how a backend numbers arrivals.
@@ -98,7 +137,7 @@ impl Maker<'_> {
         // Mostly the task's token; else the one that an earlier transaction of this batch gives.
         let current = self.model.find(&[id]).unwrap().remove(0).filter(|_| random.u8(..5) > 0);
         let token = current.map_or(self.commit, |stored| stored.token);
-        match random.u8(..17) {
+        match random.u8(..18) {
             0..4 => {
                 let (id, name, queue, group) = (id.into(), key.into(), queue.into(), line.into());
                 let (priority, body) = (random.i32(-1..2), value.into());
@@ -113,6 +152,7 @@ impl Maker<'_> {
             12 => txn.add(key, random.i64(-1..3), ttl),
             13 => txn.take(line, id, ttl),
             14..16 => txn.release(line, id),
+            16 => txn.rewrite(id, token, value.into()),
             _ => txn.resize(line, capacity),
         }
     }

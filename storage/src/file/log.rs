@@ -192,7 +192,7 @@ fn parse_header(header: &[u8; HEADER]) -> Option<(usize, u32)> {
     sound.then(|| (word(0) as usize, word(1)))
 }
 
-fn apply(payload: &[u8], rows: &mut Rows) -> Result<()> {
+pub(super) fn apply(payload: &[u8], rows: &mut Rows) -> Result<()> {
     let mut changes = rmp_serde::Deserializer::from_read_ref(payload);
     loop {
         match Option::<Change<'_>>::deserialize(&mut changes) {

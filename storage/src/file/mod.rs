@@ -3,6 +3,8 @@
 //! An instance's directory holds `lock`, `log` and `wake/`. Whoever holds the lock first replays
 //! what others have appended, then appends its own changes as one frame.
 
+#[cfg(feature = "fuzz")]
+pub(crate) mod fuzz;
 mod log;
 
 use std::fs::{self, File, TryLockError};

@@ -16,7 +16,7 @@ use crate::{Bell, News};
 const FILES: [&str; 2] = [News::WORK, News::ANY_KEY];
 
 pub(super) struct Chime {
-    directory: PathBuf,
+    pub directory: PathBuf,
     files: OnceLock<[File; 2]>,
     watcher: Mutex<Option<RecommendedWatcher>>,
 }

@@ -100,7 +100,10 @@ impl<'a> Batch<'a> {
                 if self.tables.head(&task.id)?.is_some() {
                     return Ok(());
                 }
-                self.arrival += 1;
+                self.arrival = self
+                    .arrival
+                    .checked_add(1)
+                    .ok_or_else(|| Error::damaged("a task's order of arrival is out of range"))?;
                 self.tables.apply(Change::Insert(Cow::Owned(Stored {
                     task: task.clone(),
                     state,
@@ -126,6 +129,10 @@ impl<'a> Batch<'a> {
                 self.tables.apply(Change::Move(head.arrival, spot))?;
                 if state == State::Parked { Ok(()) } else { self.release_all(id) }
             }
+            Op::Rewrite { id, body } => match self.tables.head(id)? {
+                Some(head) => self.tables.apply(Change::Body(head.arrival, body)),
+                None => Ok(()),
+            },
             Op::Put { key, value, ttl } => {
                 self.sums.remove(key.as_str());
                 self.tables.apply(Change::Put(key, value, self.expiry(*ttl)))

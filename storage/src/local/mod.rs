@@ -4,6 +4,8 @@
 mod chime;
 mod claim;
 mod commit;
+mod disk;
+mod export;
 pub(crate) mod tables;
 
 use std::fmt;
@@ -16,8 +18,8 @@ use self::chime::Chime;
 use self::tables::{Change, START, Tables};
 use crate::memory::Memory;
 use crate::{
-    Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, Error, ErrorKind, LATER, News, Result,
-    State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
+    Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, Error, ErrorKind, LATER, News, Op, Part,
+    Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
 };
 
 /// Keeps one instance's rows, and runs work on them in isolation.
@@ -27,6 +29,10 @@ pub(crate) trait Engine: Send + Sync + 'static {
     /// Keeps all of the work's changes or none. If `durable`, they survive a power cut.
     fn write<T>(&self, durable: bool, work: impl FnOnce(&mut dyn Tables) -> Result<T>)
     -> Result<T>;
+
+    fn sql(&self) -> Option<Sql> {
+        None
+    }
 }
 
 /// How long a call waits for another process to let go of the files.
@@ -60,9 +66,8 @@ pub(crate) struct Local<E> {
 }
 
 impl Local<Memory> {
-    pub fn in_memory(clock: Clock) -> Self {
-        let url = "memory://".into();
-        Self { engine: Memory::default(), url, bell: Bell::default(), chime: None, clock }
+    pub fn on_rows(engine: Memory, clock: Clock) -> Self {
+        Self { engine, url: "memory://".into(), bell: Bell::default(), chime: None, clock }
     }
 }
 
@@ -142,7 +147,7 @@ impl<E: Engine> Storage for Local<E> {
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
         self.read(|tables, now| {
             let mut page = Vec::new();
-            tables.entries(prefix.max(after), now, &mut |key, value| {
+            tables.entries(prefix.max(after), now, &mut |key, value, _| {
                 let wanted = page.len() < limit && key.starts_with(prefix);
                 if wanted && key != after {
                     page.push((key.to_owned(), value.to_vec()));
@@ -151,6 +156,10 @@ impl<E: Engine> Storage for Local<E> {
             })?;
             Ok(page)
         })
+    }
+
+    fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        self.read(|tables, now| tables.last_entries(from.min(before), before, now, limit))
     }
 
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
@@ -200,6 +209,20 @@ impl<E: Engine> Storage for Local<E> {
         Ok(holders)
     }
 
+    fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
+        self.read(|tables, now| export::export(tables, now, part))
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let remedy = "where locks and shared memory cannot be trusted; move it to a local disk, or use Postgres or Redis";
+        let kind = self.chime.as_ref().and_then(|chime| disk::network_kind(&chime.directory));
+        kind.map(|kind| format!("{} is on {kind}, {remedy}", self.url)).into_iter().collect()
+    }
+
+    fn sql(&self) -> Option<Sql> {
+        self.engine.sql()
+    }
+
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
         if let Some(chime) = &self.chime {
             chime.listen(&self.bell);
@@ -219,6 +242,7 @@ impl<E: Engine> Storage for Local<E> {
             for sender in expired.senders {
                 tables.apply(Change::Answer(sender, None))?;
             }
+            tables.shrink()?;
             Ok(expired.keys.len() + expired.permits.len())
         })
     }

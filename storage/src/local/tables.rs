@@ -51,6 +51,7 @@ pub(crate) enum Change<'a> {
     Insert(Cow<'a, Stored>),
     Move(u64, #[serde(borrow)] Spot<'a>),
     Remove(u64),
+    Body(u64, #[serde(with = "serde_bytes")] &'a [u8]),
     Put(&'a str, #[serde(with = "serde_bytes")] &'a [u8], Time),
     Delete(&'a str),
     /// A line, a holder, and when the permit expires or `None` to end it.
@@ -92,18 +93,30 @@ pub(crate) trait Tables {
     fn count(&self, state: State, place: &str, up_to_rank: i64) -> Result<u64>;
 
     fn value(&self, key: &str, now: Time) -> Result<Option<Vec<u8>>>;
-    /// Shows `visit` the live keys from `from` on, in order, until it returns false.
+    /// Shows `visit` the live keys from `from` on, in order and with their expiry, until it
+    /// returns false.
     fn entries(
         &self,
         from: &str,
         now: Time,
-        visit: &mut dyn FnMut(&str, &[u8]) -> bool,
+        visit: &mut dyn FnMut(&str, &[u8], Time) -> bool,
     ) -> Result<()>;
+    /// Up to `limit` live keys in `from..before`, the greatest first.
+    fn last_entries(
+        &self,
+        from: &str,
+        before: &str,
+        now: Time,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>>;
 
     fn any_permit(&self) -> Result<bool>;
     fn permit(&self, line: &str, holder: &str) -> Result<Option<Time>>;
     /// Up to `limit` live permits as holder and expiry, the soonest to expire first.
     fn permits(&self, line: &str, now: Time, limit: usize) -> Result<Vec<(String, Time)>>;
+    /// Up to `limit` permits after a holder and line, live or not, as holder, line and expiry.
+    fn all_permits(&self, after: (&str, &str), limit: usize)
+    -> Result<Vec<(String, String, Time)>>;
     /// The lines on which `holder` has a permit, live or not.
     fn held(&self, holder: &str) -> Result<Vec<String>>;
     fn line(&self, name: &str) -> Result<Option<Line>>;
@@ -113,4 +126,8 @@ pub(crate) trait Tables {
     fn answer(&self, sender: u64) -> Result<Option<Answer>>;
     /// Up to `limit` of each kind.
     fn expired(&self, now: Time, limit: usize) -> Result<Expired>;
+    /// Gives some unused space back.
+    fn shrink(&mut self) -> Result<()> {
+        Ok(())
+    }
 }

@@ -57,14 +57,18 @@ BEGIN
     LOOP
         EXIT WHEN _admitted >= _most;
         _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
-        _free := huey.free(_line, abs(_capacity), _now) * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
-        _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
-        _admitted := _admitted + cardinality(_ids);
-        IF _capacity >= 0 THEN
+        -- A task that had a permit already takes up no room, so there may be room for another.
+        LOOP
+            _free := huey.free(_line, abs(_capacity), _now) * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
+            EXIT WHEN _free = 0;
+            _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
+            _admitted := _admitted + cardinality(_ids);
+            EXIT WHEN _capacity < 0;
             INSERT INTO huey.permit (line, holder, instance, expires)
             SELECT _line, _instance || '/' || id, _instance, _never FROM unnest(_ids) id
             ON CONFLICT (holder, line) DO UPDATE SET expires = _never;
-        END IF;
+            EXIT WHEN cardinality(_ids) < _free;
+        END LOOP;
 
         IF NOT EXISTS (SELECT FROM huey.task WHERE list = _parked) THEN
             DELETE FROM huey.line WHERE name = _line;

@@ -196,6 +196,10 @@ BEGIN
             SELECT array_agg(id) INTO _ids FROM moved WHERE how <> 3;
             _freed := _freed || huey.release_all(_instance, _ids);
 
+        WHEN 'rewrite' THEN
+            UPDATE huey.task t SET body = r.body FROM unnest(_txn, _t1, _b1) AS r (txn, id, body)
+            WHERE t.id = r.id AND t.instance = _instance AND txn <> ALL (_txns);
+
         WHEN 'lock_keys' THEN
             -- An absent key gets a row that has already expired, so that there is one to lock.
             _locked_keys := _t1;

@@ -40,8 +40,10 @@ pub(super) fn start(database: &Arc<Database>) -> Sender<()> {
 
 fn relay(database: &Weak<Database>) -> Result<()> {
     let Some(shared) = database.upgrade() else { return Ok(()) };
-    let (mut client, bell) = (server::connect(&shared.config)?, shared.bell.clone());
-    for row in client.query_typed("SELECT huey.channel($1)", &[(&shared.instance, Type::TEXT)])? {
+    let (mut client, bell) =
+        (server::connect(&shared.address, shared.address.ddl)?, shared.bell.clone());
+    let channel = format!("SELECT {}.channel($1)", shared.address.schema);
+    for row in client.query_typed(&channel, &[(&shared.instance, Type::TEXT)])? {
         client.batch_execute(&format!("LISTEN {}", row.try_get::<_, &str>(0)?))?;
     }
     drop(shared);

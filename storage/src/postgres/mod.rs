@@ -1,40 +1,53 @@
 //! The Postgres backend. Each call is one of the functions in the `.sql` files beside this.
 
+mod address;
 mod listener;
+mod schema;
 mod server;
+mod tls;
+mod vacuum;
 mod wire;
 
 use std::collections::HashMap;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use crossbeam_channel::Sender;
 use postgres::error::SqlState;
+use postgres::fallible_iterator::FallibleIterator;
 use postgres::types::ToSql;
-use postgres::{Client, Config, Row};
+use postgres::{Client, Row};
 
+use self::address::Address;
+pub(crate) use self::schema::set_up;
 use self::server::Connection;
+use self::vacuum::Vacuum;
 use self::wire::Arg;
+use crate::export::{PAGE_BYTES, time_left};
 use crate::local::tables::START;
 use crate::pool::Pool;
 use crate::time::micros;
 use crate::txn::ANSWER_LIFE;
 use crate::{
-    Bell, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Result, State, Storage,
-    Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Bell, Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Result,
+    Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
 };
 
 pub(crate) struct Postgres {
     database: Arc<Database>,
     new_watcher: OnceLock<Sender<()>>,
+    vacuum: Vacuum,
 }
 
 /// What the listener's threads share with callers.
 struct Database {
     url: String,
     instance: String,
-    config: Config,
+    address: Arc<Address>,
+    /// A call has gone through, so the schema is there.
+    is_set_up: AtomicBool,
     pool: Pool<Connection>,
     bell: Bell,
 }
@@ -44,11 +57,13 @@ impl Postgres {
         let database = Database {
             url: crate::url::redact(url),
             instance: instance.into(),
-            config: server::configure(url)?,
+            address: Arc::new(Address::parse(url)?),
+            is_set_up: AtomicBool::new(false),
             pool: Pool::new(),
             bell: Bell::default(),
         };
-        Ok(Self { database: Arc::new(database), new_watcher: OnceLock::new() })
+        let (new_watcher, vacuum) = Default::default();
+        Ok(Self { database: Arc::new(database), new_watcher, vacuum })
     }
 }
 
@@ -57,7 +72,7 @@ impl Database {
     fn call(&self, function: &str, mut args: Vec<Arg>) -> Result<Vec<Row>> {
         args.insert(0, self.instance.as_str().into());
         let slots: Vec<_> = (1..=args.len()).map(|number| format!("${number}")).collect();
-        let sql = format!("SELECT * FROM huey.{function}({})", slots.join(", "));
+        let sql = format!("SELECT * FROM {}.{function}({})", self.address.schema, slots.join(", "));
         let query = move |client: &mut Client| {
             let typed = args.iter().map(|arg| (&*arg.0 as &(dyn ToSql + Sync), arg.1.clone()));
             let typed: Vec<_> = typed.collect();
@@ -65,12 +80,22 @@ impl Database {
                 match client.query_typed(&sql, &typed) {
                     // One side of a deadlock always goes through, so this ends.
                     Err(error) if error.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED) => {}
-                    rows => return Ok(rows?),
+                    rows => {
+                        // Behind a pooler, what another client listened for may arrive here.
+                        let mut strays = client.notifications();
+                        if !strays.is_empty() {
+                            strays.iter().count()?;
+                        }
+                        return Ok(rows?);
+                    }
                 }
             }
         };
-        let done = self.pool.with(|| Connection::spawn(self.config.clone()), |it| it.run(query));
-        done.map_err(|error| error.at(&self.url))
+        let connect = || Connection::spawn(self.address.clone(), self.address.ddl);
+        let rows =
+            self.pool.with(connect, |it| it.run(query)).map_err(|error| error.at(&self.url))?;
+        self.is_set_up.store(true, Relaxed);
+        Ok(rows)
     }
 
     fn call_one(&self, function: &str, args: Vec<Arg>) -> Result<Row> {
@@ -144,6 +169,12 @@ impl Storage for Postgres {
         rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
+    fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        let rows =
+            self.database.call("scan_back", vec![from.into(), before.into(), limit.into()])?;
+        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+    }
+
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
         let rows = self.database.call("find", vec![ids.into()])?;
         let read = |row| wire::stored(row).map(|stored| (stored.task.id.clone(), stored));
@@ -177,14 +208,63 @@ impl Storage for Postgres {
         Ok(self.database.call_one("holders", vec![line.into()])?.try_get(0)?)
     }
 
+    fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
+        let (function, args) = match part {
+            Part::Keys { prefix, after, limit } => {
+                let end = wire::past(prefix).into();
+                (
+                    "export_keys",
+                    vec![prefix.into(), after.into(), end, limit.into(), PAGE_BYTES.into()],
+                )
+            }
+            Part::Permits { after: (holder, line), limit } => {
+                ("export_permits", vec![holder.into(), line.into(), limit.into()])
+            }
+            Part::Lines(lines) => ("export_lines", vec![lines.into()]),
+        };
+        let read = |row: &Row| {
+            let number = |column| row.try_get::<_, i64>(column);
+            let ttl = || Ok::<_, Error>(time_left(number(2)?.into(), number(3)?.into()));
+            let name = row.try_get(0)?;
+            Ok(match part {
+                Part::Keys { .. } => Op::Put { key: name, value: row.try_get(1)?, ttl: ttl()? },
+                Part::Permits { .. } => {
+                    Op::Take { line: name, holder: row.try_get(1)?, ttl: ttl()? }
+                }
+                Part::Lines(_) => {
+                    Op::Resize { line: name, capacity: Capacity::from_number(number(1)?) }
+                }
+            })
+        };
+        self.database.call(function, args)?.iter().map(read).collect()
+    }
+
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
         let watch = self.database.bell.watch(topic, waker);
-        let _ = self.new_watcher.get_or_init(|| listener::start(&self.database)).try_send(());
+        if !self.database.address.pgbouncer {
+            let _ = self.new_watcher.get_or_init(|| listener::start(&self.database)).try_send(());
+        }
         watch
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let rows = self.database.call("warnings", Vec::new()).unwrap_or_default();
+        rows.iter().filter_map(|row| row.try_get(0).ok()).collect()
+    }
+
+    fn migrate(&self) -> Result<()> {
+        let connection = Connection::spawn(self.database.address.clone(), true)?;
+        connection.run(|_| Ok(())).map_err(|error| error.at(&self.database.url))
+    }
+
+    fn sql(&self) -> Option<Sql> {
+        let Database { instance, address, is_set_up, .. } = &*self.database;
+        Some(Sql::postgres(instance, &address.schema, is_set_up.load(Relaxed)))
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {
         let row = self.database.call_one("sweep", vec![limit.into()])?;
-        Ok(row.try_get::<_, i64>(0)? as usize)
+        let swept = row.try_get::<_, i64>(0)? as usize;
+        self.vacuum.consider(&self.database).map(|()| swept)
     }
 }

@@ -23,6 +23,18 @@ BEGIN
         ORDER BY key LIMIT _limit;
 END $$;
 
+CREATE FUNCTION huey.scan_back(_instance text, _from text, _before text, _limit bigint)
+RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
+DECLARE
+    _in  constant text := _instance || '/';
+    _now constant bigint := huey.now();
+BEGIN
+    RETURN QUERY
+        SELECT substr(key, length(_in) + 1) COLLATE "default", value FROM huey.entry
+        WHERE key >= _in || _from AND key < _in || _before AND expires > _now
+        ORDER BY key DESC LIMIT _limit;
+END $$;
+
 CREATE FUNCTION huey.find(_instance text, _ids text[]) RETURNS SETOF huey.task
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -62,6 +74,73 @@ BEGIN
                  WHERE on_line = _instance || '/' || _line AND expires > _now ORDER BY 1);
 END $$;
 
+CREATE FUNCTION huey.export_keys(
+    _instance text, _prefix text, _after text, _end text, _limit bigint, _bytes bigint
+) RETURNS TABLE (_key text, _value bytea, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    _in constant text := _instance || '/';
+BEGIN
+    RETURN QUERY
+        SELECT substr(key, length(_in) + 1) COLLATE "default", value, expires, huey.now()
+        FROM (SELECT *, sum(octet_length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS total
+              FROM (SELECT key, value, expires FROM huey.entry
+                    WHERE key >= _in || _prefix AND key > _in || _after
+                      AND key < coalesce(_in || _end, _instance || '0')
+                    ORDER BY key LIMIT _limit) page) summed
+        WHERE total - octet_length(value) < _bytes
+        ORDER BY key;
+END $$;
+
+CREATE FUNCTION huey.export_permits(_instance text, _by text, _on text, _limit bigint)
+RETURNS TABLE (_line text, _holder text, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
+DECLARE
+    _in constant text := _instance || '/';
+BEGIN
+    RETURN QUERY
+        SELECT substr(line, length(_in) + 1) COLLATE "default",
+               substr(holder, length(_in) + 1) COLLATE "default", expires, huey.now()
+        FROM huey.permit WHERE (holder, line) > (_in || _by, _in || _on) AND holder < _instance || '0'
+        ORDER BY holder, line LIMIT _limit;
+END $$;
+
+CREATE FUNCTION huey.export_lines(_instance text, _lines text[])
+RETURNS TABLE (_line text, _capacity bigint) LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY
+        SELECT l, capacity FROM unnest(_lines) l JOIN huey.line ON name = _instance || '/' || l;
+END $$;
+
+-- What keeps vacuum from removing dead rows. A session is named once its oldest snapshot or
+-- transaction is 5,000 commits behind, or 1,000 and a minute old.
+CREATE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANGUAGE sql AS $$
+    SELECT format('the transaction of Postgres process %s (%s) is %s commits old and holds back '
+                  'vacuum, so claims slow down; end it, and set idle_in_transaction_session_timeout',
+                  pid, concat_ws(', ', usename, nullif(application_name, '')), behind)
+    FROM pg_stat_activity, greatest(age(backend_xmin), age(backend_xid)) AS behind
+    WHERE (datname = current_database() OR datname IS NULL) AND behind > 1000
+      AND coalesce(backend_type, '') <> 'autovacuum worker'
+      AND (xact_start < now() - interval '1 minute' OR behind > 5000)
+    UNION ALL
+    SELECT format('the replication slot %s holds back vacuum, so claims slow down; '
+                  'let its replica catch up, or drop it', slot_name)
+    FROM pg_replication_slots WHERE age(xmin) > 5000
+    UNION ALL
+    SELECT format('the prepared transaction %s holds back vacuum, so claims slow down; '
+                  'commit it or roll it back', gid)
+    FROM pg_prepared_xacts WHERE database = current_database() AND age(transaction) > 5000
+    UNION ALL
+    SELECT 'autovacuum is off, so the tables of tasks grow without end; switch it on'
+    WHERE NOT current_setting('autovacuum')::boolean
+$$;
+
+-- The tables that this role may vacuum and that have many dead rows, as VACUUM takes them.
+CREATE FUNCTION huey.bloated(_instance text) RETURNS text LANGUAGE sql AS $$
+    SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
+    WHERE oid IN ('huey.task'::regclass, 'huey.entry'::regclass, 'huey.permit'::regclass)
+      AND pg_has_role(relowner, 'USAGE')
+      AND pg_stat_get_dead_tuples(oid) > 50000 + pg_stat_get_live_tuples(oid) / 5
+$$;
+
 CREATE FUNCTION huey.sweep(_instance text, _limit bigint) RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     _now constant bigint := huey.now();
@@ -83,19 +162,19 @@ BEGIN
 END $$;
 
 -- These tables go from empty to millions of rows and back between two runs of ANALYZE, so each
--- entry point is held to one cached plan that walks an index.
+-- entry point is held to one cached plan that walks an index. It also stops waiting for a lock
+-- before its caller does, or each new try would leave one more connection waiting.
 DO $$
 DECLARE
-    _function regprocedure;
+    _name text;
 BEGIN
-    FOR _function IN
-        SELECT oid FROM pg_proc
-        WHERE pronamespace = 'huey'::regnamespace
-          AND proname IN ('commit', 'claim', 'get', 'scan', 'find', 'list', 'counts', 'holders', 'sweep')
+    FOREACH _name IN ARRAY ARRAY['commit', 'claim', 'get', 'scan', 'scan_back', 'find', 'list',
+                                 'counts', 'holders', 'export_keys', 'export_permits',
+                                 'export_lines', 'sweep']
     LOOP
-        EXECUTE format('ALTER FUNCTION %s
-            SET plan_cache_mode = force_generic_plan SET jit = off
+        EXECUTE format('ALTER FUNCTION huey.%I
+            SET plan_cache_mode = force_generic_plan SET jit = off SET lock_timeout = 10000
             SET enable_seqscan = off SET enable_bitmapscan = off
-            SET enable_hashjoin = off SET enable_mergejoin = off', _function);
+            SET enable_hashjoin = off SET enable_mergejoin = off', _name);
     END LOOP;
 END $$;

@@ -1,8 +1,16 @@
 -- Times are microseconds since 1970, and 9007199254740991 is never. `list`, `key`, `line`, `name`,
 -- `holder` and `topic` start with the instance and a slash. Each way of reading a table fits only
 -- one index, so that no statistics can talk the planner into the other.
+--
+-- Every row here is soon dead, so each table is vacuumed after a small share of it has changed, and
+-- without pauses. A finished task's record is an entry, apart from the tasks that are claimed from.
 
-CREATE SCHEMA IF NOT EXISTS huey;
+-- IF NOT EXISTS would ask for the right to create it even then.
+DO $$ BEGIN
+    IF to_regnamespace('"huey"') IS NULL THEN
+        CREATE SCHEMA "huey";
+    END IF;
+END $$;
 
 CREATE TABLE huey.format (version integer NOT NULL);
 
@@ -32,7 +40,7 @@ CREATE TABLE huey.entry (
     key      text COLLATE "C" PRIMARY KEY,
     instance text COLLATE "C" NOT NULL,
     value    bytea  NOT NULL
-) WITH (autovacuum_vacuum_scale_factor = 0.05);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
 CREATE INDEX entry_expires ON huey.entry (instance, expires) WHERE expires < 9007199254740991;
 
 CREATE TABLE huey.permit (
@@ -43,7 +51,8 @@ CREATE TABLE huey.permit (
     -- The line again, for the index that must not serve a look-up by holder.
     on_line  text COLLATE "C" GENERATED ALWAYS AS (line) STORED,
     PRIMARY KEY (holder, line)
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
+        vacuum_index_cleanup = on);
 CREATE INDEX permit_line ON huey.permit (on_line, expires);
 CREATE INDEX permit_expires ON huey.permit (instance, expires) WHERE expires < 9007199254740991;
 
@@ -53,7 +62,8 @@ CREATE TABLE huey.line (
     capacity bigint,
     name     text COLLATE "C" PRIMARY KEY,
     instance text COLLATE "C" NOT NULL
-);
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
+        vacuum_index_cleanup = on);
 CREATE INDEX line_wake ON huey.line (instance, wake);
 
 -- Each sender's last commit: the transaction, index and finding of each guard that failed.

@@ -2,6 +2,7 @@
 -- Returns the time, the next due time, the queues that still have tasks, and the tasks taken.
 
 local lease, token, queues, mosts, max, max_bytes, most_moved = unpack(args)
+go_on_if_full()
 
 -- Bodies are copied when a task becomes ready, so their total is bounded too.
 local moved, moved_bytes, MOST_MOVED_BYTES = 0, 0, 32 * 1024 * 1024
@@ -42,12 +43,13 @@ end
 
 local function admit(line)
   local capacity = tonumber(call('HGET', CAPACITIES, line)) or -1
-  local free, parked = math.min(room(line, capacity), most_moved), list_key('p', line)
-  if free > 0 then
-    for _, id in ipairs(make_ready('p', line, call('ZRANGE', parked, 0, free - 1))) do
-      if capacity >= 0 then set_permit(line, id, NEVER) end
-    end
-  end
+  local parked = list_key('p', line)
+  -- A task that had a permit already takes up no room, so there may be room for another.
+  repeat
+    local free = math.min(room(line, capacity), most_moved)
+    local ids = free > 0 and make_ready('p', line, call('ZRANGE', parked, 0, free - 1)) or {}
+    for _, id in ipairs(capacity >= 0 and ids or {}) do set_permit(line, id, NEVER) end
+  until #ids == 0 or #ids < free
   if call('EXISTS', parked) == 1 then
     call('ZADD', WAKES, select(2, room(line, capacity)), line)
   else
@@ -94,7 +96,7 @@ local first_scheduled = call('ZRANGE', scheduled, 0, 0)[1]
 local next_due = math.min(
   first_scheduled and struct.unpack('>I8', first_scheduled) or NEVER,
   tonumber(call('ZRANGE', WAKES, 0, 0, 'WITHSCORES')[2]) or NEVER)
-local waiting = call('SMEMBERS', PREFIX .. 'places:r')
-if promoted + moved > 0 and #waiting > 0 then call('PUBLISH', PREFIX .. 'news', 'work') end
+local waiting = call('ZRANGE', PREFIX .. 'places:r', 0, -1)
+if promoted + moved > 0 and #waiting > 0 then announce('work') end
 
 return { now, next_due, waiting, ids, bulk('HMGET', TASKS, ids) }

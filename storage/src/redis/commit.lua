@@ -1,16 +1,21 @@
 -- Applies the steps of one commit. Returns, in MessagePack, the transaction, index and finding of
 -- each guard that failed. A script cannot roll back, so nothing here may raise an error.
 
-local sender, number, token, news, steps = unpack(args)
+local sender, number, token, news, steps, answer_life, is_new_work = unpack(args)
 
 local answer_key = PREFIX .. 'answer:' .. sender
 local last = call('GET', answer_key)
 if last then
   local last_number, answer = cmsgpack.unpack(last)
-  if last_number == number then return answer end
+  if last_number == number then
+    -- WAIT covers only what its own connection has written.
+    call('EXPIRE', answer_key, answer_life)
+    return answer
+  end
   if last_number > number then return redis.error_reply('SUPERSEDED by a later commit') end
 end
-if not format then call('SET', PREFIX .. 'format', ARGV[1]) end
+if is_new_work == 0 then go_on_if_full() end
+call('SETNX', PREFIX .. 'format', ARGV[1])
 
 local refused, failures, stirred = {}, {}, false
 
@@ -165,6 +170,24 @@ function ops.requeue(ids, queues, lines, hows, times, strikes)
   flush()
 end
 
+function ops.rewrite(ids, bodies)
+  local claims = bulk('HMGET', CLAIMS, ids)
+  for i, packed in ipairs(bulk('HMGET', TASKS, ids)) do
+    if packed then
+      local row = { cmsgpack.unpack(packed) }
+      local old = member(ids[i], row)
+      row[BODY], known[ids[i]] = bodies[i], nil
+      if claims[i] then
+        call('HSET', TASKS, ids[i], cmsgpack.pack(unpack(row)))
+      else
+        delist(row[STATE], row[PLACE], old)
+        store(ids[i], row)
+      end
+    end
+  end
+  flush()
+end
+
 function ops.push(ids, queues, lines, names, groups, hows, times, priorities, bodies)
   local arrival = call('INCRBY', PREFIX .. 'arrivals', #ids) - #ids
   local stored = bulk('HMGET', TASKS, ids)
@@ -243,8 +266,8 @@ for _, step in ipairs(steps) do
 end
 
 if stirred then news = news .. ' work' end
-if news ~= '' then call('PUBLISH', PREFIX .. 'news', news) end
+if news ~= '' then announce(news) end
 
 local answer = cmsgpack.pack(failures)
-call('SET', answer_key, cmsgpack.pack(number, answer), 'EX', args[6])
+call('SET', answer_key, cmsgpack.pack(number, answer), 'EX', answer_life)
 return answer

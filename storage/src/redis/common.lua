@@ -5,7 +5,7 @@
 --                          name, group, body
 --   claims           hash  id -> token, lease; overrides the row, so that a claim copies no body
 --   list:<s><place>  zset  the tasks in one state and place, in byte order (see member)
---   places:<s>       set   the places whose list is not empty
+--   places:<s>       zset  the places whose list is not empty, in byte order
 --   values           hash  key -> value;  keys: zset in byte order;  expiries: zset by time
 --   permits:<line>   zset  holder by expiry;  held: zset of holder NUL line, in byte order;
 --                          permit-expiries: the same by time
@@ -27,6 +27,17 @@ end
 local args = cmsgpack.unpack(ARGV[2])
 local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]
+
+-- A full server refuses a script at its first write, if that takes memory, and never later. This
+-- write takes none and changes nothing, since the prefix is no key.
+local function go_on_if_full()
+  call('DEL', PREFIX)
+end
+
+-- A user who may not publish loses only wake-ups, and not the rest of the script.
+local function announce(news)
+  redis.pcall('PUBLISH', PREFIX .. 'news', news)
+end
 
 -- Lua's own conversion keeps only 14 digits.
 local function digits(number)
@@ -138,7 +149,7 @@ end
 
 local function forget_if_empty(state, place)
   if call('EXISTS', list_key(state, place)) == 0 then
-    call('SREM', PREFIX .. 'places:' .. state, place)
+    call('ZREM', PREFIX .. 'places:' .. state, place)
   end
 end
 
@@ -150,7 +161,7 @@ local function flush()
   bulk('HSET', TASKS, rows)
   for name, members in pairs(entering) do
     bulk('ZADD', list_key(name, ''), members)
-    call('SADD', PREFIX .. 'places:' .. string.sub(name, 1, 1), string.sub(name, 2))
+    call('ZADD', PREFIX .. 'places:' .. string.sub(name, 1, 1), '0', string.sub(name, 2))
   end
   rows, entering, leaving = {}, {}, {}
 end

@@ -1,21 +1,24 @@
 //! The Redis backend. Each call is one Lua script, and `common.lua` describes the keys.
 
+mod address;
+mod locate;
 mod server;
 mod wire;
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, LazyLock, Once};
 use std::task::Waker;
 
 use redis::{Connection, FromRedisValue, Script};
 
-use self::server::Server;
+pub use self::server::Server;
 use self::wire::Pack;
-use crate::pool::Pool;
+use crate::export::{PAGE_BYTES, time_left};
 use crate::txn::ANSWER_LIFE;
 use crate::{
-    Claim, Claimed, CommitId, Cursor, DUE, FORMAT, LATER, News, Result, State, Storage, Stored,
-    Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, FORMAT, Guard, LATER, News,
+    Op, Part, Result, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
 };
 
 macro_rules! script {
@@ -28,36 +31,106 @@ static COMMIT: LazyLock<Script> = script!("commit.lua");
 static CLAIM: LazyLock<Script> = script!("claim.lua");
 static QUERY: LazyLock<Script> = script!("query.lua");
 
-/// The most keys that one script of a scan looks at.
+/// The most keys, tasks, places or permits that one script of a long read looks at.
 const STRETCH: usize = 1000;
 
 pub(crate) struct Redis {
     url: String,
     prefix: String,
     server: Arc<Server>,
-    pool: Pool<Connection>,
     listener: Once,
 }
 
 impl Redis {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
-        Ok(Self {
-            url: crate::url::redact(url),
-            prefix: format!("huey:{{{instance}}}:"),
-            server: Arc::new(Server::new(url)?),
-            pool: Pool::new(),
-            listener: Once::new(),
-        })
+        let prefix = format!("huey:{{{instance}}}:");
+        let server = Arc::new(Server::new(url, &prefix)?);
+        Ok(Self { url: crate::url::redact(url), prefix, server, listener: Once::new() })
     }
 
     fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
+        self.run_and(script, args, |_| Ok(()))
+    }
+
+    /// Runs a script, and then `after` on the same connection.
+    fn run_and<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: &[&dyn Pack],
+        after: impl FnOnce(&mut Connection) -> Result<()>,
+    ) -> Result<T> {
         let mut packed = Vec::new();
         args.to_vec().pack(&mut packed);
         let mut call = script.key(&self.prefix);
         call.arg(FORMAT).arg(packed);
-        let done = self.pool.with(|| self.server.connect(), |redis| Ok(call.invoke(redis)?));
+        let done = self.server.with(|redis| {
+            let reply = call.invoke(redis)?;
+            after(redis).map(|()| reply)
+        });
         done.map_err(|error| error.at(&self.url))
     }
+
+    fn await_replicas(&self, redis: &mut Connection) -> Result<()> {
+        let (wanted, timeout) = (self.server.address.replicas, self.server.address.timeout);
+        if wanted == 0 {
+            return Ok(());
+        }
+        let milliseconds = (timeout.as_millis() as u64 / 2).min(1000);
+        let found: u32 = redis::cmd("WAIT").arg(wanted).arg(milliseconds).query(redis)?;
+        let few = || format!("the master has the task, but only {found} of {wanted} replicas do");
+        if found >= wanted { Ok(()) } else { Err(Error::new(ErrorKind::Unavailable, few())) }
+    }
+
+    /// One stretch of keys as puts, and whether there may be more. Going back, `prefix` is the least.
+    fn keys(
+        &self,
+        is_back: bool,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<(Vec<Op>, bool)> {
+        let start =
+            if after < prefix && !is_back { format!("[{prefix}") } else { format!("({after}") };
+        let (is_back, limit) = (i64::from(is_back), limit.min(STRETCH));
+        let (now, keys, values, expiries, more): (i64, Vec<String>, Vec<Vec<u8>>, Vec<i64>, bool) =
+            self.run(&QUERY, &[&"keys", &is_back, &start.as_str(), &prefix, &limit, &PAGE_BYTES])?;
+        let put = |((key, value), expires): (_, i64)| Op::Put {
+            key,
+            value,
+            ttl: time_left(expires.into(), now.into()),
+        };
+        Ok((keys.into_iter().zip(values).zip(expiries).map(put).collect(), more))
+    }
+
+    fn live_keys(
+        &self,
+        is_back: bool,
+        prefix: &str,
+        after: &str,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let (mut page, mut after) = (Vec::new(), after.to_owned());
+        while page.len() < limit {
+            let (puts, more) = self.keys(is_back, prefix, &after, (limit - page.len()).max(16))?;
+            for op in puts {
+                let Op::Put { key, value, ttl } = op else { continue };
+                after.clone_from(&key);
+                page.extend(ttl.is_none_or(|ttl| !ttl.is_zero()).then_some((key, value)));
+            }
+            if !more {
+                break;
+            }
+        }
+        page.truncate(limit);
+        Ok(page)
+    }
+}
+
+/// Whether it adds a task from outside, and not in the place of one that has ended. A full server
+/// refuses only these, so that consumers can drain it, and only these wait for replicas.
+fn is_new_work(txn: &Txn) -> bool {
+    !txn.guards().iter().any(|guard| matches!(guard, Guard::Token { .. }))
+        && txn.ops().iter().any(|op| matches!(op, Op::Push { .. }))
 }
 
 impl fmt::Display for Redis {
@@ -73,8 +146,12 @@ impl Storage for Redis {
         let (sender, news) = (format!("{:x}", id.sender), news.keys + " " + news.work);
         let (number, token) = (id.number as i64, id.token().bits() as i64);
         let (steps, life) = (steps::plan(txns), ANSWER_LIFE.as_secs() as i64);
-        let answer: Vec<u8> =
-            self.run(&COMMIT, &[&sender.as_str(), &number, &token, &news.trim(), &steps, &life])?;
+        let is_new = txns.iter().any(is_new_work);
+        let answer: Vec<u8> = self.run_and(
+            &COMMIT,
+            &[&sender.as_str(), &number, &token, &news.trim(), &steps, &life, &i64::from(is_new)],
+            |redis| if is_new { self.await_replicas(redis) } else { Ok(()) },
+        )?;
         Ok(steps::verdicts(txns.len(), wire::failures(&answer)?))
     }
 
@@ -82,11 +159,10 @@ impl Storage for Redis {
         type Reply = (i64, i64, Vec<String>, Vec<String>, Vec<Option<Vec<u8>>>);
         let (queues, mosts): (Vec<&str>, Vec<usize>) = claim.queues.iter().copied().unzip();
         let (token, max) = (claim.token.bits() as i64, claim.max.min(Claim::MAX));
-        let (now, next_due, mut waiting, ids, rows): Reply = self.run(
+        let (now, next_due, waiting, ids, rows): Reply = self.run(
             &CLAIM,
             &[&claim.lease, &token, &queues, &mosts, &max, &claim.max_bytes, &Claim::MAX],
         )?;
-        waiting.sort();
         let tasks = ids.into_iter().zip(rows).filter_map(|(id, row)| Some(wire::row(id, &row?)));
         let (state, token) = (State::Claimed, claim.token);
         let held = |stored| Stored { state, token, place: claim.lease.into(), ..stored };
@@ -104,21 +180,11 @@ impl Storage for Redis {
     }
 
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        let mut from = if after < prefix { format!("[{prefix}") } else { format!("({after}") };
-        let mut page = Vec::new();
-        while page.len() < limit {
-            let stretch = (limit - page.len()).clamp(16, STRETCH);
-            let (keys, values): (Vec<String>, Vec<Option<Vec<u8>>>) =
-                self.run(&QUERY, &[&"scan", &from.as_str(), &prefix, &stretch])?;
-            let more = keys.get(stretch - 1).map(|last| format!("({last}"));
-            page.extend(
-                keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))),
-            );
-            let Some(more) = more else { break };
-            from = more;
-        }
-        page.truncate(limit);
-        Ok(page)
+        self.live_keys(false, prefix, after, limit)
+    }
+
+    fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
+        self.live_keys(true, from, before, limit)
     }
 
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
@@ -132,27 +198,75 @@ impl Storage for Redis {
         after: Option<&Cursor>,
         limit: usize,
     ) -> Result<Vec<Stored>> {
-        let state = state.letter();
-        let after = after.map(|cursor| (cursor.rank, cursor.arrival as i64, cursor.id.as_str()));
-        let mut args: Vec<&dyn Pack> = vec![&"list", &state, &place, &limit];
-        if let Some((rank, arrival, id)) = &after {
-            args.extend([rank as &dyn Pack, arrival, id]);
+        let (state, mut page) = (state.letter(), Vec::<Stored>::new());
+        while page.len() < limit {
+            let last = page.last().map(Stored::cursor);
+            let after =
+                last.as_ref().or(after).map(|it| (it.rank, it.arrival as i64, it.id.as_str()));
+            let stretch = STRETCH.min(limit - page.len());
+            let mut args: Vec<&dyn Pack> = vec![&"list", &state, &place, &stretch, &PAGE_BYTES];
+            if let Some((rank, arrival, id)) = &after {
+                args.extend([rank as &dyn Pack, arrival, id]);
+            }
+            let (tasks, more): (_, bool) = self.run(&QUERY, &args)?;
+            let before = page.len();
+            page.extend(wire::tasks(tasks)?.into_iter().flatten());
+            if !more || page.len() == before {
+                break;
+            }
         }
-        Ok(wire::tasks(self.run(&QUERY, &args)?)?.into_iter().flatten().collect())
+        Ok(page)
     }
 
     fn counts(&self, state: State) -> Result<Vec<(String, u64)>> {
-        let (places, counts): (Vec<String>, Vec<u64>) =
-            self.run(&QUERY, &[&"counts", &state.letter(), &DUE, &LATER])?;
-        let mut counts: Vec<_> = places.into_iter().zip(counts).filter(|it| it.1 > 0).collect();
-        counts.sort();
-        Ok(counts)
+        let (mut all, mut from) = (Vec::new(), Some("-".to_owned()));
+        while let Some(start) = from {
+            let (places, counts): (Vec<String>, Vec<u64>) = self.run(
+                &QUERY,
+                &[&"counts", &state.letter(), &start.as_str(), &STRETCH, &DUE, &LATER],
+            )?;
+            from = places.get(STRETCH - 1).map(|last| format!("({last}"));
+            all.extend(places.into_iter().zip(counts).filter(|it| it.1 > 0));
+        }
+        Ok(all)
     }
 
     fn holders(&self, line: &str) -> Result<Vec<String>> {
-        let mut holders: Vec<String> = self.run(&QUERY, &[&"holders", &line])?;
-        holders.sort();
-        Ok(holders)
+        let (mut all, mut from) = (BTreeSet::new(), Some("0".to_owned()));
+        while let Some(cursor) = from {
+            let (next, holders): (String, Vec<String>) =
+                self.run(&QUERY, &[&"holders", &line, &cursor.as_str(), &STRETCH])?;
+            all.extend(holders);
+            from = Some(next).filter(|next| next != "0");
+        }
+        Ok(all.into_iter().collect())
+    }
+
+    fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
+        match part {
+            Part::Keys { prefix, after, limit } => Ok(self.keys(false, prefix, after, limit)?.0),
+            Part::Permits { after: (holder, line), limit } => {
+                let (now, names, expiries): (i64, Vec<String>, Vec<i64>) =
+                    self.run(&QUERY, &[&"permits", &holder, &line, &limit.min(STRETCH)])?;
+                let take = |(name, expires): (String, i64)| {
+                    let (holder, line) = name.split_once('\0')?;
+                    let ttl = time_left(expires.into(), now.into());
+                    Some(Op::Take { line: line.into(), holder: holder.into(), ttl })
+                };
+                Ok(names.into_iter().zip(expiries).filter_map(take).collect())
+            }
+            Part::Lines(lines) => {
+                let numbers: Vec<Option<i64>> =
+                    self.run(&QUERY, &[&"capacities", &lines.to_vec()])?;
+                let resize = |(line, number): (&&str, Option<i64>)| {
+                    Some(Op::Resize {
+                        line: (*line).into(),
+                        capacity: Capacity::from_number(number?),
+                    })
+                };
+                Ok(lines.iter().zip(numbers).filter_map(resize).collect())
+            }
+        }
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
@@ -165,9 +279,7 @@ impl Storage for Redis {
         // INFO, since hosted servers often switch CONFIG off.
         let ask =
             |redis: &mut Connection| Ok(redis::cmd("INFO").arg("memory").query::<String>(redis)?);
-        eviction_warning(&self.pool.with(|| self.server.connect(), ask).unwrap_or_default())
-            .into_iter()
-            .collect()
+        eviction_warning(&self.server.with(ask).unwrap_or_default()).into_iter().collect()
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {

@@ -6,32 +6,64 @@ function queries.get(keys)
   return { now, live_values(keys) }
 end
 
--- One bounded stretch of keys with their values, which are false where they have expired.
-function queries.scan(from, prefix, limit)
-  local keys = call('ZRANGEBYLEX', KEY_ORDER, from, '(' .. prefix .. '\255', 'LIMIT', 0, limit)
-  return { keys, live_values(keys) }
+-- Cuts fields off once those before them amount to so many bytes. Says whether there may be more.
+local function cut(hash, fields, limit, bytes)
+  local count = #fields
+  for i = 1, count do
+    if bytes <= 0 then fields[i] = nil else bytes = bytes - call('HSTRLEN', hash, fields[i]) end
+  end
+  return (count == limit or #fields < count) and 1 or 0
 end
 
-function queries.list(state, place, limit, rank, arrival, id)
+local function expiry_times(zset, members)
+  local times = bulk('ZMSCORE', zset, members)
+  for i = 1, #members do times[i] = tonumber(times[i]) or NEVER end
+  return times
+end
+
+-- From the bound `start` up to the end of the keys with the prefix `stop`, or down to the key `stop`.
+function queries.keys(is_back, start, stop, limit, bytes)
+  local keys = is_back == 1 and call('ZREVRANGEBYLEX', KEY_ORDER, start, '[' .. stop, 'LIMIT', 0, limit)
+    or call('ZRANGEBYLEX', KEY_ORDER, start, '(' .. stop .. '\255', 'LIMIT', 0, limit)
+  local more = cut(VALUES, keys, limit, bytes)
+  return { now, keys, bulk('HMGET', VALUES, keys), expiry_times(EXPIRIES, keys), more }
+end
+
+function queries.list(state, place, limit, bytes, rank, arrival, id)
   local from = '-'
   if id then from = state == 'c' and '(' .. id or '[' .. position(state, rank, arrival + 1) end
   local ids = call('ZRANGEBYLEX', list_key(state, place), from, '+', 'LIMIT', 0, limit)
   for i = 1, state == 'c' and 0 or #ids do ids[i] = member_id(ids[i]) end
-  return read_tasks(ids)
+  local more = cut(TASKS, ids, limit, bytes)
+  return { read_tasks(ids), more }
 end
 
-function queries.counts(state, due_name, later_name)
+function queries.counts(state, from, limit, due_name, later_name)
   if state == 's' then
     local due = call('ZLEXCOUNT', list_key('s', ''), '-', due_bound())
     return { { due_name, later_name }, { due, call('ZCARD', list_key('s', '')) - due } }
   end
-  local places, counts = call('SMEMBERS', PREFIX .. 'places:' .. state), {}
+  local places = call('ZRANGEBYLEX', PREFIX .. 'places:' .. state, from, '+', 'LIMIT', 0, limit)
+  local counts = {}
   for i, place in ipairs(places) do counts[i] = call('ZCARD', list_key(state, place)) end
   return { places, counts }
 end
 
-function queries.holders(line)
-  return call('ZRANGEBYSCORE', PREFIX .. 'permits:' .. line, '(' .. digits(now), '+inf')
+function queries.holders(line, cursor, limit)
+  local found, live = call('ZSCAN', PREFIX .. 'permits:' .. line, cursor, 'COUNT', limit), {}
+  for i = 1, #found[2], 2 do
+    if tonumber(found[2][i + 1]) > now then live[#live + 1] = found[2][i] end
+  end
+  return { found[1], live }
+end
+
+function queries.permits(holder, line, limit)
+  local names = call('ZRANGEBYLEX', HELD, '(' .. holder .. '\0' .. line, '+', 'LIMIT', 0, limit)
+  return { now, names, expiry_times(PERMIT_EXPIRIES, names) }
+end
+
+function queries.capacities(lines)
+  return bulk('HMGET', CAPACITIES, lines)
 end
 
 function queries.sweep(limit)

@@ -11,7 +11,18 @@ use self::tables::Statements;
 use crate::local::tables::Tables;
 use crate::local::{Engine, LOCK_WAIT, Local, await_turn};
 use crate::watch::locked;
-use crate::{Error, ErrorKind, FORMAT, Result};
+use crate::{Error, ErrorKind, FORMAT, Result, Sql};
+
+/// What sets a new database up.
+pub(crate) fn schema() -> String {
+    let (tables, outside) = (include_str!("schema.sql"), include_str!("outside.sql"));
+    format!("{tables}\n{outside}\nINSERT INTO huey_format VALUES ({FORMAT});\n")
+}
+
+/// Sets the database up if it is new, inside the transaction that `connection` has open.
+pub(crate) fn ensure_schema(connection: &Connection) -> Result<()> {
+    if has_schema(connection)? { Ok(()) } else { Ok(connection.execute_batch(&schema())?) }
+}
 
 pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
     let url = format!("sqlite://{}", path.display());
@@ -57,19 +68,29 @@ impl Sqlite {
             return Err(Error::invalid(format!("there is no directory {}", directory.display())));
         }
         let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI;
+        // SQLite says only that it is unable to open or write the file, and the system says why.
+        let writable =
+            |path: &std::path::Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
+        for path in self.path.parent().into_iter().chain([&*self.path]).filter(|it| it.exists()) {
+            let refused = |why| {
+                Error::new(ErrorKind::Failed, format!("cannot write to {}: {why}", path.display()))
+            };
+            writable(path).map_err(refused)?;
+        }
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.set_prepared_statement_cache_capacity(64);
         connection.busy_timeout(LOCK_WAIT)?;
         // Checked before anything is written, so that another format is left as it is.
         let set_up = has_schema(&connection)?;
+        if connection.query_row("PRAGMA page_count", [], |row| row.get(0)) == Ok(0) {
+            // Only a database that is made here; an application's own keeps its settings.
+            run_in_turn(&connection, "PRAGMA auto_vacuum = INCREMENTAL")?;
+        }
         run_in_turn(&connection, "PRAGMA journal_mode = WAL")?;
         connection.execute_batch("PRAGMA journal_size_limit = 67108864; PRAGMA fullfsync = ON")?;
         if !set_up {
             run_in_turn(&connection, "BEGIN IMMEDIATE")?;
-            if !has_schema(&connection)? {
-                connection.execute_batch(include_str!("schema.sql"))?;
-                connection.execute("INSERT INTO huey_format VALUES (?1)", [FORMAT])?;
-            }
+            ensure_schema(&connection)?;
             connection.execute_batch("COMMIT")?;
         }
         Ok(connection)
@@ -120,6 +141,10 @@ impl Engine for Sqlite {
             run_in_turn(connection, "BEGIN IMMEDIATE")
         };
         self.transact(&self.writer, begin, work)
+    }
+
+    fn sql(&self) -> Option<Sql> {
+        Some(Sql::sqlite(&self.instance))
     }
 }
 

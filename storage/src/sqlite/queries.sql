@@ -14,6 +14,9 @@ WHERE arrival = ?2;
 -- name: remove
 DELETE FROM huey_task WHERE arrival = ?2;
 
+-- name: rewrite
+UPDATE huey_task SET body = ?3 WHERE arrival = ?2;
+
 -- name: last_arrival
 SELECT coalesce(max(arrival), 0), ?1 FROM huey_task;
 
@@ -67,9 +70,15 @@ SELECT value FROM huey_entry INDEXED BY huey_entry_key
 WHERE instance = ?1 AND key = ?2 AND expires > ?3;
 
 -- name: entries
-SELECT key, value FROM huey_entry INDEXED BY huey_entry_key
+SELECT key, value, expires FROM huey_entry INDEXED BY huey_entry_key
 WHERE instance = ?1 AND key >= ?2 AND expires > ?3
 ORDER BY key;
+
+-- name: last_entries
+SELECT key, value FROM huey_entry INDEXED BY huey_entry_key
+WHERE instance = ?1 AND key >= ?2 AND key < ?3 AND expires > ?4
+ORDER BY key DESC
+LIMIT ?5;
 
 -- name: take
 INSERT OR REPLACE INTO huey_permit (instance, line, holder, expires) VALUES (?1, ?2, ?3, ?4);
@@ -87,6 +96,12 @@ SELECT expires FROM huey_permit WHERE instance = ?1 AND line = ?2 AND holder = ?
 SELECT holder, expires FROM huey_permit INDEXED BY huey_permit_line
 WHERE instance = ?1 AND line = ?2 AND expires > ?3
 ORDER BY expires
+LIMIT ?4;
+
+-- name: all_permits
+SELECT holder, line, expires FROM huey_permit
+WHERE instance = ?1 AND (holder, line) > (?2, ?3)
+ORDER BY holder, line
 LIMIT ?4;
 
 -- name: held

@@ -117,7 +117,7 @@ fn unsigned(row: &Row<'_>, index: usize) -> Result<u64> {
 }
 
 fn named_line(row: &Row<'_>) -> Result<(String, Line)> {
-    let capacity = u32::try_from(row.get::<_, i64>(1)?).map_or(Capacity::Gate, Capacity::Limit);
+    let capacity = Capacity::from_number(row.get(1)?);
     Ok((row.get(0)?, Line { capacity, wake: row.get(2)? }))
 }
 
@@ -158,6 +158,7 @@ impl Tables for Statements<'_> {
                 self.run("move", row)
             }
             Change::Remove(arrival) => self.run("remove", params![arrival as i64]),
+            Change::Body(arrival, body) => self.run("rewrite", params![arrival as i64, body]),
             Change::Put(key, value, expires) => {
                 self.run("put", params![key, value, expires.micros()])
             }
@@ -226,11 +227,26 @@ impl Tables for Statements<'_> {
         &self,
         from: &str,
         now: Time,
-        visit: &mut dyn FnMut(&str, &[u8]) -> bool,
+        visit: &mut dyn FnMut(&str, &[u8], Time) -> bool,
     ) -> Result<()> {
         self.each("entries", params![from, now.micros()], |row| {
-            Ok(visit(&column::<String>(row)?, &row.get::<_, Vec<u8>>(1)?))
+            Ok(visit(&column::<String>(row)?, &row.get::<_, Vec<u8>>(1)?, row.get(2)?))
         })
+    }
+
+    fn last_entries(
+        &self,
+        from: &str,
+        before: &str,
+        now: Time,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let (mut page, limit) = (Vec::new(), i64::try_from(limit).unwrap_or(i64::MAX));
+        self.each("last_entries", params![from, before, now.micros(), limit], |row| {
+            page.push((row.get(0)?, row.get(1)?));
+            Ok(true)
+        })?;
+        Ok(page)
     }
 
     fn any_permit(&self) -> Result<bool> {
@@ -243,6 +259,18 @@ impl Tables for Statements<'_> {
 
     fn permits(&self, line: &str, now: Time, limit: usize) -> Result<Vec<(String, Time)>> {
         self.all("permits", params![line, now.micros(), bounded(limit)], |row| Ok(row.try_into()?))
+    }
+
+    fn all_permits(
+        &self,
+        after: (&str, &str),
+        limit: usize,
+    ) -> Result<Vec<(String, String, Time)>> {
+        self.all(
+            "all_permits",
+            params![after.0, after.1, bounded(limit)],
+            |row| Ok(row.try_into()?),
+        )
     }
 
     fn held(&self, holder: &str) -> Result<Vec<String>> {
@@ -270,6 +298,14 @@ impl Tables for Statements<'_> {
             permits: self.all("expired_permits", params, |row| Ok(row.try_into()?))?,
             senders: self.all("expired_senders", params, |row| unsigned(row, 0))?,
         })
+    }
+
+    fn shrink(&mut self) -> Result<()> {
+        // Each step frees one page.
+        let mut vacuum = self.connection.prepare_cached("PRAGMA incremental_vacuum(2000)")?;
+        let mut steps = vacuum.raw_query();
+        while steps.next()?.is_some() {}
+        Ok(())
     }
 }
 

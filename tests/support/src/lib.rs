@@ -1,7 +1,10 @@
 //! What the tests and benchmarks share: throw-away servers and processes, and patience.
 
+pub mod certificates;
 pub mod process;
+pub mod proxy;
 pub mod servers;
+pub mod topologies;
 
 use std::time::{Duration, Instant};
 

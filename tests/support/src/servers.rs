@@ -1,51 +1,77 @@
-//! Throw-away Redis and Postgres servers on free loopback ports.
+//! Throw-away Redis, Postgres and PgBouncer servers on free loopback ports.
 //!
 //! Each runs under a shell that stops it and deletes its files when its standard input closes,
 //! so none outlives this process, however that ends.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
 
 use crate::eventually;
 
-/// Arguments: the directory, the signal that stops the server, and the server's command.
+const ENDED: &str = "server ended";
+const NOBODY: u32 = 65534;
+
+/// Arguments: the directory, the signal that ends the server as a crash would, and its command.
+/// A line on standard input ends it, and the next starts it again.
 const KEEPER: &str = r#"
     directory=$1 signal=$2; shift 2
-    "$@" </dev/null &
-    server=$!
-    exec 3<&0
-    { read -r _ <&3; kill -s "$signal" "$server"; } &
-    wait "$server"
-    echo "server ended"
-    wait
+    while :; do
+        rm -f pid
+        { "$@" </dev/null & echo $! >pid; wait $!; echo none >pid; echo "server ended"; } &
+        until [ -s pid ]; do sleep 0.01; done
+        read -r _
+        kill -s "$signal" "$(cat pid)" 2>/dev/null
+        wait
+        read -r _ || break
+    done
     rm -rf "$directory"
 "#;
 
 /// A running server. Dropping it stops it.
 pub struct Server {
     keeper: Child,
+    ready: &'static str,
+    pub directory: PathBuf,
     /// The port that it listens on.
     pub port: u16,
-    /// Its storage URL.
+    /// Its storage URL, if it asks for no login.
     pub url: String,
 }
 
 impl Server {
     /// Starts a Redis that keeps nothing on disk.
     pub fn redis() -> Self {
-        Self::start("redis://127.0.0.1:PORT", "Ready to accept", |directory, port| {
+        Self::redis_with("")
+    }
+
+    /// The same with more lines of configuration, in which PORT stands for its port.
+    pub fn redis_with(config: &str) -> Self {
+        let is_sentinel = config.contains("sentinel monitor");
+        let ready = if is_sentinel { "+monitor" } else { "eady to accept" };
+        Self::start("redis://127.0.0.1:PORT", ready, |directory, port| {
+            let save = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0" };
+            let config = format!("bind 127.0.0.1\nport PORT\n{save}\n{config}\n");
+            fs::write(directory.join("config"), config.replace("PORT", &port.to_string())).unwrap();
             let mut keeper = keeper(directory, "KILL", Path::new("redis-server"));
-            keeper.args(["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()]);
+            keeper.arg("./config").args(is_sentinel.then_some("--sentinel"));
             keeper
         })
     }
 
     /// Starts a Postgres with its default settings.
     pub fn postgres() -> Self {
+        Self::postgres_with(&[])
+    }
+
+    /// The same with more settings, and with these files in its data directory.
+    pub fn postgres_with(files: &[(&str, &str)]) -> Self {
         let url = "postgres://huey@127.0.0.1:PORT/postgres";
         Self::start(url, "ready to accept connections", |directory, port| {
             let mut initdb = Command::new(postgres_program("initdb"));
@@ -54,6 +80,12 @@ impl Server {
             let made = unprivileged(&mut initdb, directory).output();
             let made = made.expect("initdb is missing: scripts/test installs it");
             assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+            for (name, text) in files {
+                let path = directory.join("data").join(name);
+                fs::write(&path, text).unwrap();
+                fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+                give_away(&path);
+            }
 
             let mut keeper = keeper(directory, "QUIT", &postgres_program("postgres"));
             keeper.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
@@ -62,25 +94,79 @@ impl Server {
         })
     }
 
-    fn start(url: &str, ready: &str, command: impl Fn(&Path, u16) -> Command) -> Self {
+    /// Starts a PgBouncer in transaction mode, with three connections to a Postgres.
+    pub fn pgbouncer(postgres_port: u16) -> Self {
+        Self::start("postgres://huey@127.0.0.1:PORT/postgres", "process up", |directory, port| {
+            let config = format!(
+                "[databases]\npostgres = host=127.0.0.1 port={postgres_port} user=huey\n\
+                 [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
+                 auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n\
+                 server_round_robin = 1\nmax_client_conn = 500\n"
+            );
+            fs::write(directory.join("config"), config).unwrap();
+            let debian = Path::new("/usr/sbin/pgbouncer");
+            let program = if debian.exists() { debian } else { Path::new("pgbouncer") };
+            let mut keeper = keeper(directory, "KILL", program);
+            unprivileged(keeper.arg("config"), directory);
+            keeper
+        })
+    }
+
+    fn start(url: &str, ready: &'static str, command: impl Fn(&Path, u16) -> Command) -> Self {
         loop {
-            let directory = tempfile::tempdir().unwrap().keep();
-            let (port, log) = (free_port(), directory.join("log"));
-            let output = File::create(&log).unwrap();
+            let (directory, port) = (tempfile::tempdir().unwrap().keep(), free_port());
+            let output = File::create(directory.join("log")).unwrap();
             let mut keeper = command(&directory, port);
             keeper.stdout(output.try_clone().unwrap()).stderr(output);
             let url = url.replace("PORT", &port.to_string());
-            let server = Self { keeper: keeper.spawn().unwrap(), port, url };
-            let log = eventually("a server to start", || {
-                let log = fs::read_to_string(&log).unwrap();
-                (log.contains(ready) || log.contains("server ended")).then_some(log)
-            });
+            let server = Self { keeper: keeper.spawn().unwrap(), ready, directory, port, url };
+            let log = server.await_start(0);
             if log.contains(ready) {
                 return server;
             }
             // Something else may have taken the port since it was found free.
             assert!(log.contains("already in use"), "scripts/test installs the servers:\n{log}");
         }
+    }
+
+    /// The log after byte `from`, once that says how the start went.
+    fn await_start(&self, from: usize) -> String {
+        eventually("a server to start", || {
+            let log = self.log().split_off(from);
+            (log.contains(self.ready) || log.contains(ENDED)).then_some(log)
+        })
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.join("log")).unwrap()
+    }
+
+    pub fn pid(&self) -> u32 {
+        let read = || fs::read_to_string(self.directory.join("pid")).ok()?.trim().parse().ok();
+        eventually("a server's process id", read)
+    }
+
+    /// Ends it as a crash would.
+    pub fn crash(&self) {
+        let from = self.log().len();
+        writeln!(self.keeper.stdin.as_ref().unwrap()).unwrap();
+        eventually("a server to end", || self.log()[from..].find(ENDED));
+    }
+
+    /// Starts it again after a crash, with the same files and port.
+    pub fn restart(&self) {
+        let from = self.log().len();
+        writeln!(self.keeper.stdin.as_ref().unwrap()).unwrap();
+        let log = self.await_start(from);
+        assert!(log.contains(self.ready), "{log}");
+    }
+
+    /// Sends a Redis that asks for no login one command.
+    #[track_caller]
+    pub fn ask<T: redis::FromRedisValue>(&self, command: &str) -> T {
+        let mut words = command.split_whitespace();
+        let mut client = redis::Client::open(&*self.url).unwrap();
+        redis::cmd(words.next().unwrap()).arg(words.collect::<Vec<_>>()).query(&mut client).unwrap()
     }
 }
 
@@ -97,15 +183,26 @@ pub fn shared_redis() -> &'static str {
     &SERVER.url
 }
 
+static POSTGRES: LazyLock<Server> = LazyLock::new(Server::postgres);
+
 /// The URL of a Postgres that all tests of this process share, each under its own instance name.
 pub fn shared_postgres() -> &'static str {
-    static SERVER: LazyLock<Server> = LazyLock::new(Server::postgres);
+    &POSTGRES.url
+}
+
+/// The URL of that Postgres behind PgBouncer.
+pub fn shared_pgbouncer() -> &'static str {
+    static SERVER: LazyLock<Server> = LazyLock::new(|| Server::pgbouncer(POSTGRES.port));
     &SERVER.url
 }
 
-/// A loopback port that nothing listens on.
+/// A loopback port that nothing listens on, and that this process does not hand out again. It is
+/// below those that the system gives to clients, and so is the one 10,000 up, a Cluster's bus.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..10_000).into());
+    let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
+    let ports = std::iter::repeat_with(|| 12_000 + NEXT.fetch_add(1, SeqCst) % 10_000);
+    ports.take(10_000).find(|&port| is_free(port) && is_free(port + 10_000)).unwrap()
 }
 
 fn keeper(directory: &Path, signal: &str, program: &Path) -> Command {
@@ -118,16 +215,19 @@ fn keeper(directory: &Path, signal: &str, program: &Path) -> Command {
 
 /// Postgres refuses to run as root, so root runs it as `nobody`.
 fn unprivileged<'a>(command: &'a mut Command, directory: &Path) -> &'a mut Command {
-    const NOBODY: u32 = 65534;
-    if rustix::process::geteuid().is_root() {
-        std::os::unix::fs::chown(directory, Some(NOBODY), Some(NOBODY)).unwrap();
+    if give_away(directory) {
         command.uid(NOBODY).gid(NOBODY);
     }
     command
 }
 
+fn give_away(path: &Path) -> bool {
+    let is_root = rustix::process::geteuid().is_root();
+    is_root && std::os::unix::fs::chown(path, Some(NOBODY), Some(NOBODY)).map(|()| true).unwrap()
+}
+
 /// Debian keeps Postgres's programs off the PATH.
-fn postgres_program(name: &str) -> PathBuf {
+pub fn postgres_program(name: &str) -> PathBuf {
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     let programs = versions.map(|version| version.path().join("bin"));
     let newest = programs.filter(|programs| programs.join("initdb").exists()).max();

@@ -1,0 +1,172 @@
+//! A stored sample of each format, on each backend, opens whole.
+//!
+//! `WRITE_FIXTURES=1 scripts/test fixtures` writes those of the current format. Once a format has
+//! been released, its samples never change.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use huey::{Entry, Huey, Rule, TaskState, chord};
+use huey_test_support::servers::{Server, postgres_program};
+use huey_tests::app::{add, echo};
+use huey_tests::coded::{compact, packed};
+use huey_tests::flow::reindex;
+use huey_tests::steps::{sum, unless_open};
+
+use crate::world::{HOUR, World, result};
+
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+fn world_at(url: &str) -> World {
+    let mut world = World::on(url);
+    world.name = "sample".into();
+    world.huey = world.builder().secret("key").build().unwrap();
+    world
+}
+
+fn drain(world: &World, words: &str) {
+    world.spawn(world.command(&format!("--burst -n {words}")).env("TEST_SECRET", "key")).succeeds();
+}
+
+fn fill(world: &World) {
+    let hiding = world.builder().secret("key").encrypt(true).compress(true).build().unwrap();
+    world.enqueue(add::task(20, 22).id("done").keep(CENTURY));
+    world.enqueue(
+        unless_open::task(7, "mended".into()).id("failed").retries(1).keep_failed(CENTURY),
+    );
+    world.enqueue(
+        chord([add::task(1, 2), compact::task(3, 4).queue("later")]).then(sum::piped()).id("chord"),
+    );
+    world.enqueue(packed::task(5, 6).id("pending").queue("later").priority(-3));
+    world.enqueue(add::task(0, 0).id("scheduled").delay(CENTURY));
+    world.enqueue(reindex::task(9, None).id("unique").queue("later"));
+    hiding.enqueue(echo::task("ab".repeat(400).into()).id("hidden").queue("later")).unwrap();
+    world.huey.value("answer").set(&42).unwrap();
+    world.huey.schedule().save(Entry::new("hourly", add::task(1, 1), Rule::every(HOUR))).unwrap();
+    world.huey.pause("paused").unwrap();
+    drain(world, "-Q default");
+}
+
+fn check(world: &World) {
+    let huey: &Huey = &world.huey;
+    assert_eq!((world.counts(), huey.stats().unwrap().waiting), ([4, 1, 0, 2, 1], 1));
+    assert_eq!(world.enqueue(reindex::task(9, None)).id().as_str(), "unique");
+    assert_eq!(huey.record("failed").unwrap().unwrap().attempts.len(), 2);
+    world.open("mended");
+    assert!(huey.handle::<i64>("failed").retry().unwrap());
+    drain(world, "");
+    let results =
+        ["done", "failed", "chord", "pending", "unique"].map(|id| result(&huey.handle::<i64>(id)));
+    assert_eq!(results, [42, 7, 10, 11, 9]);
+    assert_eq!(result(&huey.handle::<String>("hidden")), "ab".repeat(400));
+    assert_eq!(huey.record("scheduled").unwrap().unwrap().state, TaskState::Scheduled);
+    assert_eq!(huey.value("answer").get().unwrap(), Some(42));
+    assert_eq!(huey.schedule().get("hourly").unwrap().unwrap().rule, Rule::every(HOUR));
+    assert_eq!(huey.paused_queues().unwrap(), ["paused"]);
+}
+
+/// The sample's file, which `make` writes first if that has been asked for.
+fn sample(name: &str, make: impl FnOnce() -> Vec<u8>) -> PathBuf {
+    let path = |format| {
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}/{name}"))
+    };
+    if std::env::var_os("WRITE_FIXTURES").is_some() {
+        fs::write(path(huey::storage::FORMAT), make()).unwrap();
+    }
+    path(1)
+}
+
+#[test]
+fn the_file_sample_opens() {
+    let sample = sample("file.log", || {
+        let world = world_at("file");
+        fill(&world);
+        fs::read(world.path("tasks/sample/log")).unwrap()
+    });
+    let world = world_at("file");
+    fs::create_dir_all(world.path("tasks/sample")).unwrap();
+    fs::copy(sample, world.path("tasks/sample/log")).unwrap();
+    check(&world);
+}
+
+#[test]
+fn the_sqlite_sample_opens() {
+    let sample = sample("sqlite.db", || {
+        let world = world_at("sqlite");
+        fill(&world);
+        let database = rusqlite::Connection::open(world.path("tasks")).unwrap();
+        database.execute("VACUUM INTO ?", [world.path("whole").to_str()]).unwrap();
+        fs::read(world.path("whole")).unwrap()
+    });
+    let world = world_at("sqlite");
+    fs::copy(sample, world.path("tasks")).unwrap();
+    check(&world);
+}
+
+/// It is the commands that make each key, since a dump opens only in a newer Redis.
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn the_redis_sample_opens() {
+    let sample = sample("redis.resp", || {
+        let server = Server::redis();
+        fill(&world_at(&server.url));
+        let (mut commands, mut client) =
+            (redis::pipe(), redis::Client::open(&*server.url).unwrap());
+        for key in server.ask::<Vec<String>>("KEYS *").iter().filter(|key| !key.contains("answer:"))
+        {
+            let mut read = |command: &str, more: &[&str]| {
+                redis::cmd(command)
+                    .arg(key)
+                    .arg(more)
+                    .query::<Vec<(Vec<u8>, Vec<u8>)>>(&mut client)
+                    .unwrap()
+            };
+            match &*server.ask::<String>(&format!("TYPE {key}")) {
+                "hash" => commands.cmd("HSET").arg(key).arg(read("HGETALL", &[])),
+                "zset" => {
+                    let members = read("ZRANGE", &["0", "-1", "WITHSCORES"]).into_iter();
+                    commands
+                        .cmd("ZADD")
+                        .arg(key)
+                        .arg(members.map(|(member, score)| (score, member)).collect::<Vec<_>>())
+                }
+                _ => commands.cmd("SET").arg(key).arg(server.ask::<String>(&format!("GET {key}"))),
+            };
+        }
+        commands.get_packed_pipeline()
+    });
+    let server = Server::redis();
+    let mut stream = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+    stream.write_all(&[&fs::read(sample).unwrap()[..], b"QUIT\r\n"].concat()).unwrap();
+    assert!(!std::io::read_to_string(stream).unwrap().contains('-'));
+    check(&world_at(&server.url));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn the_postgres_sample_opens() {
+    let sample = sample("postgres.dump", || {
+        let server = Server::postgres();
+        fill(&world_at(&server.url));
+        let dump = Command::new(postgres_program("pg_dump"))
+            .args(["--inserts", "--no-owner", &server.url])
+            .output();
+        let dump = String::from_utf8(dump.unwrap().stdout).unwrap();
+        // Without what only psql or a later server reads.
+        let is_portable = |line: &&str| {
+            !["\\", "--", "SET transaction_timeout"].iter().any(|it| line.starts_with(it))
+        };
+        dump.split_inclusive('\n')
+            .filter(is_portable)
+            .filter(|line| *line != "\n")
+            .collect::<String>()
+            .into()
+    });
+    let server = Server::postgres();
+    let mut client = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
+    client.batch_execute(&fs::read_to_string(sample).unwrap()).unwrap();
+    check(&world_at(&server.url));
+}
