@@ -25,6 +25,7 @@ pub struct Builder {
     statics: Statics,
     sealing: Sealing,
     patience: Option<Duration>,
+    statistics: bool,
     defaults: Options,
     tasks: Option<Vec<&'static TaskDef>>,
     provisions: Provisions,
@@ -50,6 +51,7 @@ impl Huey {
             hooks: Hooks::default(),
             sealing: Sealing::default(),
             patience: None,
+            statistics: true,
             defaults: Options::new(),
             tasks: None,
             provisions: Provisions::default(),
@@ -111,6 +113,11 @@ impl Builder {
     /// ever with `Duration::MAX`.
     pub fn enqueue_patience(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }
+    }
+
+    /// Whether consumers keep [statistics](crate::statistics), as they do by default.
+    pub fn statistics(self, statistics: bool) -> Self {
+        Self { statistics, ..self }
     }
 
     /// Options for whatever neither a call nor its task sets.
@@ -186,6 +193,7 @@ impl Builder {
         let config = Config {
             sealer: Sealer::new(&self.name, &self.sealing)?,
             patience: self.patience,
+            statistics: self.statistics,
             registry: Registry::new(self.tasks.as_deref().unwrap_or(&TASKS)),
             name: self.name,
             defaults: self.defaults,

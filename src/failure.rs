@@ -60,6 +60,22 @@ impl Failure {
             .map(|failure| failure.message.as_str())
     }
 
+    /// The whole chain, with `…` for what is quoted or holds a digit, so that like errors are equal.
+    #[doc(hidden)]
+    pub fn pattern(&self) -> String {
+        let text = format!("{self:#}");
+        let unquoted = text.split('"').step_by(2).collect::<Vec<_>>().join("\"…\"");
+        let is_edge = |c: char| !c.is_alphanumeric();
+        let general = |word: &str| match word.trim_matches(is_edge) {
+            core if core.contains(|c: char| c.is_ascii_digit() || c == '@') => {
+                word.replacen(core, "…", 1)
+            }
+            _ => word.into(),
+        };
+        let pattern = unquoted.split_whitespace().map(general).collect::<Vec<_>>().join(" ");
+        pattern[..pattern.floor_char_boundary(300)].into()
+    }
+
     pub(crate) fn revoked() -> Self {
         Self::new(FailureKind::Revoked, "the task was revoked")
     }
@@ -134,5 +150,20 @@ impl fmt::Display for Failure {
 impl Error for Failure {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.cause.as_deref().map(|cause| cause as &dyn Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn like_errors_have_one_pattern() {
+        let pattern = |text: &str| Failure::new(FailureKind::Error, text).pattern();
+        assert_eq!(
+            pattern("order 17 of ann@example.com: no file \"a b.txt\" (os error 2)"),
+            "order … of …: no file \"…\" (os error …)"
+        );
+        assert_ne!(pattern("connection refused"), pattern("connection reset"));
     }
 }

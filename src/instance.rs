@@ -29,6 +29,7 @@ pub(crate) struct Config {
     pub name: String,
     pub sealer: Sealer,
     pub patience: Option<Duration>,
+    pub statistics: bool,
     pub defaults: Options,
     pub registry: Registry,
     pub provisions: Provisions,

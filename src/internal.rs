@@ -6,6 +6,7 @@ pub use serde;
 
 pub use crate::codec::{Data, Reading, Typed};
 pub use crate::context::Run;
+pub use crate::flow::survey::{Curb, CurbKind};
 pub use crate::hooks::caught;
 pub use crate::keys::{LEASES, RATES};
 pub use crate::life::{
@@ -16,10 +17,12 @@ pub use crate::link::{Link, Rig, fitting, locked};
 pub use crate::moment::{local_time, parse_time};
 pub use crate::notices::{Board, Notices, Subject};
 pub use crate::options::check_queue;
-pub use crate::record::Presence;
 pub use crate::registry::{Body, Definition, Registry, TASKS};
 pub use crate::returns::{Plain, Returns, Split, Thrown, ViaDisplay, ViaError, ViaPointer};
 pub use crate::schedule::Scheduler;
 pub use crate::schedule::redbeat::Source;
 pub use crate::state::{BoxFuture, Setup, States, WorkerHook};
+pub use crate::statistics::consumers::Presence;
+pub use crate::statistics::tally::{Sample, Tally};
+pub use crate::steer::Action;
 pub use crate::transfer::{Copied, Observer, Resigned};

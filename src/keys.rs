@@ -35,6 +35,8 @@ pub(crate) const RESTING: &str = "resting/";
 pub(crate) const REDBEAT: &str = "redbeat/";
 /// How many tasks have ended in each state.
 pub(crate) const COUNTS: &str = "count/";
+/// Sums of outcomes for each minute and hour, and the latest outcomes.
+pub(crate) const STATISTICS: &str = "statistics/";
 /// What every consumer must know, and a number that rises whenever that changes.
 pub(crate) const NOTICES: &str = "notice/";
 pub(crate) const NOTICE_COUNT: &str = "notices";

@@ -62,7 +62,7 @@ mod returns;
 mod schedule;
 #[allow(missing_docs)]
 mod state;
-mod stats;
+pub mod statistics;
 mod steer;
 mod transfer;
 mod value;
@@ -116,7 +116,7 @@ pub use record::{Attempt, Origin, Page, Query, Record, TaskState};
 pub use registry::TaskDef;
 pub use schedule::redbeat::{Moved, RedBeat};
 pub use schedule::{Crontab, Entry, Missed, Rule, Schedule, crontab};
-pub use stats::Stats;
+pub use statistics::counts::Stats;
 pub use steer::{Revocation, Revoked};
 pub use value::Value;
 pub use worker::Worker;

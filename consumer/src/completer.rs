@@ -60,7 +60,8 @@ fn commit(
             outage.failed(error);
             error.kind() != ErrorKind::Invalid && !shared.halting.is_set()
         };
-        settle(&shared.huey, batch, &mut again, &mut tell)?;
+        let (_, samples) = settle(&shared.huey, batch, &mut again, &mut tell)?;
+        shared.statistics.count(&shared.huey, samples);
         outage.note(Ok::<_, &str>(()));
         shared.claims.end(tokens);
         shared.load.held_bytes.fetch_sub(bytes, SeqCst);

@@ -11,7 +11,7 @@ use huey::{Huey, RedBeat};
 use crate::master::{Ended, Master};
 use crate::settings::Settings;
 use crate::shared::{Event, Shared, spawn};
-use crate::{Error, Kind, Result, lease};
+use crate::{Error, Kind, Result, lease, metrics};
 
 /// How long running tasks get when nobody has said: inside the ten seconds that Docker allows.
 pub(crate) const GRACE: Duration = Duration::from_secs(8);
@@ -92,6 +92,12 @@ impl Consumer {
         self
     }
 
+    /// Serves `/metrics`, `/healthz` and `/readyz` on this address, with no login.
+    pub fn metrics(mut self, address: std::net::SocketAddr) -> Self {
+        self.settings.metrics = Some(address);
+        self
+    }
+
     /// Starts it on threads of its own, and returns once it can run tasks.
     pub fn spawn(self) -> Result<Running> {
         if self.settings.kind == Kind::Process {
@@ -127,13 +133,14 @@ impl Consumer {
         self.check()?;
 
         let (shared, inboxes) = Shared::new(self.huey, self.settings);
+        let metrics = shared.settings.metrics.map(|it| metrics::serve(&shared, it)).transpose()?;
         lease::take(&shared)?;
         announce(&shared);
         let (is_ready, ready) = bounded(1);
         let (alive, ended) = bounded(0);
         let master = Master::new(shared.clone(), is_ready);
         let master = spawn("huey-master", move || {
-            let _alive = alive;
+            let _alive = (metrics, alive);
             master.run(inboxes)
         })?;
         Ok(Running { shared, master: Some(master), ready, ended })
@@ -152,7 +159,7 @@ fn announce(shared: &Shared) {
         None => queue.clone(),
     });
     let queues = queues.reduce(|all, next| all + "," + &next).unwrap_or("all".into());
-    let kind = format!("{:?}", settings.kind).to_lowercase();
+    let kind = settings.kind.name();
     let signed = huey.sealing();
     tracing::info!("consumer {name} of {}", huey.name());
     tracing::info!("storage: {}, {signed}", huey.link().storage());

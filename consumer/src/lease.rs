@@ -4,11 +4,12 @@
 use std::time::Instant;
 
 use huey::internal::{Presence, hand_back};
-use huey::storage::{Claim, State, Stored, Time, Txn};
+use huey::storage::{Time, Txn};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
 use crate::identity::{self, Process};
+use crate::recovery::for_each_page;
 use crate::shared::{Latch, Outage, Shared, locked};
 
 /// After an outage, other consumers get this many heartbeats to renew before they are judged.
@@ -19,13 +20,8 @@ const MOST_NAMED: usize = 500;
 /// A lease's value.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Holder {
-    host: String,
-    pid: u32,
-    started: Time,
     #[serde(flatten)]
     presence: Presence,
-    queues: Vec<String>,
-    periodic: bool,
     pub process: Option<Process>,
 }
 
@@ -50,17 +46,24 @@ impl Shared {
 
 fn renewal(shared: &Shared, started: Time) -> Result<Txn> {
     let settings = &shared.settings;
-    let running =
-        locked(&shared.running).iter().take(MOST_NAMED).map(|(id, at)| (id.clone(), *at)).collect();
-    let holder = Holder {
+    let running = locked(&shared.running).clone();
+    let mut longest: Vec<_> = running.into_iter().collect();
+    longest.sort_by_key(|(_, started)| *started);
+    let presence = Presence {
         host: identity::host(),
         pid: std::process::id(),
         started,
-        presence: Presence { workers: settings.workers, running },
+        renewed: Time::now(),
+        lease: settings.lease.as_secs(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        kind: settings.kind.name().into(),
+        workers: settings.workers,
         queues: settings.queues.iter().map(|(queue, _)| queue.clone()).collect(),
         periodic: settings.periodic,
-        process: Process::own().cloned(),
+        busy: longest.len(),
+        running: longest.into_iter().take(MOST_NAMED).collect(),
     };
+    let holder = Holder { presence, process: Process::own().cloned() };
     let holder = serde_json::to_vec(&holder).map_err(crate::Error::new)?;
     Ok(Txn::new().put(&shared.lease, holder, Some(settings.lease)))
 }
@@ -90,7 +93,7 @@ pub(crate) fn keep(shared: &Shared, done: &Latch) -> Result<()> {
 /// Hands back whatever is still claimed, and ends the lease.
 pub(crate) fn give_up(shared: &Shared) -> Result<()> {
     let link = shared.huey.link();
-    for_each_page(shared, &shared.lease, |held| {
+    for_each_page(&shared.huey, &shared.lease, |held| {
         tracing::warn!("handing back {} unfinished tasks", held.len());
         link.commit_all(&held.iter().map(|stored| hand_back(stored).txn).collect::<Vec<_>>())?;
         let running = locked(&shared.running).clone();
@@ -99,25 +102,7 @@ pub(crate) fn give_up(shared: &Shared) -> Result<()> {
             .for_each(|it| shared.huey.interrupted(it));
         Ok(true)
     })?;
+    shared.statistics.flush(&shared.huey)?;
     link.apply(Txn::new().delete(&shared.lease))?;
     Ok(shared.huey.clear_broadcasts(Some(&shared.name))?)
-}
-
-/// Shows `visit` the tasks claimed under a lease, a page at a time, until it returns false.
-pub(crate) fn for_each_page(
-    shared: &Shared,
-    lease: &str,
-    mut visit: impl FnMut(&[Stored]) -> Result<bool>,
-) -> Result<()> {
-    let mut after = None;
-    loop {
-        let page = shared
-            .huey
-            .link()
-            .read(|storage| storage.list(State::Claimed, lease, after.as_ref(), Claim::MAX))?;
-        after = page.last().map(Stored::cursor);
-        if page.is_empty() || !visit(&page)? || page.len() < Claim::MAX {
-            return Ok(());
-        }
-    }
 }

@@ -26,20 +26,31 @@ mod claims;
 mod cli;
 mod completer;
 mod consumer;
+#[cfg(feature = "dashboard")]
+mod dashboard;
 mod dispatch;
+mod doctor;
 mod error;
+mod http;
+mod human;
 mod identity;
 mod lease;
+mod listing;
 mod master;
+mod metrics;
+mod recovery;
 mod scheduler;
 mod settings;
 mod shared;
+mod statistics;
 pub mod testing;
 mod upkeep;
 mod workers;
 
 pub use cli::Args;
 pub use consumer::{Consumer, Running};
+#[cfg(feature = "dashboard")]
+pub use dashboard::Dashboard;
 pub use error::{Error, Result};
 pub use settings::Kind;
 

@@ -18,6 +18,12 @@ pub enum Kind {
     Async,
 }
 
+impl Kind {
+    pub(crate) fn name(self) -> &'static str {
+        ["thread", "process", "async"][self as usize]
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub workers: usize,
@@ -40,6 +46,8 @@ pub(crate) struct Settings {
     pub max_jobs: Option<u64>,
     pub max_memory: Option<u64>,
     pub memory_limit: Option<u64>,
+    /// Where metrics and probes are served.
+    pub metrics: Option<std::net::SocketAddr>,
 }
 
 impl Default for Settings {
@@ -61,6 +69,7 @@ impl Default for Settings {
             max_jobs: None,
             max_memory: None,
             memory_limit: None,
+            metrics: None,
         }
     }
 }

@@ -17,6 +17,7 @@ use huey::{EventKind, Huey};
 use crate::claims::Claims;
 use crate::lease::Health;
 use crate::settings::Settings;
+use crate::statistics::Statistics;
 use crate::workers::{Bench, Exit};
 use crate::{Result, identity};
 
@@ -49,6 +50,7 @@ pub(crate) struct Shared {
     /// When each running task started, by id.
     pub running: Mutex<HashMap<String, Time>>,
     pub claims: Claims,
+    pub statistics: Statistics,
     /// No more tasks are to be claimed or started.
     pub stopping: Latch,
     /// Nothing more is waited for.
@@ -105,6 +107,7 @@ impl Shared {
             jobs: jobs.1,
             running: Mutex::default(),
             claims: Claims::default(),
+            statistics: Statistics::default(),
             stopping: Latch::new(),
             halting: Latch::new(),
             pulse: Mutex::new(Instant::now()),
@@ -119,6 +122,11 @@ impl Shared {
 
     pub fn storage(&self) -> &dyn Storage {
         self.huey.link().storage()
+    }
+
+    /// Whether the master is going round its loop.
+    pub fn has_pulse(&self) -> bool {
+        locked(&self.pulse).elapsed() < 8 * crate::master::TICK
     }
 
     pub fn tell(&self, event: Event) {

@@ -18,7 +18,14 @@ spec:
       containers:
         - name: consumer
           image: demo-consumer
-          args: [run, --workers, "4", --shutdown-timeout, "55"]
+          args: [run, --workers, "4", --shutdown-timeout, "55", --metrics, ":9100"]
+          ports:
+            - name: metrics
+              containerPort: 9100
+          livenessProbe:
+            httpGet: { path: /healthz, port: metrics }
+          readinessProbe:
+            httpGet: { path: /readyz, port: metrics }
           env:
             - name: HUEY_ENGINE
               valueFrom:

@@ -232,6 +232,10 @@ impl Sealer {
     }
 }
 
+pub(crate) fn is_encrypted(envelope: &[u8]) -> bool {
+    matches!(envelope, [MAGIC, _, flags, ..] if flags & ENCRYPTED != 0)
+}
+
 /// The first part, or the outline that stands for it, with nothing checked.
 pub(crate) fn outline(envelope: &[u8]) -> &[u8] {
     part_at(envelope, HEAD).map_or(&[], |range| &envelope[range])

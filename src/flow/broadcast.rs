@@ -6,7 +6,6 @@ use huey_storage::{Claim, Place, State, Task, Token, Txn};
 
 use crate::life::Lane;
 use crate::message::{self, Header};
-use crate::record::Presence;
 use crate::{Huey, Options, Result, keys};
 
 impl Huey {
@@ -28,10 +27,8 @@ impl Huey {
             tick,
             ..Header::default()
         };
-        let mut consumers = self.link().scan_all(keys::LEASES)?;
-        consumers.retain(|(_, lease)| {
-            serde_json::from_slice::<Presence>(lease).is_ok_and(|it| it.workers > 0)
-        });
+        let mut consumers = self.presences()?;
+        consumers.retain(|(_, presence)| presence.workers > 0);
         let copy = |(consumer, _): &(String, _)| {
             let id = format!(
                 "{}.{}",

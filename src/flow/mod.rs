@@ -6,6 +6,8 @@ pub(crate) mod canonical;
 mod group;
 mod limit;
 mod lock;
+#[allow(missing_docs)]
+pub(crate) mod survey;
 mod unique;
 
 use std::time::Duration;

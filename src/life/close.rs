@@ -5,6 +5,8 @@ use huey_storage::Txn;
 
 use super::{Ending, Opened, Report};
 use crate::link::locked;
+use crate::statistics::Outcome;
+use crate::statistics::tally::Sample;
 use crate::{EventKind, Failure, FailureKind, Huey, Origin, Progress, TaskState, keys, record};
 
 impl Opened {
@@ -21,6 +23,7 @@ impl Opened {
 
         let mut ending = self.erase(huey, report, failure.map_or(Ok(result), Err));
         ending.txn = ending.txn.add([keys::COUNTS, state.name()].concat(), 1, None);
+        ending.sample = self.sample(huey, report, Outcome::of(state));
         let keep = self.options.keep_time(failure.is_none());
         let is_mourned = huey.hooks().mourns() && failure.is_some_and(is_final_failure);
         if !keep.is_zero() || is_mourned {
@@ -91,6 +94,19 @@ impl Opened {
             Some(_) => Txn::new().delete(Progress::key(&self.stored)),
             None => Txn::new(),
         }
+    }
+
+    pub(super) fn sample(
+        &self,
+        huey: &Huey,
+        report: Report<'_>,
+        outcome: Outcome,
+    ) -> Option<Sample> {
+        let (task, at) = (&self.stored.task, report.finished);
+        let times =
+            report.started.map(|started| (started.since(self.stored.due), at.since(started)));
+        let sample = || Sample { id: task.id.clone(), task: task.name.clone(), outcome, at, times };
+        huey.config.statistics.then(sample)
     }
 
     fn log(&self, report: Report<'_>, state: TaskState, failure: Option<&Failure>) {

@@ -6,7 +6,7 @@ use super::recovery::{self, MOST_CRASHES};
 use super::{Ending, Job, Lane, Opened, Outcome, Report, Stop, aside};
 use crate::flow::{group_line, hold};
 use crate::message::{self, Attempt, Header};
-use crate::{Event, EventKind, Failure, FailureKind, Huey};
+use crate::{Event, EventKind, Failure, FailureKind, Huey, statistics};
 
 /// How many earlier attempts a message remembers.
 const ATTEMPTS_KEPT: usize = 20;
@@ -47,7 +47,9 @@ impl Job {
             {
                 tracing::error!(task, id, how, "crashed, and goes back to its queue");
                 let txn = recovery::requeue(&self.stored, self.strikes().after_crash());
-                self.telling(huey, Ending::of(&self.stored, txn), EventKind::Interrupted, None)
+                let sample = self.sample(huey, report, statistics::Outcome::Retried);
+                let ending = Ending { sample, ..Ending::of(&self.stored, txn) };
+                self.telling(huey, ending, EventKind::Interrupted, None)
             }
             Stop::Unreadable(why) => {
                 let mut ending = aside::unreadable(huey, self, report, &why);
@@ -97,6 +99,9 @@ impl Job {
         let is_later = matches!(place, Place::At(_) | Place::After(_));
         let mut ending = self.replace(huey, header, place);
         ending.txn = ending.txn.and(self.unmark());
+        let outcome =
+            if is_spent { statistics::Outcome::Retried } else { statistics::Outcome::Postponed };
+        ending.sample = self.sample(huey, report, outcome);
         let kinds = [
             is_spent.then(|| why.event()),
             Some(EventKind::Retrying),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Strikes, recovery};
 use crate::link::{Link, fitting};
 use crate::record::Kept;
+use crate::statistics::tally::Sample;
 use crate::{Event, Huey, Result, TaskId};
 
 /// How a claim ends. Its transaction's first guard is the claim's token, so a consumer that was
@@ -24,6 +25,7 @@ pub struct Ending {
     /// For when a guard other than the token refuses `txn`.
     pub(crate) otherwise: Option<Txn>,
     pub(crate) tidings: Tidings,
+    pub(crate) sample: Option<Sample>,
     /// The claim has been ended already, and this only says so.
     pub(crate) is_committed: bool,
 }
@@ -89,14 +91,14 @@ impl Ending {
     }
 }
 
-/// Commits endings, for as long as `again` agrees to try. Returns how many were applied, having
-/// passed to `tell` whatever listeners are to hear of those.
+/// Commits endings, for as long as `again` agrees to try. Returns how many were applied and their
+/// samples, having passed to `tell` whatever listeners are to hear of those.
 pub fn settle(
     huey: &Huey,
     mut endings: Vec<Ending>,
     again: &mut dyn FnMut(&Error) -> bool,
     tell: &mut dyn FnMut(Tidings),
-) -> Result<usize> {
+) -> Result<(usize, Vec<Sample>)> {
     let mut commit = |link: &Link, mut txns: &[Txn]| {
         while let Some(batch @ [_, ..]) = txns.split_off(..fitting(txns.iter().map(Txn::size))) {
             link.commit_while(batch, &mut *again)?;
@@ -109,6 +111,7 @@ pub fn settle(
     }
     endings.iter_mut().try_for_each(|it| commit(huey.link(), &std::mem::take(&mut it.stage)))?;
 
+    let mut samples = Vec::with_capacity(endings.len());
     let mut rest = &mut endings[..];
     while let Some(batch @ [_, ..]) = rest.split_off_mut(..fitting(rest.iter().map(Ending::size))) {
         let (mut txns, mut own) =
@@ -134,11 +137,14 @@ pub fn settle(
                 }
                 Verdict::Refused { .. } => others.extend(ending.otherwise.take()),
             }
-            applied += usize::from(verdicts[at] == Verdict::Applied);
+            if verdicts[at] == Verdict::Applied {
+                applied += 1;
+                samples.extend(ending.sample.take());
+            }
         }
         if !others.is_empty() {
             huey.link().commit_while(&others, &mut *again)?;
         }
     }
-    Ok(applied)
+    Ok((applied, samples))
 }

@@ -8,13 +8,16 @@ use std::borrow::Cow;
 use huey_storage::{Task, Time};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::query::Found;
 pub use self::query::{Page, Query};
-pub use self::view::{Attempt, Origin, Presence, Record, TaskState};
+pub use self::view::{Attempt, Origin, Record, TaskState};
 use crate::envelope::{Part, Refusal, Sealer};
 use crate::life::{Lane, Opened};
 use crate::link::locked;
 use crate::message::{self, header_json, is_default};
 use crate::{Error, Huey, Progress, Result, keys};
+
+const MOST_CHILDREN: usize = 100;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Header<'a> {
@@ -29,6 +32,9 @@ pub(crate) struct Header<'a> {
     pub last: Cow<'a, message::Attempt>,
     #[serde(default, skip_serializing_if = "is_default")]
     progress: Option<Progress>,
+    /// The first of the tasks that it enqueued through its context.
+    #[serde(default, skip_serializing_if = "is_default")]
+    children: Vec<String>,
     /// The result is in the storage for results, under the token of this claim.
     #[serde(default, skip_serializing_if = "is_default")]
     elsewhere: Option<u64>,
@@ -55,14 +61,17 @@ pub(crate) fn seal(
     is_elsewhere: bool,
 ) -> (Vec<u8>, Option<Entry>) {
     let (sealer, stored, task) = (&huey.config.sealer, &opened.stored, &opened.stored.task);
+    let effects = locked(&opened.effects);
+    let children = effects.follow_ups.messages.iter().filter(|_| last.failure.is_none());
     let header = Header {
+        children: children.take(MOST_CHILDREN).map(|it| it.task.id.clone()).collect(),
         task: task.name.as_str().into(),
         queue: Lane::parse(&task.queue).queue.into(),
         group: task.group.as_str().into(),
         priority: task.priority,
         due: stored.due,
         last: Cow::Borrowed(last),
-        progress: locked(&opened.effects).progress.clone(),
+        progress: effects.progress.clone(),
         elsewhere: is_elsewhere.then(|| stored.token.bits()),
     };
     let elsewhere = header.result_key(&task.id).map(|key| {

@@ -4,7 +4,7 @@ use huey_storage::{Cursor, State, Stored, Task, Time};
 
 use super::{Kept, Record, TaskState};
 use crate::life::Lane;
-use crate::{Error, Huey, Result};
+use crate::{Error, Huey, Moment, Result};
 
 const STRIDE: usize = 200;
 /// A page that has passed over this many tasks ends, full or not.
@@ -18,6 +18,10 @@ pub struct Query {
     queue: Option<String>,
     task: Option<String>,
     group: Option<String>,
+    error: Option<String>,
+    pattern: Option<String>,
+    finished_before: Option<Time>,
+    is_newest_first: bool,
     after: Option<String>,
     limit: usize,
 }
@@ -45,7 +49,19 @@ impl Query {
     /// The tasks in a state, a hundred to a page. Waiting ones come in the order in which they
     /// would leave each queue, and finished ones in the order of their ids, which is by age.
     pub fn new(state: TaskState) -> Self {
-        Self { state, queue: None, task: None, group: None, after: None, limit: 100 }
+        let (queue, task, group, error, pattern, finished_before, after) = Default::default();
+        Self {
+            state,
+            queue,
+            task,
+            group,
+            error,
+            pattern,
+            finished_before,
+            is_newest_first: false,
+            after,
+            limit: 100,
+        }
     }
 
     /// Only those in this queue.
@@ -61,6 +77,26 @@ impl Query {
     /// Only those in this resource group.
     pub fn group(self, group: impl Into<String>) -> Self {
         Self { group: Some(group.into()), ..self }
+    }
+
+    /// Only those that have ended with an error that holds this text, in any of its causes.
+    pub fn error(self, text: impl Into<String>) -> Self {
+        Self { error: Some(text.into()), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn pattern(self, pattern: impl Into<String>) -> Self {
+        Self { pattern: Some(pattern.into()), ..self }
+    }
+
+    /// Only those that ended before this time.
+    pub fn finished_before<K>(self, time: impl Moment<K>) -> Self {
+        Self { finished_before: Some(time.time().into()), ..self }
+    }
+
+    /// Lists finished tasks in the reverse order.
+    pub fn newest_first(self) -> Self {
+        Self { is_newest_first: true, ..self }
     }
 
     /// Goes on from a page's [`next`](Page::next).
@@ -81,27 +117,72 @@ impl Query {
     }
 
     pub(crate) fn run(&self, huey: &Huey) -> Result<Found> {
-        if self.state.is_finished() { self.finished(huey) } else { self.unfinished(huey) }
+        match self.state.is_finished() {
+            true => self.finished(huey),
+            false if self.asks_of_the_end() => Ok(Found::default()),
+            false => self.unfinished(huey),
+        }
+    }
+
+    fn asks_of_the_end(&self) -> bool {
+        self.error.is_some() || self.pattern.is_some() || self.finished_before.is_some()
+    }
+
+    fn matches_record(&self, kept: &Kept) -> bool {
+        let super::Header { task, queue, group, last, .. } = &kept.header;
+        let failure = last.failure.as_ref();
+        kept.state() == self.state
+            && self.matches(task, queue, group)
+            && self.finished_before.is_none_or(|time| last.finished < time)
+            && self
+                .error
+                .as_ref()
+                .is_none_or(|text| failure.is_some_and(|it| format!("{it:#}").contains(text)))
+            && self
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| failure.is_some_and(|it| it.pattern() == *pattern))
+    }
+
+    /// How many it matches, if the storage can say that without reading them.
+    pub(crate) fn quick_count(&self, huey: &Huey) -> Result<Option<u64>> {
+        if self.state.is_finished()
+            || self.asks_of_the_end()
+            || self.task.is_some()
+            || self.group.is_some()
+        {
+            return Ok(None);
+        }
+        let stats = huey.stats()?;
+        Ok(match (self.state, &self.queue) {
+            (TaskState::Pending, Some(queue))
+                if stats.queues.values().sum::<u64>() == stats.pending =>
+            {
+                Some(stats.queues.get(queue).copied().unwrap_or(0))
+            }
+            (state, None) => Some(stats.count(state)),
+            _ => None,
+        })
     }
 
     fn finished(&self, huey: &Huey) -> Result<Found> {
         let (prefix, mut found) = (self.state.prefix(), Found::default());
-        let mut after = [prefix, self.after.as_deref().unwrap_or_default()].concat();
+        // No id is as long as this, so all sort before it.
+        let end = String::from(char::MAX).repeat(if self.is_newest_first { 51 } else { 0 });
+        let mut after = [prefix, self.after.as_ref().unwrap_or(&end)].concat();
         for _ in 0..MOST_READ / STRIDE {
-            let page = huey.link().read(|storage| storage.scan(prefix, &after, STRIDE))?;
+            let page = huey.link().read(|storage| match self.is_newest_first {
+                true => storage.scan_back(prefix, &after, STRIDE),
+                false => storage.scan(prefix, &after, STRIDE),
+            })?;
             let is_last = page.len() < STRIDE;
             for (key, sealed) in page {
                 if found.finished.len() == self.limit {
                     return Ok(Found { next: Some(after[prefix.len()..].into()), ..found });
                 }
-                let matches = |kept: &Kept| {
-                    let super::Header { task, queue, group, .. } = &kept.header;
-                    kept.state() == self.state && self.matches(task, queue, group)
-                };
                 // One that is not signed says nothing that could be shown.
-                found
-                    .finished
-                    .extend(Kept::open(huey, &key[prefix.len()..], sealed).ok().filter(matches));
+                let kept = Kept::open(huey, &key[prefix.len()..], sealed).ok();
+                found.finished.extend(kept.filter(|kept| self.matches_record(kept)));
                 after = key;
             }
             if is_last {

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Kept;
-use crate::envelope::Part;
+use crate::envelope::{self, Part};
 use crate::life::Lane;
 use crate::moment::rfc3339;
+use crate::statistics::consumers::Presence;
 use crate::{Failure, FailureKind, Huey, Progress, Result, TaskId, codec, keys, message};
 
 /// Where a task is in its life.
@@ -150,6 +151,10 @@ pub struct Record {
     pub origin: Option<Origin>,
     /// The steps that wait for it.
     pub next: Vec<TaskId>,
+    /// The first hundred tasks that it enqueued through its context, once it has completed.
+    pub children: Vec<TaskId>,
+    /// Whether its arguments and headers are stored encrypted.
+    pub encrypted: bool,
     /// When it was enqueued.
     #[serde(with = "rfc3339")]
     pub created: SystemTime,
@@ -192,16 +197,6 @@ pub struct Attempt {
     pub failure: Option<Failure>,
 }
 
-/// The part of a lease's value that says what its consumer is doing.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Presence {
-    /// How many tasks it can run at once.
-    pub workers: usize,
-    /// When each task started.
-    pub running: BTreeMap<String, Time>,
-}
-
 impl Attempt {
     fn of(attempt: &message::Attempt) -> Option<Self> {
         let message::Attempt { started, finished, consumer, failure } = attempt.clone();
@@ -228,6 +223,8 @@ impl Record {
             headers: header.headers,
             origin: header.origin,
             next: header.feeds.into_iter().map(|feed| feed.to.into()).collect(),
+            children: Vec::new(),
+            encrypted: envelope::is_encrypted(&task.body),
             created: header.created.into(),
             due: due.into(),
             started: None,
@@ -241,7 +238,7 @@ impl Record {
         }
     }
 
-    pub(super) fn unfinished(huey: &Huey, tasks: &[Stored], now: Time) -> Result<Vec<Self>> {
+    pub(crate) fn unfinished(huey: &Huey, tasks: &[Stored], now: Time) -> Result<Vec<Self>> {
         let claimed = || tasks.iter().filter(|stored| stored.state == State::Claimed);
         let mut reports =
             huey.link().get(&claimed().map(Progress::key).collect::<Vec<_>>())?.into_iter();
@@ -284,6 +281,8 @@ impl Kept {
             progress: self.header.progress.clone(),
             result: self.shown(huey, self.result.of(&self.sealed)),
             failure: last.failure.clone(),
+            children: self.header.children.iter().map(|id| id.as_str().into()).collect(),
+            encrypted: record.encrypted || envelope::is_encrypted(&self.sealed),
             ..record
         }
     }

@@ -1,17 +1,18 @@
 //! Changing tasks from outside a consumer. A task that no consumer has claimed is moved under its
 //! token, so a claim that comes between the read and the write only makes the caller read again.
 
+mod bulk;
 mod revive;
 mod revoke;
 
 use huey_storage::{Place, State, Stored, Txn};
 
+pub use self::bulk::Action;
 pub use self::revoke::{Revocation, Revoked};
 use crate::enqueue::clear_abandoned;
-use crate::life::{Ending, Opened, Report, clear_spent, settle};
+use crate::life::{Ending, Report, clear_spent, settle};
 use crate::notices::Board;
-use crate::record::Kept;
-use crate::{Failure, FailureKind, Handle, Huey, Moment, Query, Result, TaskState};
+use crate::{Handle, Huey, Moment, Result};
 
 impl<T> Handle<T> {
     /// Moves a pending or scheduled task to another time, keeping its id. Returns false if it is
@@ -52,35 +53,6 @@ impl<T> Handle<T> {
 }
 
 impl Huey {
-    /// Deletes every task or record that `query` matches, on all its pages, and returns how many.
-    /// Steps that wait for such a task are cancelled. Running tasks are never deleted.
-    pub fn erase(&self, query: &Query) -> Result<usize> {
-        let deleted = Failure::new(FailureKind::Cancelled, "the task was deleted");
-        self.for_each_page(query, |mut unfinished, finished| {
-            unfinished.retain(|stored| stored.state != State::Claimed);
-            let erase =
-                |stored| Opened::new(self, stored).0.erase(self, self.report(), Err(&deleted));
-            let tasks = self.end_all(unfinished.into_iter().map(erase).collect())?;
-            let verdicts =
-                self.link().commit_all(&finished.iter().map(Kept::delete).collect::<Vec<_>>())?;
-            if let Some(link) = &self.results {
-                let keys = finished.iter().filter_map(|kept| kept.header.result_key(&kept.id));
-                link.commit_all(&keys.map(|key| Txn::new().delete(key)).collect::<Vec<_>>())?;
-            }
-            Ok(tasks + verdicts.iter().filter(|it| **it == huey_storage::Verdict::Applied).count())
-        })
-    }
-
-    /// Deletes every task that is not running and every record, and returns how many.
-    /// Schedule entries, values and the totals in [`stats`](Self::stats) stay.
-    pub fn flush(&self) -> Result<usize> {
-        // Waiting steps first, or they would be cancelled and leave records.
-        let states = [TaskState::Waiting].iter().chain(TaskState::ALL);
-        let erased = states.map(|state| self.erase(&Query::new(*state))).sum();
-        clear_spent(self.link())?;
-        erased
-    }
-
     /// Finishes what others have left to whoever comes by. Any number may do it at once.
     #[doc(hidden)]
     pub fn tidy(&self, board: &Board) -> Result<()> {
@@ -95,23 +67,10 @@ impl Huey {
         Ok(())
     }
 
-    fn for_each_page(
-        &self,
-        query: &Query,
-        visit: impl Fn(Vec<Stored>, Vec<Kept>) -> Result<usize>,
-    ) -> Result<usize> {
-        let (mut query, mut count) = (query.clone().limit(1000), 0);
-        loop {
-            let found = query.run(self)?;
-            count += visit(found.unfinished, found.finished)?;
-            let Some(next) = found.next else { return Ok(count) };
-            query = query.after(next);
-        }
-    }
-
     /// Commits endings and tells the listeners. Returns how many were applied.
     fn end_all(&self, endings: Vec<Ending>) -> Result<usize> {
-        settle(self, endings, &mut self.link().patiently(), &mut |tidings| tidings.tell(self))
+        let mut again = self.link().patiently();
+        Ok(settle(self, endings, &mut again, &mut |tidings| tidings.tell(self))?.0)
     }
 
     fn report(&self) -> Report<'static> {

@@ -1,6 +1,6 @@
 //! Enqueueing a task again from its record, and with it the steps that ended because it did.
 
-use huey_storage::{Place, State, Task, Txn};
+use huey_storage::{Place, State, Task, Time, Txn, Verdict};
 
 use crate::life::Opened;
 use crate::message::{self, Feed, Header};
@@ -31,7 +31,7 @@ impl<T> Handle<T> {
         while self.id().is_possible()
             && let Some(kept) = Kept::find(huey, id)?.filter(|kept| is_wanted(kept.state()))
         {
-            if huey.link().apply(revival(huey, kept)?)? {
+            if huey.link().apply(revival(huey, kept, huey.link().time()?)?)? {
                 huey.link().enqueued();
                 return Ok(true);
             }
@@ -40,7 +40,28 @@ impl<T> Handle<T> {
     }
 }
 
-fn revival(huey: &Huey, first: Kept) -> Result<Txn> {
+impl Huey {
+    pub(super) fn revive_all(&self, records: Vec<Kept>) -> Result<usize> {
+        let (now, mut ids, mut txns) = (self.link().time()?, Vec::new(), Vec::new());
+        for kept in records.into_iter().filter(|kept| kept.state() != TaskState::Completed) {
+            let id = kept.id.clone();
+            match revival(self, kept, now) {
+                Err(Error::Invalid(_)) => continue,
+                txn => txns.push(txn?),
+            }
+            ids.push(id);
+        }
+        let mut count = 0;
+        for (id, verdict) in ids.into_iter().zip(self.link().commit_all(&txns)?) {
+            // Two members of one chord both move its callback, so the second has to read again.
+            count += usize::from(verdict == Verdict::Applied || self.handle::<()>(id).retry()?);
+        }
+        self.link().enqueued();
+        Ok(count)
+    }
+}
+
+fn revival(huey: &Huey, first: Kept, now: Time) -> Result<Txn> {
     let mut txn = Subject::Claim.withdraw(&first.id).delete([keys::ONCE, &first.id].concat());
     let (mut todo, mut resumed) = (vec![first], 0);
     while let Some(kept) = todo.pop() {
@@ -57,10 +78,7 @@ fn revival(huey: &Huey, first: Kept) -> Result<Txn> {
         }
         let place = if is_first {
             header.waits = None;
-            header
-                .start
-                .take()
-                .map_or(Place::At(kept.header.due.max(huey.link().time()?)), Place::from)
+            header.start.take().map_or(Place::At(kept.header.due.max(now)), Place::from)
         } else {
             header.gate(&task.id).place()
         };

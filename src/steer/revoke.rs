@@ -8,7 +8,7 @@ use huey_storage::{State, Stored, Time, Txn};
 use crate::life::Opened;
 use crate::notices::{Notice, Notices, Subject};
 use crate::options::check_name;
-use crate::{Failure, Handle, Huey, Moment, Query, Result, TaskState};
+use crate::{Failure, Handle, Huey, Moment, Result, TaskState};
 
 /// How long the tasks of a name stay [revoked](Huey::revoke).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,12 +101,12 @@ impl Huey {
         Ok(Subject::Task.read(self.link(), self.canonical(name))?.is_some())
     }
 
-    /// Revokes every unfinished task that `query` matches, on all its pages, and returns how many.
-    pub fn revoke_all(&self, query: &Query) -> Result<usize> {
-        self.for_each_page(query, |unfinished, _| self.revoke_stored(unfinished))
+    /// The names whose tasks are revoked, in order.
+    pub fn revoked_tasks(&self) -> Result<Vec<String>> {
+        Subject::Task.names(self.link())
     }
 
-    fn revoke_stored(&self, tasks: Vec<Stored>) -> Result<usize> {
+    pub(super) fn revoke_stored(&self, tasks: Vec<Stored>) -> Result<usize> {
         let revoke = |stored| {
             let (opened, _) = Opened::new(self, stored);
             let Stored { task, token, state, .. } = &opened.stored;

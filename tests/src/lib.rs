@@ -21,6 +21,8 @@ mod docs {
     struct Scheduling;
     #[doc = include_str!("../../docs/security.md")]
     struct Security;
+    #[doc = include_str!("../../docs/operations.md")]
+    struct Operations;
     #[doc = include_str!("../../docs/transactions.md")]
     struct Transactions;
 }

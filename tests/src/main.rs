@@ -1,4 +1,4 @@
-//! The consumer of the application under test. With `tasks` as its first word, it is that
+//! The consumer of the application under test. With `queue` as its first word, it is that
 //! application's own async binary with the consumer mounted as a subcommand.
 
 use std::process::ExitCode;
@@ -7,11 +7,11 @@ use clap::Parser;
 
 #[derive(Parser)]
 enum Mounted {
-    Tasks(huey_consumer::Args),
+    Queue(huey_consumer::Args),
 }
 
 fn main() -> ExitCode {
-    if std::env::args().nth(1).as_deref() == Some("tasks") {
+    if std::env::args().nth(1).as_deref() == Some("queue") {
         return mounted();
     }
     huey_consumer::main!(huey_tests::app::huey)
@@ -19,6 +19,6 @@ fn main() -> ExitCode {
 
 #[tokio::main(flavor = "current_thread")]
 async fn mounted() -> ExitCode {
-    let Mounted::Tasks(args) = Mounted::parse();
+    let Mounted::Queue(args) = Mounted::parse();
     args.run(&huey_tests::app::huey().unwrap())
 }

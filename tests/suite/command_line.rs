@@ -46,12 +46,9 @@ fn stats_counts_each_state() {
     let stats: Value = serde_json::from_str(&run(&world, "stats --json")).unwrap();
     let expected = json!({"pending": 1, "scheduled": 1, "running": 0, "completed": 2, "failed": 1});
     expected.as_object().unwrap().iter().for_each(|(name, count)| assert_eq!(&stats[name], count));
-    let table = run(&world, "stats").split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(
-        table.starts_with(
-            "pending 1 in mail 1 scheduled 1 waiting 0 running 0 completed 2 failed 1"
-        ),
-        "{table}"
+    world.prints(
+        "stats",
+        &["pending 1 scheduled 1 waiting 0 running 0 completed 2 ever failed 1", "mail 1"],
     );
 }
 
@@ -66,9 +63,12 @@ fn a_file_is_read_as_people_save_it() {
         .encode_utf16()
         .flat_map(u16::to_le_bytes)
         .collect();
-    for saved in
-        [(lines.join("\n") + "\n").into(), format!("\u{feff}{}", lines.join("\r\n")).into(), utf16]
-    {
+    for saved in [
+        (lines.join("\n") + "\n").into(),
+        lines.join("\r").into(),
+        format!("\u{feff}{}", lines.join("\r\n")).into(),
+        utf16,
+    ] {
         let world = World::new();
         fs::write::<_, Vec<u8>>(world.path("tasks.jsonl"), saved).unwrap();
         assert_eq!(run(&world, "enqueue --from tasks.jsonl"), "enqueued 2\n");
@@ -86,6 +86,7 @@ fn a_bad_line_is_named_and_nothing_is_enqueued() {
         (r#"{"task": "add", "args": [1]}"#, "missing field `b`"),
         (r#"{"task": "ad", "args": [1, 2]}"#, "did you mean \"huey_tests::app::add\"?"),
         (r#"{"task": "add", "arg": [1, 2]}"#, "unknown field `arg`"),
+        ("[", "each line must be one JSON object"),
         (r#"{"task": "add""#, "EOF while parsing"),
     ] {
         let good = "{\"task\": \"add\", \"args\": [1, 2]}\n".repeat(2999);
@@ -122,7 +123,7 @@ fn bad_input_gets_one_clear_error() {
         ("enqueue add [1,2] -e memory://", 1, "memory:// lives in one process"),
         (&nobody, 1, "redis://:***@127.0.0.1"),
         ("build -o out", 1, "already built"),
-        ("stat", 2, "\"stat\" is not a command (run, enqueue, schedule, stats"),
+        ("stat", 2, "\"stat\" is not a command (run, enqueue, schedule, list"),
         ("other::huey", 2, "this program runs huey_tests::app::huey, not other::huey"),
     ] {
         let log = world.spawn(&mut world.command(words)).fails(code, message);
@@ -161,11 +162,33 @@ fn the_banner_lists_the_storage_without_its_password_the_queues_and_the_tasks() 
 #[test]
 fn a_closed_pipe_is_not_a_panic() {
     let world = World::new();
-    for words in ["stats", "--burst"] {
+    world.enqueue_numbers(3000);
+    for words in ["stats", "list --json", "completions zsh", "--burst"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut command = world.command(words);
         command.stdout(writer.try_clone().unwrap()).stderr(Stdio::from(writer));
         assert!(command.status().unwrap().success());
     }
+}
+
+#[test]
+fn every_command_has_an_example_and_is_completed() {
+    let world = World::new();
+    let (help, script) = (world.run("--help"), world.run("completions bash"));
+    let listed = help
+        .lines()
+        .skip_while(|line| *line != "Commands:")
+        .skip(1)
+        .take_while(|it| !it.is_empty());
+    let commands: Vec<_> = listed.filter_map(|line| line.split_whitespace().next()).collect();
+    assert!(commands.len() > 25, "{help}");
+    for command in commands.into_iter().filter(|command| *command != "help") {
+        assert!(world.run(&format!("{command} --help")).contains("Example"), "{command}");
+    }
+    let ask = "COMP_WORDS=(test-app rev); COMP_CWORD=1; $(complete -p test-app | grep -o ' _[^ ]*') test-app rev test-app";
+    let mut bash = world.program("bash", "-c");
+    let completed =
+        world.spawn(bash.arg(format!("{script}\n{ask}; echo ${{COMPREPLY[*]}}"))).succeeds();
+    assert_eq!(completed, "revoke revive\n");
 }

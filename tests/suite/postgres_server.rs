@@ -150,7 +150,9 @@ fn autovacuum_gives_the_space_back_and_what_holds_it_up_is_named() {
 
     idler.batch_execute("COMMIT").unwrap();
     while world.huey.link().storage().sweep(5000).unwrap() > 0 {}
-    world.huey.link().apply(Txn::new().delete("count/completed")).unwrap();
+    // A table shrinks only as far as its last live row.
+    let totals = world.huey.link().scan_all("").unwrap().into_iter();
+    world.huey.link().apply(totals.fold(Txn::new(), |txn, (key, _)| txn.delete(key))).unwrap();
     until("autovacuum to shrink the tables", || size() < bloated / 20);
     assert_eq!(world.huey.link().storage().warnings(), [""; 0]);
     let _consumer = world.consumer("");

@@ -33,7 +33,8 @@ pub fn is_refused(url: &str, expected: &str) {
 #[test]
 #[ignore = "needs redis-server; scripts/test runs it"]
 fn a_user_with_few_rights_works_over_tcp_and_a_socket() {
-    let rights = "~huey:* +@read +@write +@scripting +@connection +@pubsub +time -@dangerous";
+    let rights =
+        "~huey:* +@read +@write +@scripting +@connection +select +@pubsub +time -@dangerous";
     let server = Server::redis_with(&format!(
         "unixsocket socket\nuser default off\nuser app on >s3cret/@? {rights} resetchannels &huey:*\n\
          user mute on >s3cret {rights} resetchannels"

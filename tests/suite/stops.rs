@@ -76,7 +76,7 @@ fn ctrl_c_does_not_kill_a_worker_process_in_its_task() {
 
 #[test]
 fn hup_finishes_tasks_and_starts_the_program_now_on_disk_under_the_same_pid() {
-    for mount in ["", "tasks"] {
+    for mount in ["", "queue"] {
         let world = World::new();
         let program = world.path("current");
         fs::copy(APP, &program).unwrap();

@@ -1,6 +1,7 @@
 //! One test's own instance, directory and consumer processes.
 
 use std::fs::{self, File};
+use std::io::BufRead;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -110,6 +111,29 @@ impl World {
         self.spawn(&mut self.command(words)).succeeds()
     }
 
+    /// Runs a command with `--json`, and gives each line.
+    #[track_caller]
+    pub fn json(&self, words: &str) -> Vec<serde_json::Value> {
+        let output = self.command(words).arg("--json").output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout.lines().map(|line| serde_json::from_str(&line.unwrap()).unwrap()).collect()
+    }
+
+    /// Runs a command, and checks that it prints these texts, with any spacing.
+    #[track_caller]
+    pub fn prints(&self, words: &str, texts: &[&str]) {
+        let printed = self.run(words).split_whitespace().collect::<Vec<_>>().join(" ");
+        texts
+            .iter()
+            .for_each(|text| assert!(printed.contains(text), "{text:?} is not in {printed}"));
+    }
+
+    /// Runs a command, and checks that it fails with this message.
+    #[track_caller]
+    pub fn refuses(&self, words: &str, message: &str) -> String {
+        self.spawn(&mut self.command(words)).fails(1, message)
+    }
+
     /// Enqueues a task for each number below `count`, with `fault` in the middle, and checks that
     /// each of them runs. `huey` must be patient enough.
     pub fn works_through(&self, huey: &Huey, count: usize, fault: impl FnOnce()) {
@@ -194,7 +218,7 @@ impl World {
     #[track_caller]
     pub fn await_tidy(&self) {
         let storage = self.huey.link().storage();
-        let kept = ["done/", "failed/", "dropped/", "count/", "lease/", "notices"];
+        let kept = ["done/", "failed/", "dropped/", "count/", "lease/", "notices", "statistics/"];
         eventually("nothing to be left over", || {
             let keys = self.huey.link().scan_all("").unwrap().into_iter().map(|(key, _)| key);
             let left: Vec<_> =

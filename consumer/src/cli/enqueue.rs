@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use huey::{Call, Huey};
+use huey::{Call, Handle, Huey};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::output::say;
+use super::output::{self, say, with_progress};
 use super::{lines, values};
 use crate::{Error, Result};
 
@@ -43,7 +43,7 @@ pub(super) struct Enqueue {
     wait: Option<Duration>,
 }
 
-#[derive(Debug, clap::Args)]
+#[derive(Debug, Default, clap::Args)]
 pub(super) struct Placing {
     /// Higher runs first; it may be negative
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -66,34 +66,35 @@ struct Line {
 impl Enqueue {
     pub fn run(self, huey: &Huey) -> Result<()> {
         if let Some(path) = &self.from {
-            let check = |line| Ok(huey.check(self.call(huey, line)?).map(drop)?);
-            let lines = lines::checked(path, check)
-                .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
-            return self.enqueue_lines(huey, lines);
+            let enqueued = with_progress(|observer| {
+                let mut all = 0;
+                let mut check = |line| {
+                    all += 1;
+                    observer("checking", all, None);
+                    Ok(huey.check(self.call(huey, line)?).map(drop)?)
+                };
+                let lines = lines::checked(path, &mut check)
+                    .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
+                let lines = lines.zip(1..).map(|(line, done)| {
+                    observer("enqueueing", done, Some(all));
+                    line
+                });
+                self.enqueue_lines(huey, lines)
+            });
+            return say(format!("enqueued {}", enqueued?));
         }
         let args = arguments(self.arguments.as_deref())?;
         let task = self.task.clone().unwrap_or_default();
         let handle =
             huey.enqueue(self.call(huey, Line { task, args, queue: None, priority: None })?)?;
-        match self.wait.map(|timeout| handle.wait(timeout)) {
-            None => say(handle.id()),
-            Some(Ok(result)) => say(result),
-            Some(Err(huey::Error::Failed(failure))) => {
-                Err(Error::new(format!("task {} failed: {failure:#}", handle.id())))
-            }
-            // Another codec wrote it, and the record has it as JSON.
-            Some(Err(huey::Error::Invalid(_))) if let Some(result) = handle.record()?.result => {
-                say(result)
-            }
-            Some(Err(error)) => Err(error.into()),
-        }
+        self.wait.map_or_else(|| say(handle.id()), |timeout| say_result(&handle, timeout))
     }
 
     fn enqueue_lines(
         &self,
         huey: &Huey,
         mut lines: impl Iterator<Item = Result<Line>>,
-    ) -> Result<()> {
+    ) -> Result<usize> {
         let mut enqueued = 0;
         loop {
             let (mut calls, mut bytes) = (Vec::new(), 0);
@@ -105,7 +106,7 @@ impl Enqueue {
                 calls.push(self.call(huey, line)?);
             }
             let (more, cause) = match huey.enqueue_all(calls) {
-                Ok(handles) if handles.is_empty() => return say(format!("enqueued {enqueued}")),
+                Ok(handles) if handles.is_empty() => return Ok(enqueued),
                 Ok(handles) => (handles.len(), None),
                 Err(huey::Error::Partial { enqueued, cause, .. }) => (enqueued.len(), Some(*cause)),
                 Err(cause) => (0, Some(cause)),
@@ -123,6 +124,20 @@ impl Enqueue {
         let queue = line.queue.or_else(|| self.placing.queue.clone());
         let placing = Placing { queue, priority: line.priority.or(self.placing.priority) };
         Ok(self.delay.into_iter().fold(call(huey, &line.task, line.args, &placing)?, Call::delay))
+    }
+}
+
+pub(super) fn say_result(handle: &Handle<Json>, timeout: Duration) -> Result<()> {
+    match handle.wait(timeout) {
+        Ok(result) => output::json(&result),
+        Err(huey::Error::Failed(failure)) => {
+            Err(Error::new(format!("task {} failed: {failure:#}", handle.id())))
+        }
+        // Another codec wrote it, and the record has it as JSON.
+        Err(huey::Error::Invalid(_)) if let Some(result) = handle.record()?.result => {
+            output::json(&result)
+        }
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -16,8 +16,8 @@ const LONGEST_LINE: u64 = 32 << 20;
 /// Passes every line to `check`, and then returns the lines again, from a private copy.
 pub(super) fn checked<T: DeserializeOwned>(
     path: &Path,
-    mut check: impl FnMut(T) -> Result<()>,
-) -> Result<impl Iterator<Item = Result<T>>> {
+    check: &mut dyn FnMut(T) -> Result<()>,
+) -> Result<impl Iterator<Item = Result<T>> + use<T>> {
     let (name, input): (_, Box<dyn Read>) = if path == "-" {
         ("standard input".into(), Box::new(io::stdin()))
     } else {
@@ -44,20 +44,29 @@ pub(super) fn checked<T: DeserializeOwned>(
     Ok(lines(copy).map(|line| parse(&line?)))
 }
 
+/// A line ends with LF, CRLF or CR.
 fn lines(text: impl Read) -> impl Iterator<Item = Result<String>> {
     let mut text = BufReader::new(text);
-    std::iter::from_fn(move || {
+    let read = move || {
         let mut line = String::new();
-        match text.by_ref().take(LONGEST_LINE).read_line(&mut line) {
-            Ok(0) => None,
-            Ok(read) if (read as u64) < LONGEST_LINE => Some(Ok(line)),
-            Ok(_) => Some(Err(Error::new(format!("it is longer than {LONGEST_LINE} bytes")))),
-            Err(error) => Some(Err(error.into())),
-        }
-    })
+        Some(match text.by_ref().take(LONGEST_LINE).read_line(&mut line) {
+            Ok(0) => return None,
+            Ok(read) if (read as u64) < LONGEST_LINE => {
+                line.trim_end().split('\r').map(|it| Ok(it.into())).collect()
+            }
+            Ok(_) => vec![Err(Error::new(format!("it is longer than {LONGEST_LINE} bytes")))],
+            Err(error) => vec![Err(error.into())],
+        })
+    };
+    std::iter::from_fn(read).flatten()
 }
 
 fn parse<T: DeserializeOwned>(line: &str) -> Result<T> {
+    if !line.trim().starts_with('{') {
+        return Err(Error::new(
+            "each line must be one JSON object, with no array, comment or fence around it",
+        ));
+    }
     serde_json::from_str(line.trim())
         .map_err(|error| Error::new(error.to_string().replace(" at line 1 column ", " at column ")))
 }

@@ -9,7 +9,7 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::{self, writer::BoxMakeWriter};
 use tracing_subscriber::prelude::*;
 
-use super::args::{LogFormat, Logging};
+use super::flags::{LogFormat, Logging};
 use crate::{Error, Result};
 
 /// Does nothing if the application has set a subscriber. Only a run logs its progress by default.

@@ -1,7 +1,13 @@
 //! The command line: from its words to one command, and from that command's end to an exit code.
 
 mod args;
+mod check;
+mod clean;
+mod dashboard;
 mod enqueue;
+mod filter;
+mod flags;
+mod flow;
 mod init;
 mod lines;
 mod logging;
@@ -9,7 +15,10 @@ mod output;
 mod redbeat;
 mod run;
 mod schedule;
+mod see;
+mod show;
 mod stats;
+mod steer;
 mod storage;
 mod systemd;
 mod values;
@@ -101,6 +110,9 @@ impl Args {
     }
 
     fn dispatch(self, app: impl FnOnce() -> Result<Huey>) -> Result<ExitCode> {
+        if self.complete() {
+            return Ok(ExitCode::SUCCESS);
+        }
         let engine = values::Url::given(&self.engine);
         let huey = || Ok(app()?.serve(engine)?);
         let Some(command) = self.command else {
@@ -119,7 +131,13 @@ impl Args {
         match command {
             Command::Enqueue(enqueue) => enqueue.run(&stored_elsewhere(huey()?)?)?,
             Command::Schedule(command) => command.run(|| stored_elsewhere(huey()?))?,
-            Command::Stats { json } => stats::run(&stored_elsewhere(huey()?)?, json)?,
+            Command::See(command) => command.run(&stored_elsewhere(huey()?)?)?,
+            Command::Steer(command) => command.run(&stored_elsewhere(huey()?)?)?,
+            Command::Clean(command) => command.run(&stored_elsewhere(huey()?)?)?,
+            Command::Flow(command) => command.run(&stored_elsewhere(huey()?)?)?,
+            Command::Check(command) => return command.run(&stored_elsewhere(huey()?)?),
+            Command::Dashboard(flags) => flags.run(&stored_elsewhere(huey()?)?)?,
+            Command::Completions { .. } => {}
             Command::Storage(command) => command.run(&stored_elsewhere(huey()?)?)?,
             Command::Build { .. } => {
                 return Err(Error::new(

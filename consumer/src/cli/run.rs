@@ -10,7 +10,7 @@ use huey::Huey;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::args::{Run, StopSignal};
+use super::flags::{Run, StopSignal};
 use super::systemd::Systemd;
 use crate::consumer::GRACE;
 use crate::master::Ended;

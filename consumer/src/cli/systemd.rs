@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use crate::master::TICK;
-use crate::shared::{Shared, locked};
+use crate::shared::Shared;
 
 const STATUS_EVERY: Duration = Duration::from_secs(2);
 
@@ -41,7 +40,7 @@ impl Systemd {
     /// Feeds the watchdog while the master is alive. An outage of the storage shows only in the
     /// status, since a restart would not mend it and would lose uncommitted outcomes.
     pub fn report(&mut self, shared: &Shared) {
-        if self.watchdog.is_some() && locked(&shared.pulse).elapsed() < 4 * TICK {
+        if self.watchdog.is_some() && shared.has_pulse() {
             notify(&[NotifyState::Watchdog]);
         }
         let (running, ran) = (shared.load.running.load(SeqCst), shared.load.ran.load(SeqCst));

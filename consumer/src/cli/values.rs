@@ -1,5 +1,6 @@
 //! The values of flags, as people type them.
 
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use clap::builder::{FalseyValueParser, RangedU64ValueParser};
@@ -67,6 +68,23 @@ pub(super) fn queue(text: &str) -> Result<(String, Option<u32>), String> {
         huey::internal::check_queue(name.trim()).map_err(|error| error.to_string())?;
     }
     Ok((name.trim().into(), weight))
+}
+
+/// A port alone is on loopback, and `:PORT` is on every interface.
+pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
+    let whole = match text.find(':') {
+        None => format!("127.0.0.1:{text}"),
+        Some(0) => format!("0.0.0.0{text}"),
+        Some(_) => text.into(),
+    };
+    let first = whole.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    first.ok_or("give a port, or an address such as 127.0.0.1:9100".into())
+}
+
+/// What has been pasted with a space or a line break at its end means the same without.
+pub(super) fn word(text: &str) -> Result<String, String> {
+    Some(text.trim().to_owned()).filter(|word| !word.is_empty()).ok_or("it is empty".into())
 }
 
 /// A URL, whose password `Debug` does not show.

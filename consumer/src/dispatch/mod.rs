@@ -20,7 +20,7 @@ use self::pace::Pace;
 use self::queues::Queues;
 use self::suspects::Quarantine;
 use crate::Result;
-use crate::lease::for_each_page;
+use crate::recovery::for_each_page;
 use crate::shared::{Event, Outage, Shared, locked};
 
 const CLAIM_BYTES: usize = 4 << 20;
@@ -228,7 +228,7 @@ fn nothing_is_under_way(shared: &Shared) -> Result<bool> {
     };
     let mut nothing = true;
     for (lease, _) in shared.storage().counts(State::Claimed)? {
-        for_each_page(shared, &lease, |held| {
+        for_each_page(&shared.huey, &lease, |held| {
             nothing &= !held.iter().any(could_run);
             Ok(nothing)
         })?;

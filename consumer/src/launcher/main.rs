@@ -20,6 +20,9 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 fn main() -> ExitCode {
     let args = Program::parse().args;
+    if args.complete() {
+        return ExitCode::SUCCESS;
+    }
     let app = args.app().unwrap_or_else(|error| error.exit()).unwrap_or_else(|| {
         let message = "give the function that makes the instance, as in `consumer my_app::huey`";
         Program::command().error(ErrorKind::MissingRequiredArgument, message).exit()

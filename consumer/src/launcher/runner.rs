@@ -105,7 +105,10 @@ fn manifest(project: &Project, name: &str) -> Result<String> {
     let (package, path) =
         (project.package.as_str(), project.directory.to_string_lossy().into_owned());
     let mut consumer = project.consumer.clone();
-    consumer.insert("features".into(), vec!["sqlite", "redis", "postgres", "rrule"].into());
+    consumer.insert(
+        "features".into(),
+        vec!["sqlite", "redis", "postgres", "rrule", "dashboard"].into(),
+    );
     let mut manifest = toml! {
         [package]
         name = name

@@ -129,6 +129,11 @@ CREATE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANGUAGE sql AS
                   'commit it or roll it back', gid)
     FROM pg_prepared_xacts WHERE database = current_database() AND age(transaction) > 5000
     UNION ALL
+    SELECT format('vacuum is %s dead rows behind in %s, so claims slow down; run VACUUM on it, '
+                  'and lower autovacuum_naptime', n_dead_tup, relid::regclass)
+    FROM pg_stat_user_tables
+    WHERE relid IN ('huey.task'::regclass, 'huey.entry'::regclass) AND n_dead_tup > 500000 + n_live_tup
+    UNION ALL
     SELECT 'autovacuum is off, so the tables of tasks grow without end; switch it on'
     WHERE NOT current_setting('autovacuum')::boolean
 $$;

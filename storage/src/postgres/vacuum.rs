@@ -11,7 +11,7 @@ use crate::watch::locked;
 
 /// The rest after a vacuum, as a multiple of its length. While an old transaction keeps the dead
 /// rows, a vacuum gains nothing and is wanted again at once.
-const REST: u32 = 9;
+const REST: u32 = 3;
 
 /// The thread of the last vacuum, which lives on through the rest after it.
 #[derive(Default)]

@@ -9,8 +9,9 @@ use huey::{Entry, Huey, Schedule};
 
 pub(super) use self::args::Command;
 use self::args::{Side, When};
-use super::output::{json, say, table, time};
+use super::output::{json, say, table};
 use super::{enqueue, lines};
+use crate::human::time;
 use crate::{Error, Result};
 
 const PAGE: usize = 1000;
@@ -79,7 +80,7 @@ impl Command {
                         .map_or(entry.task, |it| it.name.into());
                     entry
                 };
-                let entries = lines::checked(&file, |entry| Ok(schedule.check(named(entry))?));
+                let entries = lines::checked(&file, &mut |entry| Ok(schedule.check(named(entry))?));
                 let mut entries = entries
                     .map_err(|error| Error::new(format!("{error}; nothing was imported")))?;
                 let mut count = 0;

@@ -38,6 +38,29 @@ pub struct Stats {
     pub queues: BTreeMap<String, u64>,
 }
 
+impl Stats {
+    /// The count of one state.
+    pub fn count(&self, state: TaskState) -> u64 {
+        let Self {
+            pending,
+            scheduled,
+            waiting,
+            running,
+            completed,
+            failed,
+            rejected,
+            revoked,
+            expired,
+            cancelled,
+            ..
+        } = *self;
+        [
+            pending, scheduled, waiting, running, completed, failed, rejected, revoked, expired,
+            cancelled,
+        ][state as usize]
+    }
+}
+
 impl Huey {
     /// Counts the tasks in each state.
     pub fn stats(&self) -> Result<Stats> {

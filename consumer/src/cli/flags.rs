@@ -1,0 +1,184 @@
+//! The options of `run`, and of the log. Every flag of Python's `huey_consumer` is here.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, ValueEnum};
+
+use super::values::{self, duration, positive_duration, size};
+use crate::Kind;
+use crate::settings::Settings;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Running")]
+#[group(id = "huey_run")]
+pub(super) struct Run {
+    /// How many tasks run at once; 0 only schedules
+    #[arg(short, long, value_name = "N", env = "HUEY_WORKERS", default_value = "1")]
+    workers: usize,
+
+    /// What the workers are: thread, process or async
+    #[arg(short = 'k', long, value_name = "KIND", env = "HUEY_WORKER_TYPE", default_value = "thread", value_parser = values::kind)]
+    worker_type: Kind,
+
+    /// Serve only these queues: in strict order (mail,default) or by weight (mail=3,default=1)
+    #[arg(short = 'Q', long, value_name = "QUEUE,..", env = "HUEY_QUEUES", value_delimiter = ',', value_parser = values::queue)]
+    queues: Vec<(String, Option<u32>)>,
+
+    /// Do not enqueue periodic tasks
+    #[arg(short, long, env = "HUEY_NO_PERIODIC", value_parser = values::switch())]
+    no_periodic: bool,
+
+    /// Exit once nothing that this consumer could run is due or running
+    #[arg(long, visible_alias = "one-cycle", env = "HUEY_BURST", value_parser = values::switch())]
+    burst: bool,
+
+    /// Exit after this many tasks
+    #[arg(long, value_name = "N", env = "HUEY_MAX_JOBS", value_parser = values::count())]
+    max_jobs: Option<u64>,
+
+    /// How long after this consumer's last sign of life others take its tasks
+    #[arg(long, value_name = "SECONDS", env = "HUEY_LEASE", default_value = "15", value_parser = values::lease)]
+    lease: Duration,
+
+    /// How long running tasks get at a stop [default: 8 after TERM, no limit after INT]
+    #[arg(short = 't', long, value_name = "SECONDS", env = "HUEY_SHUTDOWN_TIMEOUT", value_parser = duration)]
+    pub shutdown_timeout: Option<Duration>,
+
+    /// The signal that waits for running tasks; the other then hands them back at once
+    #[arg(short, long, value_name = "SIGNAL", env = "HUEY_GRACEFUL_SIGNAL", ignore_case = true)]
+    pub graceful_signal: Option<StopSignal>,
+
+    /// Replace a worker after this many tasks
+    #[arg(short = 'M', long, value_name = "N", env = "HUEY_MAX_TASKS", value_parser = values::count())]
+    max_tasks: Option<u64>,
+
+    /// Replace a worker process that is above this after a task, such as 500M. With other kinds of
+    /// worker, the whole consumer starts again
+    #[arg(long, value_name = "SIZE", env = "HUEY_MAX_MEMORY", value_parser = size)]
+    max_memory: Option<u64>,
+
+    /// The most that a worker process can allocate; a task that asks for more crashes it
+    #[arg(long, value_name = "SIZE", env = "HUEY_MEMORY_LIMIT", value_parser = size)]
+    memory_limit: Option<u64>,
+
+    /// How long a worker may take to start
+    #[arg(long, value_name = "SECONDS", env = "HUEY_STARTUP_TIMEOUT", default_value = "60", value_parser = positive_duration)]
+    startup_timeout: Duration,
+
+    /// The longest wait before a worker that keeps dying is replaced
+    #[arg(short = 'c', long, value_name = "SECONDS", default_value = "10", value_parser = positive_duration)]
+    health_check_interval: Duration,
+
+    /// Do not replace a worker or scheduler that dies
+    #[arg(short = 'C', long)]
+    disable_health_check: bool,
+
+    /// The first pause between polls, which matter only when no wake-up arrives
+    #[arg(short, long, value_name = "SECONDS", default_value = "0.1", value_parser = duration)]
+    delay: Duration,
+
+    /// The longest pause between polls
+    #[arg(short, long, value_name = "SECONDS", default_value = "0.75", value_parser = duration)]
+    max_delay: Duration,
+
+    /// What each pause between polls is multiplied by
+    #[arg(short, long, value_name = "FACTOR", default_value = "1.15", value_parser = values::factor)]
+    backoff: f64,
+
+    /// The longest that the scheduler sleeps
+    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = positive_duration)]
+    scheduler_interval: Duration,
+
+    /// At the start, free the tasks' locks whose owner has died; any other is spared
+    #[arg(short, long)]
+    flush_locks: bool,
+
+    /// The same, and for these locks too
+    #[arg(short = 'L', long, value_name = "LOCK,..", value_delimiter = ',')]
+    extra_locks: Vec<String>,
+
+    /// Serve /metrics, /healthz and /readyz here: a port on loopback, or HOST:PORT
+    #[arg(long, value_name = "ADDRESS", env = "HUEY_METRICS", value_parser = values::address)]
+    metrics: Option<SocketAddr>,
+
+    #[command(flatten)]
+    redbeat: super::redbeat::Flags,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "UPPER")]
+pub(super) enum StopSignal {
+    #[value(alias = "SIGINT")]
+    Int,
+    #[value(alias = "SIGTERM")]
+    Term,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Logging")]
+#[group(id = "huey_logging")]
+pub(super) struct Logging {
+    /// Append the log to this file, not to standard error
+    #[arg(short, long, value_name = "FILE", env = "HUEY_LOGFILE")]
+    pub logfile: Option<PathBuf>,
+
+    /// Log more; twice for everything
+    #[arg(short, long, action = ArgAction::Count, overrides_with = "quiet")]
+    pub verbose: u8,
+
+    /// Log only warnings and errors
+    #[arg(short, long)]
+    pub quiet: bool,
+
+    /// The same as --log-format simple
+    #[arg(short = 'S', long)]
+    pub simple: bool,
+
+    /// How log lines look
+    #[arg(
+        long,
+        value_name = "FORMAT",
+        env = "HUEY_LOG_FORMAT",
+        default_value = "full",
+        ignore_case = true
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum LogFormat {
+    Full,
+    Simple,
+    Json,
+}
+
+impl Run {
+    pub fn settings(&self) -> Settings {
+        // A pause of zero would spin.
+        let first_pause = self.delay.max(Duration::from_millis(1));
+        let extra_locks =
+            self.extra_locks.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());
+        Settings {
+            workers: self.workers,
+            kind: self.worker_type,
+            periodic: !self.no_periodic,
+            redbeat: self.redbeat.redbeat(),
+            queues: self.queues.iter().filter(|(name, _)| !name.is_empty()).cloned().collect(),
+            burst: self.burst,
+            lease: self.lease,
+            poll: (first_pause, self.max_delay.max(first_pause), self.backoff),
+            scheduler_interval: self.scheduler_interval,
+            restart_within: (!self.disable_health_check).then_some(self.health_check_interval),
+            startup_timeout: self.startup_timeout,
+            flush_locks: (self.flush_locks || !self.extra_locks.is_empty())
+                .then(|| extra_locks.collect()),
+            max_tasks: self.max_tasks,
+            max_jobs: self.max_jobs,
+            max_memory: self.max_memory,
+            memory_limit: self.memory_limit,
+            metrics: self.metrics,
+        }
+    }
+}

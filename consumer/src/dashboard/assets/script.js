@@ -1,0 +1,62 @@
+// Keeps a page fresh and remembers the theme. Every page works without this.
+"use strict";
+
+const root = document.documentElement;
+const byId = (id) => document.getElementById(id);
+if (localStorage.hueyTheme) root.dataset.theme = localStorage.hueyTheme;
+
+// Replacing the page would take away a selection, a half-typed filter, the keyboard's place, or
+// the button under the pointer.
+function isInUse(main) {
+  const isEdited = (input) => input.value !== input.defaultValue;
+  return (
+    main.contains(document.activeElement) ||
+    !getSelection().isCollapsed ||
+    main.querySelector("td button:hover, td .button:hover, a:active, button:active") ||
+    [...main.querySelectorAll("input")].some(isEdited)
+  );
+}
+
+async function refresh() {
+  const main = byId("main");
+  const began = performance.now();
+  if (main.dataset.live && !sessionStorage.hueyPaused && !document.hidden && !isInUse(main)) {
+    const reply = await fetch(new URL(main.dataset.live, location.origin + location.pathname))
+      .then((response) => response.text())
+      .catch(() => "");
+    const fresh = new DOMParser().parseFromString(reply, "text/html").getElementById("main");
+    byId("offline").hidden = Boolean(fresh);
+    if (fresh && fresh.innerHTML !== main.innerHTML && !isInUse(main)) main.replaceWith(fresh);
+  }
+  // A page that is slow to make is asked for less often.
+  setTimeout(refresh, Math.min(15000, Math.max(2000, 10 * (performance.now() - began))));
+}
+
+addEventListener("DOMContentLoaded", () => {
+  const [live, theme] = [byId("live"), byId("theme")];
+  const showLive = () => live.setAttribute("aria-pressed", !sessionStorage.hueyPaused);
+  live.hidden = theme.hidden = false;
+  live.onclick = () => {
+    sessionStorage.hueyPaused = sessionStorage.hueyPaused ? "" : "yes";
+    showLive();
+  };
+  theme.onclick = () => {
+    const isDark = getComputedStyle(root).colorScheme === "dark";
+    root.dataset.theme = localStorage.hueyTheme = isDark ? "light" : "dark";
+  };
+  showLive();
+  // Reloading must not say again what was done.
+  const address = new URL(location.origin + location.pathname + location.search);
+  if (address.searchParams.has("done")) {
+    ["done", "count"].forEach((name) => address.searchParams.delete(name));
+    history.replaceState(null, "", address.search || "?");
+  }
+  setTimeout(refresh, 1000);
+});
+
+addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.target.matches("input")) {
+    event.preventDefault();
+    byId("find").focus();
+  }
+});

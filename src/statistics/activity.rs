@@ -1,0 +1,167 @@
+//! Reading the sums that consumers have stored.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
+
+use huey_storage::Time;
+use serde::{Deserialize, Serialize};
+
+use super::Percentiles;
+use super::tally::{HOURS, MINUTES, Sum, Sums, add_counts, read};
+use crate::moment::rfc3339;
+use crate::{Huey, Result, TaskId, TaskState};
+
+/// What became of a task that a consumer took.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It has a result.
+    Completed,
+    /// The attempt failed or crashed, and there will be another.
+    Retried,
+    /// It asked to be run again.
+    Postponed,
+    /// It failed for good.
+    Failed,
+    /// Its message was forged, unsigned or damaged.
+    Rejected,
+    /// It was revoked.
+    Revoked,
+    /// It had expired.
+    Expired,
+    /// It was cancelled.
+    Cancelled,
+}
+
+impl Outcome {
+    /// Its name in lower case.
+    pub fn name(self) -> &'static str {
+        [
+            "completed",
+            "retried",
+            "postponed",
+            "failed",
+            "rejected",
+            "revoked",
+            "expired",
+            "cancelled",
+        ][self as usize]
+    }
+
+    pub(crate) fn of(ended: TaskState) -> Self {
+        match ended {
+            TaskState::Completed => Self::Completed,
+            TaskState::Rejected => Self::Rejected,
+            TaskState::Revoked => Self::Revoked,
+            TaskState::Expired => Self::Expired,
+            TaskState::Cancelled => Self::Cancelled,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// What consumers have done lately.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Activity {
+    /// Of all tasks together.
+    pub total: Figures,
+    /// Of each task, by name. Past 300 names, the rest are under `(others)`.
+    pub tasks: BTreeMap<String, Figures>,
+    /// The length of each period: 60 or 3,600.
+    pub period_seconds: u64,
+    /// The oldest first. The last is still going on.
+    pub periods: Vec<Period>,
+}
+
+/// What became of some tasks in a stretch of time.
+#[derive(Debug, Clone, Default, Serialize)]
+#[non_exhaustive]
+pub struct Figures {
+    /// How often each outcome came, without zeros.
+    pub outcomes: BTreeMap<Outcome, u64>,
+    /// Outcomes a minute, on average since the first period in which any task had one.
+    pub per_minute: f64,
+    /// The share of outcomes that were a failure, a retry or a rejection, from 0 to 1.
+    pub error_rate: f64,
+    /// From when a task was due until it started.
+    pub wait: Option<Percentiles>,
+    /// How long an attempt took.
+    pub run: Option<Percentiles>,
+}
+
+/// A minute or an hour.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Period {
+    /// When it began.
+    #[serde(with = "rfc3339")]
+    pub start: SystemTime,
+    /// How often each outcome came, without zeros.
+    pub outcomes: BTreeMap<Outcome, u64>,
+}
+
+/// One outcome.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Recent {
+    /// When, by its consumer's clock.
+    #[serde(with = "rfc3339")]
+    pub at: SystemTime,
+    /// The task's id.
+    pub id: TaskId,
+    /// The task's name.
+    pub task: String,
+    /// What became of it.
+    pub outcome: Outcome,
+    /// How long it ran, if it did.
+    pub seconds: Option<f64>,
+}
+
+impl Figures {
+    fn of(sum: &Sum, time: Duration) -> Self {
+        let figures = Self { outcomes: sum.outcomes.clone(), ..Self::default() };
+        let all: f64 = sum.outcomes.values().map(|count| *count as f64).sum();
+        let errors = [Outcome::Failed, Outcome::Retried, Outcome::Rejected];
+        Self {
+            per_minute: all * 60.0 / time.as_secs_f64().max(60.0),
+            error_rate: errors.map(|it| figures.count(it) as f64).iter().sum::<f64>()
+                / all.max(1.0),
+            wait: sum.wait.percentiles(),
+            run: sum.run.percentiles(),
+            ..figures
+        }
+    }
+
+    /// How often an outcome came.
+    pub fn count(&self, outcome: Outcome) -> u64 {
+        self.outcomes.get(&outcome).copied().unwrap_or(0)
+    }
+}
+
+impl Huey {
+    /// What consumers have done in the `last` while: by the minute up to two hours, and by the hour
+    /// up to a week. It goes back to the start of a period.
+    pub fn activity(&self, last: Duration) -> Result<Activity> {
+        let (scale, now) =
+            (if last <= MINUTES.life() { MINUTES } else { HOURS }, self.link().time()?);
+        let count = last.as_secs().div_ceil(scale.0).min(scale.1);
+        let numbers = scale.number(now).saturating_sub(count)..=scale.number(now);
+        let start = |number: u64| Time::ZERO + Duration::from_secs(number * scale.0);
+        let keys: Vec<_> = numbers.clone().map(|number| scale.key(number)).collect();
+
+        let (mut all, mut total, mut periods) = (Sums::default(), Sum::default(), Vec::new());
+        for (number, value) in numbers.zip(self.link().get(&keys)?) {
+            let (sums, mut outcomes): (Sums, _) = (read(value.as_deref()), BTreeMap::new());
+            sums.0.values().for_each(|sum| add_counts(&mut outcomes, &sum.outcomes));
+            periods.push(Period { start: start(number).into(), outcomes });
+            all.add(&sums);
+        }
+        let first = periods.iter().find(|period| !period.outcomes.is_empty());
+        let time = first.map_or(Duration::ZERO, |period| now.since(period.start.into()));
+        all.0.values().for_each(|sum| total.add(sum));
+        let tasks = all.0.into_iter().map(|(task, sum)| (task, Figures::of(&sum, time))).collect();
+        Ok(Activity { total: Figures::of(&total, time), tasks, period_seconds: scale.0, periods })
+    }
+}
