@@ -1,25 +1,64 @@
 //! The application that is measured.
 
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use huey::storage::Time;
 use huey::{Builder, Context, Huey, task};
 
-pub fn builder(name: &str, url: &str) -> Builder {
-    Huey::builder(name).storage(url).tasks([no_op::DEF, nap::DEF, count::DEF, stall::DEF])
+static FIRST: OnceLock<u64> = OnceLock::new();
+static SUM: AtomicU64 = AtomicU64::new(0);
+
+pub fn builder(variant: &str, url: &str) -> Builder {
+    let builder = Huey::builder("bench").storage(url);
+    match variant {
+        "signed" => builder.secret("a secret"),
+        "no statistics" => builder.statistics(false),
+        _ => builder,
+    }
 }
 
 /// For the consumer, which gets its storage from `--engine`.
 pub fn huey() -> anyhow::Result<Huey> {
-    Ok(builder(&std::env::var("BENCH_NAME")?, "memory://").build()?)
+    Ok(builder(&std::env::var("BENCH_VARIANT")?, "memory://").build()?)
+}
+
+pub fn micros() -> u64 {
+    Time::now().micros() as u64
+}
+
+/// What each process says as it ends.
+pub fn report() {
+    let (pid, sum) = (std::process::id(), SUM.load(Relaxed));
+    println!("ended {}\nsum {sum}\npeak {}", micros(), crate::usage::megabytes(pid, "VmHWM"));
+    FIRST.get().inspect(|first| println!("first {first}"));
+}
+
+/// The same as each peer's task.
+#[task]
+pub fn no_op(n: u64, sent: u64) {
+    FIRST.get_or_init(micros);
+    SUM.fetch_add(n, Relaxed);
+    if n == 0 {
+        println!("latency {}", micros() - sent);
+    }
 }
 
 #[task]
-pub fn no_op(a: u64, b: u64) {
-    std::hint::black_box((a, b));
+pub fn heavy(n: u64, text: String) {
+    no_op(n, text.len() as u64);
 }
 
 #[task]
-pub async fn nap() {
+pub fn slow(n: u64) {
+    no_op(n, n);
+    std::thread::sleep(Duration::from_millis(10));
+}
+
+#[task]
+pub async fn nap(n: u64) {
+    no_op(n, n);
     tokio::time::sleep(Duration::from_secs(1)).await;
 }
 

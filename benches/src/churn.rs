@@ -29,7 +29,7 @@ fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
             let started = Instant::now();
             for _ in 0..20 {
                 let calls =
-                    (0..tasks / 20).map(|n| no_op::task(n, n).keep(Duration::from_secs(10)));
+                    (1..=tasks / 20).map(|n| no_op::task(n, n).keep(Duration::from_secs(10)));
                 rig.huey
                     .enqueue_all(calls)?
                     .last()

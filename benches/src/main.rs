@@ -1,22 +1,37 @@
-//! `cargo run --release -p huey-bench [STORAGE..]` prints the tables of docs/performance.md.
+//! `scripts/bench` runs this, which prints the tables of docs/performance.md.
 //! It starts its own servers, and is its own consumer process.
 
 mod app;
+mod chart;
 mod churn;
+mod enqueue;
+mod idle;
+mod peers;
 mod reactions;
 mod rig;
+mod scale;
 mod schedule;
 mod throughput;
+mod usage;
+mod versus;
 mod waiting;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
 
 const STORAGES: [&str; 4] = ["redis", "postgres", "sqlite", "file"];
-const TABLES: [Table; 7] = [
-    throughput::DRAIN,
+const TABLES: [Table; 14] = [
+    enqueue::TABLE,
+    throughput::SETTINGS,
+    scale::BACKLOG,
+    idle::TABLE,
+    throughput::SHAPES,
+    throughput::CONSUMERS,
+    scale::COST,
+    scale::OPERATING,
     throughput::ASYNC,
     throughput::CHORD,
     reactions::TABLE,
@@ -39,50 +54,81 @@ struct Plan {
     #[arg(value_parser = STORAGES, default_values = STORAGES)]
     storages: Vec<String>,
     /// Print only these tables
-    #[arg(long, value_delimiter = ',', value_parser = TABLES.map(|table| table.name))]
+    #[arg(long, value_delimiter = ',', value_parser = [&["peers"][..], &TABLES.map(|table| table.name)].concat())]
     only: Vec<String>,
-    /// How many tasks or entries the large cases have
+    /// How many tasks or entries the usual case has
     #[arg(long, default_value = "100000")]
     tasks: u64,
     /// How many runs to take the median of
     #[arg(long, default_value = "3")]
     runs: usize,
+    /// Where the peers are installed; without this they are left out
+    #[arg(long, value_name = "DIRECTORY")]
+    peers: Option<PathBuf>,
+    /// Draw the peers' drain rates in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
 }
 
 fn main() -> Result<ExitCode> {
-    if std::env::var_os("BENCH_NAME").is_some() {
-        return Ok(huey_consumer::main!(app::huey));
+    if std::env::var_os("BENCH_VARIANT").is_some() {
+        let status = huey_consumer::main!(app::huey);
+        app::report();
+        return Ok(status);
     }
     let plan = Plan::parse();
-    ensure!(!cfg!(debug_assertions), "measure a release build: cargo run --release -p huey-bench");
+    ensure!(!cfg!(debug_assertions), "measure a release build, with scripts/bench");
     ensure!(plan.runs > 0, "there must be at least one run");
 
-    for table in TABLES
-        .iter()
-        .filter(|it| plan.only.is_empty() || plan.only.iter().any(|name| name == it.name))
-    {
-        println!(
-            "\n| {} | {} |\n|---|{}",
-            table.name,
-            table.columns.join(" | "),
-            "--:|".repeat(table.columns.len())
-        );
-        for storage in plan.storages.iter().filter(|it| table.storages.contains(&it.as_str())) {
-            let runs = (0..plan.runs)
-                .map(|_| (table.run)(storage, plan.tasks))
-                .collect::<Result<Vec<_>>>()?;
-            let cell = |column: usize| match median(runs.iter().map(|run| run[column])) {
-                large @ 1000.0.. => format!("{:.1}k", large / 1000.0),
-                medium @ 10.0.. => format!("{medium:.0}"),
-                small => format!("{small:.2}"),
-            };
-            println!(
-                "| {storage} | {} |",
-                (0..table.columns.len()).map(cell).collect::<Vec<_>>().join(" | ")
-            );
-        }
+    let is_wanted = |name: &str| plan.only.is_empty() || plan.only.iter().any(|it| it == name);
+    if let Some(installed) = plan.peers.as_ref().filter(|_| is_wanted("peers")) {
+        versus::run(&plan, installed)?;
     }
+    TABLES.iter().filter(|table| is_wanted(table.name)).try_for_each(|table| table.print(&plan))?;
     Ok(ExitCode::SUCCESS)
+}
+
+impl Table {
+    fn print(&self, plan: &Plan) -> Result<()> {
+        print_head(self.name, self.columns);
+        let storages: Vec<_> =
+            plan.storages.iter().filter(|it| self.storages.contains(&it.as_str())).collect();
+        std::thread::scope(|scope| {
+            let start = |storage: &String| {
+                let (run, storage) = (self.run, storage.clone());
+                let thread = scope.spawn(move || run(&storage, plan.tasks));
+                // Only runs that sleep may go on side by side.
+                while self.name != idle::TABLE.name && !thread.is_finished() {
+                    std::thread::sleep(std::time::Duration::from_millis(100));
+                }
+                thread
+            };
+            let started: Vec<Vec<_>> =
+                storages.iter().map(|it| (0..plan.runs).map(|_| start(it)).collect()).collect();
+            for (storage, runs) in storages.iter().zip(started) {
+                let runs = runs
+                    .into_iter()
+                    .map(|run| run.join().unwrap_or_else(|it| std::panic::resume_unwind(it)));
+                print_row(storage, &runs.collect::<Result<Vec<_>>>()?);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn print_head(name: &str, columns: &[&str]) {
+    println!("\n| {name} | {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len()));
+}
+
+/// The median of each column.
+fn print_row(name: &str, runs: &[Vec<f64>]) {
+    let cell = |column: usize| match median(runs.iter().map(|run| run[column])) {
+        large @ 2000.0.. => format!("{:.1}k", large / 1000.0),
+        medium @ 10.0.. => format!("{medium:.0}"),
+        none if none.is_nan() => String::new(),
+        small => format!("{small:.2}"),
+    };
+    println!("| {name} | {} |", Vec::from_iter((0..runs[0].len()).map(cell)).join(" | "));
 }
 
 fn median(figures: impl Iterator<Item = f64>) -> f64 {

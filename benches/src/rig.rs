@@ -1,33 +1,46 @@
-//! A fresh storage, and a real consumer process on it.
+//! A fresh storage, and real consumer processes on it.
 
-use std::fs::{self, File};
+use std::ops::Deref;
+use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use huey::Huey;
+use anyhow::{Result, ensure};
 use huey::storage::Token;
+use huey::{Huey, Options};
 use huey_test_support::process::Process;
 use huey_test_support::servers::Server;
 use tempfile::TempDir;
 
-pub struct Rig {
-    pub huey: Huey,
+use crate::app::no_op;
+
+/// An empty storage.
+pub struct Site {
     pub url: String,
-    directory: TempDir,
-    _server: Option<Server>,
+    pub directory: TempDir,
+    pub server: Option<Server>,
 }
 
-/// A consumer's whole life.
+pub struct Rig {
+    pub huey: Huey,
+    variant: &'static str,
+    site: Site,
+}
+
+/// From the first task's start until the last consumer has committed everything and stopped.
 pub struct Burst {
     pub seconds: f64,
-    /// Those before it was ready, in which the file storage reads its log.
-    pub starting: f64,
-    /// The most resident memory that its main process was seen with; zero off Linux.
+    pub rate: f64,
+    /// The most resident memory that a process has had.
     pub megabytes: f64,
 }
 
-impl Rig {
+/// The number on each line that starts with `name`.
+pub fn printed(output: &str, name: &str) -> impl Iterator<Item = f64> {
+    output.lines().filter_map(move |line| line.strip_prefix(name)?.trim().parse().ok())
+}
+
+impl Site {
     pub fn new(storage: &str) -> Result<Self> {
         let directory = TempDir::new()?;
         let server = match storage {
@@ -35,62 +48,84 @@ impl Rig {
             "postgres" => Some(Server::postgres()),
             _ => None,
         };
+        // What came before must not be written out during the measurement.
+        rustix::fs::sync();
         let on_disk = format!("{storage}://{}/tasks", directory.path().display());
-        let url = server.as_ref().map_or(on_disk, |server| server.url.clone());
-        let huey = crate::app::builder("bench", &url).build()?;
+        Ok(Self {
+            url: server.as_ref().map_or(on_disk, |server| server.url.clone()),
+            directory,
+            server,
+        })
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.directory.path().join(format!("log {}", Token::fresh().bits()))
+    }
+}
+
+impl Deref for Rig {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+impl Rig {
+    pub fn new(storage: &str) -> Result<Self> {
+        Self::with(storage, "", "")
+    }
+
+    /// With settings after the URL, and a variant of the application.
+    pub fn with(storage: &str, settings: &str, variant: &'static str) -> Result<Self> {
+        let mut site = Site::new(storage)?;
+        site.url += settings;
+        let huey = crate::app::builder(variant, &site.url).build()?;
         // The set-up is not what is measured.
-        huey.stats()?;
-        Ok(Self { huey, url, directory, _server: server })
+        huey.migrate()?;
+        Ok(Self { huey, variant, site })
     }
 
     /// A consumer that is ready, and is killed when it is dropped.
     pub fn start(&self, flags: &str) -> Result<Process> {
-        let log = self.directory.path().join(format!("log {flags} {}", Token::fresh().bits()));
-        Ok(Process::spawn(&mut self.command(flags)?, log).ready())
+        Ok(self.spawn(flags)?.ready())
     }
 
-    fn command(&self, flags: &str) -> Result<Command> {
+    pub fn spawn(&self, words: &str) -> Result<Process> {
         let mut command = Command::new(std::env::current_exe()?);
-        command
-            .args(["--engine", &self.url])
-            .args(flags.split_whitespace())
-            .env("BENCH_NAME", "bench");
-        Ok(command)
+        command.args(["--engine", &self.url]).args(words.split_whitespace());
+        Ok(Process::spawn(command.env("BENCH_VARIANT", self.variant), self.log()))
     }
 
-    /// Runs a consumer from its start until it has drained the storage and exited, with its log
-    /// going to a file, and checks that `count` tasks completed.
-    pub fn drain(&self, flags: &str, count: u64) -> Result<Burst> {
-        let mut command = self.command(flags)?;
-        let log = self.directory.path().join("log");
-        command.arg("--burst").stderr(File::create(&log)?);
-        let (started, mut megabytes, mut ready) = (Instant::now(), 0.0, None);
-        let mut consumer = command.spawn()?;
-        while consumer.try_wait()?.is_none() {
-            megabytes = peak_megabytes(consumer.id()).unwrap_or(megabytes);
-            if ready.is_none() && fs::read_to_string(&log)?.contains("ready") {
-                ready = Some(started.elapsed().as_secs_f64());
-            }
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let (seconds, stats) = (started.elapsed().as_secs_f64(), self.huey.stats()?);
-        ensure!(consumer.wait()?.success(), "the consumer failed");
-        ensure!(stats.completed == count, "{count} tasks were enqueued, and then {stats:?}");
-        let starting = ready.context("the consumer ended before it was seen to be ready")?;
-        Ok(Burst { seconds, starting, megabytes })
+    /// Enqueues the numbers from 1 in bulk, and gives the rate.
+    pub fn fill(&self, tasks: u64, options: &Options) -> Result<f64> {
+        let started = Instant::now();
+        self.huey.enqueue_all((1..=tasks).map(|n| no_op::task(n, n).options(options.clone())))?;
+        Ok(tasks as f64 / started.elapsed().as_secs_f64())
     }
-}
 
-fn peak_megabytes(pid: u32) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kilobytes = status.split_once("VmHWM:")?.1.split_whitespace().next()?;
-    Some(kilobytes.parse::<f64>().ok()? / 1024.0)
-}
+    pub fn fill_and_drain(&self, tasks: u64, options: &Options, flags: &str) -> Result<Burst> {
+        self.fill(tasks, options).and_then(|_| self.drain(flags, tasks))
+    }
 
-/// The processor time that a process's threads have had; zero off Linux.
-pub fn cpu_seconds(pid: u32) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let times =
-        threads.filter_map(|thread| fs::read_to_string(thread.path().join("schedstat")).ok());
-    times.filter_map(|time| time.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
+    pub fn drain(&self, flags: &str, tasks: u64) -> Result<Burst> {
+        self.drain_with(1, flags, tasks)
+    }
+
+    /// Checks that the tasks numbered from 1 have each run, and are stored as completed.
+    pub fn drain_with(&self, consumers: usize, flags: &str, tasks: u64) -> Result<Burst> {
+        let before = self.huey.stats()?.completed;
+        let consumers = (0..consumers).map(|_| self.spawn(&format!("--burst -q {flags}")));
+        let output: String =
+            consumers.collect::<Result<Vec<_>>>()?.iter_mut().map(Process::succeeds).collect();
+        let (sum, completed) =
+            (printed(&output, "sum").sum::<f64>(), self.huey.stats()?.completed - before);
+        ensure!(
+            sum as u64 == tasks * (tasks + 1) / 2 && completed == tasks,
+            "not every task ran once:\n{output}"
+        );
+        let most = |name| printed(&output, name).fold(f64::NAN, f64::max);
+        let seconds = (most("ended") - printed(&output, "first").fold(f64::NAN, f64::min)) / 1e6;
+        Ok(Burst { seconds, rate: tasks as f64 / seconds, megabytes: most("peak") })
+    }
 }

@@ -1,46 +1,74 @@
-//! How fast tasks go in and out.
+//! How fast tasks go out, under each setting and of each shape.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use huey::{Options, chord};
 
-use crate::Table;
-use crate::app::{count, nap, no_op};
+use crate::app::{count, heavy, nap, no_op, slow};
 use crate::rig::Rig;
+use crate::{STORAGES, Table};
 
-pub const DRAIN: Table = Table {
-    name: "drain",
-    storages: &crate::STORAGES,
-    columns: &[
-        "Bulk enqueue/s",
-        "Drain/s",
-        "With `keep = \"0s\"`",
-        "With `-k process`",
-        "Process ÷ thread",
-    ],
+pub const SETTINGS: Table = Table {
+    name: "settings",
+    storages: &STORAGES,
+    columns: &["Drain/s", "Signed ÷ unsigned", "With statistics ÷ without", "Processes ÷ threads"],
     run: |storage, tasks| {
-        let (bulk, kept) = drain(storage, tasks, "-w 4", Options::new())?;
-        let (_, unkept) = drain(storage, tasks, "-w 4", Options::new().keep(Duration::ZERO))?;
-        let (_, process) = drain(storage, tasks, "-w 4 -k process", Options::new())?;
-        Ok(vec![bulk, kept, unkept, process, process / kept])
+        let rate = |variant, flags| {
+            anyhow::Ok(
+                Rig::with(storage, "", variant)?
+                    .fill_and_drain(tasks, &Options::new(), flags)?
+                    .rate,
+            )
+        };
+        let (signed, usual, bare) =
+            (rate("signed", "-w 4")?, rate("", "-w 4")?, rate("no statistics", "-w 4")?);
+        Ok(vec![usual, signed / usual, usual / bare, rate("", "-w 4 -k process")? / usual])
+    },
+};
+
+pub const SHAPES: Table = Table {
+    name: "shapes",
+    storages: &STORAGES,
+    columns: &["10 KB: in/s", "Out/s", "1 MB: in/s", "Out/s", "Peak MB", "10 ms: workers busy, %"],
+    run: |storage, _| {
+        let ([small_in, small_out, _], large) =
+            (sized(storage, 5000, 10_000)?, sized(storage, 100, 1_000_000)?);
+        let rig = Rig::new(storage)?;
+        rig.huey.enqueue_all((1..=6400).map(slow::task))?;
+        let busy = 100.0 * (6400.0 * 0.01 / 32.0) / rig.drain("-w 32", 6400)?.seconds;
+        Ok([&[small_in, small_out][..], &large, &[busy]].concat())
+    },
+};
+
+pub const CONSUMERS: Table = Table {
+    name: "consumers",
+    storages: &STORAGES,
+    columns: &["1", "2", "4", "8", "16"],
+    run: |storage, tasks| {
+        let rate = |consumers| {
+            let rig = Rig::new(storage)?;
+            rig.fill(tasks, &Options::new())?;
+            Ok(rig.drain_with(consumers, "-w 4", tasks)?.rate)
+        };
+        [1, 2, 4, 8, 16].into_iter().map(rate).collect()
     },
 };
 
 pub const ASYNC: Table = Table {
     name: "async",
-    storages: &crate::STORAGES,
+    storages: &STORAGES,
     columns: &["Seconds", "Peak MB"],
     run: |storage, _| {
         let rig = Rig::new(storage)?;
-        rig.huey.enqueue_all((0..10_000).map(|_| nap::task()))?;
+        rig.huey.enqueue_all((1..=10_000).map(nap::task))?;
         rig.drain("-k async -w 10000", 10_000).map(|burst| vec![burst.seconds, burst.megabytes])
     },
 };
 
 pub const CHORD: Table = Table {
     name: "chord",
-    storages: &crate::STORAGES,
+    storages: &STORAGES,
     columns: &["A tenth of the members, s", "All, s", "Ratio"],
     run: |storage, tasks| {
         let (small, large) = (one_chord(storage, tasks / 10)?, one_chord(storage, tasks)?);
@@ -48,13 +76,14 @@ pub const CHORD: Table = Table {
     },
 };
 
-/// Tasks a second: enqueued in bulk, and drained.
-fn drain(storage: &str, tasks: u64, flags: &str, options: Options) -> Result<(f64, f64)> {
-    let rig = Rig::new(storage)?;
+/// The rates in and out with arguments of so many random letters, and the consumer's memory.
+fn sized(storage: &str, tasks: u64, bytes: usize) -> Result<[f64; 3]> {
+    let (rig, text) =
+        (Rig::new(storage)?, String::from_iter((0..bytes).map(|_| fastrand::alphanumeric())));
     let started = Instant::now();
-    rig.huey.enqueue_all((0..tasks).map(|n| no_op::task(n, n).options(options.clone())))?;
-    let enqueued = started.elapsed().as_secs_f64();
-    Ok((tasks as f64 / enqueued, tasks as f64 / rig.drain(flags, tasks)?.seconds))
+    rig.huey.enqueue_all((1..=tasks).map(|n| heavy::task(n, text.clone())))?;
+    let (enqueued, burst) = (started.elapsed().as_secs_f64(), rig.drain("-w 4", tasks)?);
+    Ok([tasks as f64 / enqueued, burst.rate, burst.megabytes])
 }
 
 /// Seconds from its enqueue to its result.
@@ -62,7 +91,7 @@ fn one_chord(storage: &str, members: u64) -> Result<f64> {
     let rig = Rig::new(storage)?;
     let (_consumer, started) = (rig.start("-w 4")?, Instant::now());
     let counted =
-        rig.huey.enqueue(chord(no_op::map((0..members).map(|n| (n, n)))).then(count::piped()))?;
+        rig.huey.enqueue(chord(no_op::map((1..=members).map(|n| (n, n)))).then(count::piped()))?;
     ensure!(counted.wait(Duration::from_secs(600))? as u64 == members, "the chord lost members");
     Ok(started.elapsed().as_secs_f64())
 }

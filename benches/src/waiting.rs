@@ -6,7 +6,8 @@ use anyhow::Result;
 
 use crate::Table;
 use crate::app::no_op;
-use crate::rig::{Rig, cpu_seconds};
+use crate::rig::Rig;
+use crate::usage::thread_seconds;
 
 const IDLE: Duration = Duration::from_secs(6);
 
@@ -18,10 +19,8 @@ pub const TABLE: Table = Table {
 };
 
 fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
-    let drain = |rig: &Rig| {
-        rig.huey.enqueue_all(no_op::map((0..tasks).map(|n| (n, n))))?;
-        rig.drain("-w 4", tasks).map(|burst| tasks as f64 / (burst.seconds - burst.starting))
-    };
+    let drain =
+        |rig: &Rig| rig.fill_and_drain(tasks, &huey::Options::new(), "-w 4").map(|it| it.rate);
     let alone = drain(&Rig::new(storage)?)?;
 
     let rig = Rig::new(storage)?;
@@ -32,14 +31,15 @@ fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
         _ => no_op::task(n, n).limit("closed").concurrency(1),
     };
     rig.huey.enqueue_all((0..tasks).map(waiting))?;
-    let parked = tasks as f64 / rig.drain("-w 4", 0)?.seconds;
+    let started = std::time::Instant::now();
+    let parked = rig.drain("-w 4", 0).map(|_| tasks as f64 / started.elapsed().as_secs_f64())?;
     anyhow::ensure!(rig.huey.stats()?.waiting == tasks, "not all of them wait");
 
     let idle = rig.start("-w 4")?;
     std::thread::sleep(IDLE / 6);
-    let before = cpu_seconds(idle.pid());
+    let before = thread_seconds(idle.pid());
     std::thread::sleep(IDLE);
-    let share = 100.0 * (cpu_seconds(idle.pid()) - before) / IDLE.as_secs_f64();
+    let share = 100.0 * (thread_seconds(idle.pid()) - before) / IDLE.as_secs_f64();
     drop(idle);
     let beside = drain(&rig)?;
     Ok(vec![alone, beside, beside / alone, parked, share])

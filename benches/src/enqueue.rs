@@ -1,0 +1,100 @@
+//! Enqueueing one task at a time, against the least that the storage itself needs for that.
+
+use std::io::Write;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::app::no_op;
+use crate::rig::Rig;
+use crate::{STORAGES, Table};
+
+const ROUNDS: u64 = 10;
+const EACH: u64 = 500;
+const CALLERS: u64 = 64;
+
+pub const TABLE: Table = Table {
+    name: "enqueue",
+    storages: &STORAGES,
+    columns: &[
+        "One thread/s",
+        "The storage's own/s",
+        "Ratio",
+        "64 threads ÷ one",
+        "64 async tasks ÷ one",
+    ],
+    run,
+};
+
+type Floor = Box<dyn FnMut() -> Result<()>>;
+
+/// A round trip to Redis, or the commit of one row or line of a task's size.
+fn floor(storage: &str, rig: &Rig) -> Result<Floor> {
+    let (path, row) = (rig.directory.path().join("floor"), &[b'x'; 150][..]);
+    Ok(match storage {
+        "redis" => {
+            let mut redis = redis::Client::open(&*rig.url)?.get_connection()?;
+            Box::new(move || Ok(redis::cmd("PING").exec(&mut redis)?))
+        }
+        "postgres" => {
+            let mut client = postgres::Client::connect(&rig.url, postgres::NoTls)?;
+            client.batch_execute("CREATE TABLE floor (body bytea)")?;
+            let insert = client.prepare("INSERT INTO floor VALUES ($1)")?;
+            Box::new(move || Ok(client.execute(&insert, &[&row]).map(drop)?))
+        }
+        "sqlite" => {
+            let database = rusqlite::Connection::open(path)?;
+            database.execute_batch(
+                "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE floor (body)",
+            )?;
+            Box::new(move || {
+                Ok(database
+                    .prepare_cached("INSERT INTO floor VALUES (?)")?
+                    .execute([row])
+                    .map(drop)?)
+            })
+        }
+        _ => {
+            let mut file = std::fs::File::create(path)?;
+            Box::new(move || Ok(file.write_all(row).and_then(|()| file.sync_data())?))
+        }
+    })
+}
+
+fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    let started = Instant::now();
+    work().map(|()| started.elapsed().as_secs_f64())
+}
+
+fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
+    let rig = Rig::new(storage)?;
+    let enqueue =
+        || (1..=EACH).try_for_each(|n| Ok(rig.huey.enqueue(no_op::task(n, n)).map(drop)?));
+    // In turns, since a disk's speed drifts.
+    let (mut floor, mut ours, mut least) = (floor(storage, &rig)?, 0.0, 0.0);
+    for _ in 0..ROUNDS {
+        ours += seconds(enqueue)?;
+        least += seconds(|| (0..EACH).try_for_each(|_| floor()))?;
+    }
+    let threads = seconds(|| {
+        std::thread::scope(|scope| {
+            let threads: Vec<_> = (0..CALLERS).map(|_| scope.spawn(enqueue)).collect();
+            threads.into_iter().try_for_each(|thread| thread.join().expect("it does not panic"))
+        })
+    })?;
+    let caller = async |huey: huey::Huey| {
+        for n in 1..=EACH {
+            huey.enqueue_async(no_op::task(n, n)).await?;
+        }
+        anyhow::Ok(())
+    };
+    let runtime = tokio::runtime::Runtime::new()?;
+    let tasks = seconds(|| {
+        let tasks: Vec<_> = (0..CALLERS).map(|_| runtime.spawn(caller(rig.huey.clone()))).collect();
+        tasks.into_iter().try_for_each(|task| runtime.block_on(task)?)
+    })?;
+    ensure!(rig.huey.stats()?.pending == (ROUNDS + 2 * CALLERS) * EACH, "tasks are missing");
+    let [ours, least] = [ours, least].map(|seconds| (ROUNDS * EACH) as f64 / seconds);
+    let [threads, tasks] = [threads, tasks].map(|seconds| (CALLERS * EACH) as f64 / seconds / ours);
+    Ok(vec![ours, least, ours / least, threads, tasks])
+}

@@ -1,0 +1,145 @@
+//! What a task costs the storage, and what changes with ten times as many.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use huey::Options;
+use huey_test_support::{eventually, http};
+
+use crate::app::no_op;
+use crate::rig::Rig;
+use crate::usage::family_seconds;
+use crate::{STORAGES, Table};
+
+pub const BACKLOG: Table = Table {
+    name: "backlog",
+    storages: &STORAGES,
+    columns: &[
+        "Drain/s",
+        "Peak MB",
+        "Ten times the backlog ÷ that",
+        "Peak MB",
+        "Beside as many scheduled ÷ that",
+        "Peak MB",
+    ],
+    run: |storage, tasks| {
+        let drain = |rig: Rig, tasks| rig.fill_and_drain(tasks, &Options::new(), "-w 4");
+        let (usual, large) =
+            (drain(Rig::new(storage)?, tasks)?, drain(Rig::new(storage)?, 10 * tasks)?);
+        let rig = Rig::new(storage)?;
+        rig.huey.enqueue_all(
+            (1..=10 * tasks).map(|n| no_op::task(n, n).delay(Duration::from_secs(86_400))),
+        )?;
+        let beside = drain(rig, tasks)?;
+        Ok(vec![
+            usual.rate,
+            usual.megabytes,
+            large.rate / usual.rate,
+            large.megabytes,
+            beside.rate / usual.rate,
+            beside.megabytes,
+        ])
+    },
+};
+
+pub const COST: Table = Table {
+    name: "cost",
+    storages: &STORAGES,
+    columns: &[
+        "Bytes: a waiting task",
+        "A record",
+        "Server µs: a single enqueue",
+        "In bulk",
+        "A drain",
+    ],
+    run: cost,
+};
+
+pub const OPERATING: Table = Table {
+    name: "operating",
+    storages: &STORAGES,
+    columns: &[
+        "`stats`, ms",
+        "`list`",
+        "`list -s completed`",
+        "`doctor`",
+        "Overview page",
+        "Tasks page",
+        "`purge`, s",
+    ],
+    run: operating,
+};
+
+/// Postgres's tables are given back their space first.
+fn bytes(storage: &str, rig: &Rig) -> Result<f64> {
+    let size = |path: &str| Ok(std::fs::metadata(rig.directory.path().join(path))?.len() as f64);
+    match (storage, &rig.server) {
+        ("redis", Some(server)) => {
+            let info: String = server.ask("INFO memory");
+            Ok(crate::rig::printed(&info, "used_memory:").sum())
+        }
+        ("postgres", _) => {
+            let mut client = postgres::Client::connect(&rig.url, postgres::NoTls)?;
+            client.batch_execute("VACUUM FULL huey.task, huey.entry")?;
+            let sql = "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_stat_user_tables";
+            Ok(client.query_one(sql, &[])?.get(0))
+        }
+        ("sqlite", _) => {
+            let used = "SELECT 1.0 * (page_count - freelist_count) * page_size \
+                        FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+            Ok(rusqlite::Connection::open(rig.directory.path().join("tasks"))?.query_row(
+                used,
+                [],
+                |it| it.get(0),
+            )?)
+        }
+        _ => size("tasks/bench/log"),
+    }
+}
+
+fn cost(storage: &str, tasks: u64) -> Result<Vec<f64>> {
+    let rig = Rig::new(storage)?;
+    let server = || rig.server.as_ref().map_or(f64::NAN, |server| family_seconds(server.pid()));
+    let micros = |tasks: u64, work: &dyn Fn() -> Result<()>| {
+        let before = server();
+        work().map(|()| (server() - before) * 1e6 / tasks as f64)
+    };
+    let empty = bytes(storage, &rig)?;
+    let each = || anyhow::Ok((bytes(storage, &rig)? - empty) / tasks as f64);
+    let (bulk, waiting) = (micros(tasks, &|| rig.fill(tasks, &Options::new()).map(drop))?, each()?);
+    let (drain, record) = (micros(tasks, &|| rig.drain("-w 4", tasks).map(drop))?, each()?);
+    let single = micros(5000, &|| {
+        (1..=5000).try_for_each(|n| Ok(rig.huey.enqueue(no_op::task(n, n)).map(drop)?))
+    })?;
+    Ok(vec![waiting, record, single, bulk, drain])
+}
+
+/// With half of the tasks pending, and half of them records.
+fn operating(storage: &str, tasks: u64) -> Result<Vec<f64>> {
+    let rig = Rig::new(storage)?;
+    rig.fill_and_drain(5 * tasks, &Options::new(), "-w 4")?;
+    rig.fill(5 * tasks, &Options::new())?;
+    let command = |words: &str, expected: &str| {
+        let (started, mut command) = (Instant::now(), rig.spawn(words)?);
+        command.exit();
+        ensure!(command.log().contains(expected), "{}", command.log());
+        Ok(started.elapsed().as_secs_f64() * 1000.0)
+    };
+    let mut times = vec![
+        command("stats", "OLDEST")?,
+        command("list", "pending")?,
+        command("list -s completed", "completed")?,
+        command("doctor", "no consumer")?,
+    ];
+    let dashboard = rig.start("dashboard --listen 0")?;
+    let url = eventually("its address", || {
+        Some(dashboard.log().split_once("ready at ")?.1.strip_suffix('\n')?.to_owned())
+    });
+    for (page, counts) in [("", false), ("", true), ("tasks", true)] {
+        let started = Instant::now();
+        ensure!(http::get(&format!("{url}{page}")).status == 200, "the page failed");
+        times.extend(counts.then(|| started.elapsed().as_secs_f64() * 1000.0));
+    }
+    times.push(command("purge --yes", "deleted")? / 1000.0);
+    Ok(times)
+}
