@@ -4,6 +4,10 @@ mod plan;
 mod stage;
 mod transaction;
 
+use std::iter::Peekable;
+use std::panic::resume_unwind;
+use std::thread;
+
 use huey_storage::{ErrorKind, Txn, Verdict};
 
 pub(crate) use self::plan::{Message, Plan};
@@ -119,34 +123,53 @@ impl Huey {
         }
     }
 
+    /// While one batch is being committed, the next is prepared.
     fn store_batches(
         &self,
         plans: &mut dyn Iterator<Item = Result<Plan>>,
         receipts: &mut Vec<Receipt>,
     ) -> Result<()> {
         let mut plans = plans.peekable();
+        let (mut batch, mut txns) = self.batch(&mut plans);
         loop {
-            let (mut batch, mut txns, mut size) = (Vec::new(), Vec::new(), (0, 0));
-            while size.0 < BATCH.0
-                && size.1 < BATCH.1
-                && let Some(Ok(plan)) =
-                    plans.next_if(|it| it.as_ref().is_ok_and(|it| !it.is_involved()))
-            {
-                let txn = self.whole(&plan);
-                size = (size.0 + txn.size().0, size.1 + txn.size().1);
-                txns.push(txn);
-                batch.push(plan);
-            }
             if batch.is_empty() {
                 let Some(plan) = plans.next() else { return Ok(()) };
                 receipts.push(self.store(plan?)?);
+                (batch, txns) = self.batch(&mut plans);
                 continue;
             }
-            let verdicts = self.producer.commit(&txns)?;
-            for (plan, verdict) in batch.into_iter().zip(verdicts) {
+            let commit = move || self.producer.commit(&txns);
+            let (next, verdicts) = match plans.peek() {
+                None => (Default::default(), commit()),
+                Some(_) => thread::scope(|scope| {
+                    let commit = scope.spawn(commit);
+                    (self.batch(&mut plans), commit.join().unwrap_or_else(|it| resume_unwind(it)))
+                }),
+            };
+            for (plan, verdict) in batch.into_iter().zip(verdicts?) {
                 receipts.push(self.receipt(plan, verdict)?);
             }
+            (batch, txns) = next;
         }
+    }
+
+    /// The next plans that can share a commit, and their transactions.
+    fn batch(
+        &self,
+        plans: &mut Peekable<impl Iterator<Item = Result<Plan>>>,
+    ) -> (Vec<Plan>, Vec<Txn>) {
+        let (mut batch, mut txns, mut size) = (Vec::new(), Vec::new(), (0, 0));
+        while size.0 < BATCH.0
+            && size.1 < BATCH.1
+            && let Some(Ok(plan)) =
+                plans.next_if(|it| it.as_ref().is_ok_and(|it| !it.is_involved()))
+        {
+            let txn = self.whole(&plan);
+            size = (size.0 + txn.size().0, size.1 + txn.size().1);
+            txns.push(txn);
+            batch.push(plan);
+        }
+        (batch, txns)
     }
 
     fn whole(&self, plan: &Plan) -> Txn {

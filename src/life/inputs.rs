@@ -181,7 +181,7 @@ impl Job {
             self.close(huey, report, Err(Failure::new(FailureKind::Error, message)))
         })?;
         // Only this copy changes. If the task is handed back, the inputs are read again.
-        let Opened { stored, header, .. } = &mut self.opened;
+        let Opened { stored, header, .. } = &mut *self.opened;
         stored.task = message::seal(&huey.config.sealer, &stored.task, header, &arguments);
         stored.due = stored.due.max(all.ready);
         Self::open(huey, self.opened.stored, report)

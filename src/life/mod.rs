@@ -131,7 +131,8 @@ impl Opened {
 
 /// A claimed task that is genuine, and that this program knows.
 pub struct Job {
-    opened: Opened,
+    /// Boxed, since a job is moved many times on its way to a worker.
+    opened: Box<Opened>,
     definition: &'static Definition,
 }
 
@@ -156,7 +157,7 @@ impl Job {
                 opened.close(huey, report, Err(Failure::new(FailureKind::Rejected, message)))
             }
             (None, None) => aside::unknown(huey, &opened),
-            (None, Some(definition)) => return Ok(Self { opened, definition }),
+            (None, Some(definition)) => return Ok(Self { opened: opened.into(), definition }),
         };
         Err(ending.into())
     }

@@ -60,6 +60,31 @@ pub fn a_commit_sent_again_gets_its_first_answer(s: &Subject<'_>) {
     assert_eq!(s.value("count").unwrap(), "12");
 }
 
+/// A backend may have a shorter way for these, alone or in bulk.
+pub fn plain_pushes_keep_every_rule(s: &Subject<'_>) {
+    s.push([""; 0], &Place::Now);
+    let push = |id: String| Txn::new().push(task(&id), Place::Now);
+    for count in [1, 50] {
+        let (id, txns) = (CommitId::fresh().next(), Vec::from_iter(numbered(count).map(push)));
+        assert_eq!(s.storage.commit(id, &txns).unwrap(), vec![Verdict::Applied; count]);
+        let first = s.find("t0").unwrap();
+        assert_eq!((first.token, first.strikes), (id.token(), 0));
+
+        // Ids that are stored stay as they are, and keep none of the others out.
+        s.commit(&txns);
+        s.commit(&Vec::from_iter(numbered(count + 1).map(push)));
+        assert_eq!(s.find("t0"), Some(first));
+        let claimed = s.claim(99).tasks;
+        assert_eq!(ids(&claimed), Vec::from_iter(numbered(count + 1)));
+        s.commit(&Vec::from_iter(claimed.iter().map(finish)));
+
+        assert_eq!(s.storage.commit(id, &txns).unwrap(), vec![Verdict::Applied; count]);
+        let overtaken = s.storage.commit(CommitId { number: 1, ..id }, &txns);
+        assert_eq!(overtaken.unwrap_err().kind(), ErrorKind::Invalid);
+        assert_eq!(State::ALL.map(|state| s.count(state)), [0; 4]);
+    }
+}
+
 pub fn a_commit_overtaken_by_the_next_changes_nothing(s: &Subject<'_>) {
     let (id, add) = (CommitId::fresh(), [Txn::new().add("count", 1, None)]);
     s.storage.commit(id.next(), &add).unwrap();

@@ -59,6 +59,7 @@ macro_rules! conformance_tests {
             a_refused_transaction_changes_nothing
             a_batch_runs_as_if_in_order
             a_commit_sent_again_gets_its_first_answer
+            plain_pushes_keep_every_rule
             a_commit_overtaken_by_the_next_changes_nothing
             a_commit_past_the_limits_is_refused_whole
             the_largest_commit_goes_through

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::tables::{Answer, Change, Line, Spot, Tables};
+use super::tables::{Answer, Change, Head, Line, Spot, Tables};
 use crate::txn::ANSWER_LIFE;
 use crate::{
     Capacity, CommitId, Error, Guard, Op, Place, Result, State, Stored, Time, Token, Txn, Verdict,
@@ -43,6 +43,8 @@ struct Batch<'a> {
     arrival: u64,
     any_permit: bool,
     stirred: bool,
+    /// The task of the last token guard, until an operation: its removal needs no second look-up.
+    guarded: Option<(&'a str, Head)>,
     /// Additions not yet written, with their expiry: a thousand finishes share one counter.
     sums: BTreeMap<&'a str, (i64, Time)>,
 }
@@ -50,7 +52,8 @@ struct Batch<'a> {
 impl<'a> Batch<'a> {
     fn new(tables: &'a mut dyn Tables, now: Time, token: Token) -> Result<Self> {
         let (arrival, any_permit) = (tables.last_arrival()?, tables.any_permit()?);
-        Ok(Self { tables, now, token, arrival, any_permit, stirred: false, sums: BTreeMap::new() })
+        let (stirred, guarded, sums) = Default::default();
+        Ok(Self { tables, now, token, arrival, any_permit, stirred, guarded, sums })
     }
 
     fn run(&mut self, txns: &'a [Txn]) -> Result<Vec<(usize, Verdict)>> {
@@ -67,12 +70,13 @@ impl<'a> Batch<'a> {
         Ok(refused)
     }
 
-    fn judge(&mut self, txn: &Txn) -> Result<Verdict> {
+    fn judge(&mut self, txn: &'a Txn) -> Result<Verdict> {
         for (index, guard) in txn.guards().iter().enumerate() {
             let mut found = None;
             let holds = match guard {
                 Guard::Token { id, token } => {
-                    self.tables.head(id)?.is_some_and(|head| head.token == *token)
+                    self.guarded = self.tables.head(id)?.map(|head| (id.as_str(), head));
+                    self.guarded.is_some_and(|(_, head)| head.token == *token)
                 }
                 Guard::Key { key, value } => {
                     self.write_sum(key)?;
@@ -94,6 +98,7 @@ impl<'a> Batch<'a> {
     }
 
     fn apply(&mut self, op: &'a Op) -> Result<()> {
+        let guarded = self.guarded.take();
         match op {
             Op::Push { task, place } => {
                 let (state, place, due) = self.destination(place, &task.queue, self.now)?;
@@ -115,7 +120,11 @@ impl<'a> Batch<'a> {
                 })))
             }
             Op::Remove { id } => {
-                let Some(head) = self.tables.head(id)? else { return Ok(()) };
+                let head = match guarded {
+                    Some((known, head)) if known == id => Some(head),
+                    _ => self.tables.head(id)?,
+                };
+                let Some(head) = head else { return Ok(()) };
                 self.tables.apply(Change::Remove(head.arrival))?;
                 self.release_all(id)
             }

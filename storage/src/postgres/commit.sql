@@ -15,6 +15,24 @@ RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN _how = 3 THEN 'p' || _line WHEN _due > _now THEN 's' ELSE 'r' || _queue END
 $$;
 
+-- The rows that a step of pushes stores, apart from those of refused transactions.
+CREATE FUNCTION huey.pushed(
+    _instance text, _token bigint, _now bigint, _refused bigint[], _txns bigint[],
+    _ids text[], _queues text[], _lines text[], _names text[], _groups text[],
+    _hows bigint[], _times bigint[], _priorities bigint[], _bodies bytea[]
+) RETURNS TABLE (
+    id text, instance text, list text, rank bigint, due bigint, token bigint, strikes integer,
+    priority bigint, name text, queue text, task_group text, body bytea
+) LANGUAGE sql IMMUTABLE AS $$
+    SELECT id, _instance, _instance || '/' || huey.place(how, due, _now, queue, line),
+           CASE WHEN due > _now THEN due ELSE -priority END,
+           due, _token, 0, priority, name, queue, task_group, body
+    FROM unnest(_txns, _ids, _queues, _lines, _names, _groups, _hows, _times, _priorities, _bodies)
+             AS r (txn, id, queue, line, name, task_group, how, time, priority, body),
+         LATERAL (SELECT huey.due(how, time, _now, _now)) AS d (due)
+    WHERE txn <> ALL (_refused)
+$$;
+
 -- Locks lines, whether or not they have a row, and has the next claim look at them.
 CREATE FUNCTION huey.stir(_instance text, _lines text[]) RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
@@ -42,6 +60,41 @@ BEGIN
     RETURN _lines;
 END $$;
 
+-- Makes this commit its sender's last, unless it has been applied before.
+CREATE FUNCTION huey.is_new(_sender bigint, _number bigint, _expires bigint) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO huey.answer AS a (sender, number, expires) VALUES (_sender, _number, _expires)
+    ON CONFLICT (sender) DO UPDATE
+    SET number = _number, expires = _expires, txns = NULL, guards = NULL, findings = NULL
+    WHERE a.number < _number;
+    IF FOUND THEN
+        RETURN true;
+    END IF;
+    IF (SELECT number FROM huey.answer WHERE sender = _sender) > _number THEN
+        RAISE 'superseded' USING ERRCODE = 'HU001';
+    END IF;
+    RETURN false;
+END $$;
+
+-- The commit that most single enqueues are: it only pushes one task, which is ready now.
+CREATE FUNCTION huey.push(
+    _instance text, _sender bigint, _number bigint, _token bigint, _life bigint,
+    _id text, _name text, _queue text, _group text, _priority bigint, _body bytea
+) RETURNS void LANGUAGE plpgsql SET lock_timeout = 10000 AS $$
+DECLARE
+    _now constant bigint := huey.now();
+BEGIN
+    IF huey.is_new(_sender, _number, _now + _life) THEN
+        INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority, name, queue,
+                               task_group, body)
+        VALUES (_id, _instance, _instance || '/r' || _queue, -_priority, _now, _token, 0, _priority,
+                _name, _queue, _group, _body)
+        ON CONFLICT (id, instance) DO NOTHING;
+        PERFORM huey.announce(_instance, 'work', 'work');
+    END IF;
+END $$;
+
 -- Each step takes its columns in turn from _texts, _numbers and _blobs. Its first column of
 -- numbers is each row's transaction. `_shapes` has a row for each step: its rows, and its columns
 -- of each type. Returns the guards that failed.
@@ -55,26 +108,19 @@ DECLARE
     _never constant bigint := 9007199254740991;
     _in    constant text := _instance || '/';
     _now   bigint := huey.now();
-    _last  bigint;
     _kind  text;
     -- How far each of the inputs has been read, and the rows of the current step.
     _s integer := 0;  _t integer := 0;  _n integer := 0;  _b integer := 0;  _rows integer;
     -- The current step's columns.
-    _txn bigint[];  _t1 text[];  _t2 text[];  _n1 bigint[];  _n2 bigint[];  _b1 bytea[];
+    _t1 text[];  _t2 text[];  _t3 text[];  _t4 text[];  _t5 text[];
+    _txn bigint[];  _n1 bigint[];  _n2 bigint[];  _n3 bigint[];  _b1 bytea[];
     _ids text[];  _locked_keys text[];  _is_done boolean;
     -- The lines that are locked, and those yet to be whose permits have ended with their tasks.
     _lines text[];  _freed text[];  _past_locks boolean := false;
 BEGIN
-    INSERT INTO huey.answer AS a (sender, number, expires) VALUES (_sender, _number, _now + _life)
-    ON CONFLICT (sender) DO UPDATE
-    SET number = _number, expires = excluded.expires, txns = NULL, guards = NULL, findings = NULL
-    WHERE a.number < _number;
-    IF NOT FOUND THEN
-        SELECT number, txns, guards, findings INTO _last, _txns, _guards, _findings
+    IF NOT huey.is_new(_sender, _number, _now + _life) THEN
+        SELECT txns, guards, findings INTO _txns, _guards, _findings
         FROM huey.answer WHERE sender = _sender;
-        IF _last > _number THEN
-            RAISE 'superseded' USING ERRCODE = 'HU001';
-        END IF;
         RETURN;
     END IF;
     _txns := '{}';
@@ -94,20 +140,29 @@ BEGIN
 
         CASE _kind
         WHEN 'push' THEN
-            INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority, name,
-                                   queue, task_group, body)
-            SELECT id, _instance, _in || huey.place(how, due, _now, queue, line),
-                   CASE WHEN due > _now THEN due ELSE -priority END,
-                   due, _token, 0, priority, name, queue, task_group, body
-            FROM unnest(_txn, _t1, _t2,
-                        _texts[_t + 2 * _rows + 1 : _t + 3 * _rows],
-                        _texts[_t + 3 * _rows + 1 : _t + 4 * _rows],
-                        _texts[_t + 4 * _rows + 1 : _t + 5 * _rows],
-                        _n1, _n2, _numbers[_n + 3 * _rows + 1 : _n + 4 * _rows], _b1)
-                     AS r (txn, id, queue, line, name, task_group, how, time, priority, body),
-                 LATERAL (SELECT huey.due(how, time, _now, _now)) AS d (due)
-            WHERE txn <> ALL (_txns)
-            ON CONFLICT (id, instance) DO NOTHING;
+            _t3 := _texts[_t + 2 * _rows + 1 : _t + 3 * _rows];
+            _t4 := _texts[_t + 3 * _rows + 1 : _t + 4 * _rows];
+            _t5 := _texts[_t + 4 * _rows + 1 : _t + 5 * _rows];
+            _n3 := _numbers[_n + 3 * _rows + 1 : _n + 4 * _rows];
+            -- Many ids are nearly always new ones, and a plain insert costs far less.
+            _is_done := false;
+            IF _rows >= 32 THEN
+                BEGIN
+                    INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority,
+                                           name, queue, task_group, body)
+                    SELECT * FROM huey.pushed(_instance, _token, _now, _txns, _txn,
+                                              _t1, _t2, _t3, _t4, _t5, _n1, _n2, _n3, _b1);
+                    _is_done := true;
+                EXCEPTION WHEN unique_violation THEN
+                END;
+            END IF;
+            IF NOT _is_done THEN
+                INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority,
+                                       name, queue, task_group, body)
+                SELECT * FROM huey.pushed(_instance, _token, _now, _txns, _txn,
+                                          _t1, _t2, _t3, _t4, _t5, _n1, _n2, _n3, _b1)
+                ON CONFLICT (id, instance) DO NOTHING;
+            END IF;
 
         WHEN 'finish' THEN
             WITH removed AS (
@@ -145,7 +200,7 @@ BEGIN
             _freed := _freed || huey.release_all(_instance, _ids);
 
         WHEN 'put' THEN
-            -- Many keys are nearly always new records, and a plain insert costs far less.
+            -- As for pushes: many keys are nearly always new records.
             _is_done := false;
             IF _rows >= 32 THEN
                 BEGIN

@@ -31,8 +31,8 @@ use crate::pool::Pool;
 use crate::time::micros;
 use crate::txn::ANSWER_LIFE;
 use crate::{
-    Bell, Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Result,
-    Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Bell, Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Place,
+    Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
 };
 
 pub(crate) struct Postgres {
@@ -119,11 +119,15 @@ impl Storage for Postgres {
         let news = News::of(txns);
         let numbers = [id.sender, id.number, id.token().bits()].map(|number| number as i64);
         let mut args = Vec::from(numbers.map(Arg::from));
-        args.extend([
-            micros(ANSWER_LIFE).into(),
-            (!news.work.is_empty()).into(),
-            news.keys[..].into(),
-        ]);
+        args.push(micros(ANSWER_LIFE).into());
+        if let [txn] = txns
+            && let ([], [Op::Push { task, place: Place::Now }]) = (txn.guards(), txn.ops())
+        {
+            args.extend([&task.id, &task.name, &task.queue, &task.group].map(|it| it[..].into()));
+            args.extend([i64::from(task.priority).into(), task.body[..].into()]);
+            return self.database.call("push", args).map(|_| vec![Verdict::Applied]);
+        }
+        args.extend([(!news.work.is_empty()).into(), news.keys[..].into()]);
         args.extend(wire::commit_args(txns));
         let row = self.database.call_one("commit", args)?;
         let refused = row.try_get::<_, Option<Vec<i64>>>(0)?.unwrap_or_default();

@@ -26,6 +26,7 @@ args! {
     i64 => INT8, i64::from;
     usize => INT8, count;
     &str => TEXT, str::to_owned;
+    &[u8] => BYTEA, <[u8]>::to_vec;
     Option<String> => TEXT, Option::<String>::from;
     Vec<i64> => INT8_ARRAY, Vec::<i64>::from;
     &[&str] => TEXT_ARRAY, |all: &[&str]| all.iter().map(|&it| it.into()).collect::<Vec<String>>();

@@ -88,7 +88,7 @@ if #ids > 0 then
     members[2 * i - 1], members[2 * i] = '0', ids[i]
   end
   bulk('HSET', CLAIMS, claims)
-  entering['c' .. lease] = members
+  entering.c = { [lease] = members }
   flush()
 end
 

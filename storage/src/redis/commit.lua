@@ -4,16 +4,8 @@
 local sender, number, token, news, steps, answer_life, is_new_work = unpack(args)
 
 local answer_key = PREFIX .. 'answer:' .. sender
-local last = call('GET', answer_key)
-if last then
-  local last_number, answer = cmsgpack.unpack(last)
-  if last_number == number then
-    -- WAIT covers only what its own connection has written.
-    call('EXPIRE', answer_key, answer_life)
-    return answer
-  end
-  if last_number > number then return redis.error_reply('SUPERSEDED by a later commit') end
-end
+local repeated = first_answer(answer_key, number, answer_life)
+if repeated then return repeated end
 if is_new_work == 0 then go_on_if_full() end
 call('SETNX', PREFIX .. 'format', ARGV[1])
 
@@ -24,7 +16,7 @@ local function refuse(txn, guard, found)
   failures[#failures + 1] = found and { txn, guard, found } or { txn, guard }
 end
 
--- For each id looked up: its row, the first seven columns of one if it is claimed, or false.
+-- For each id looked up: its row; only the state, place and token if it is claimed; or false.
 local known = {}
 
 local function look_up(ids)
@@ -145,7 +137,31 @@ function ops.remove(ids)
   flush()
 end
 
+-- Whether all these tasks are held under one lease with these tokens, and which lease that is.
+local function common_lease(ids, tokens)
+  local claims, seen, held_as, lease = bulk('HMGET', CLAIMS, ids), nil, nil, nil
+  for i = 1, #ids do
+    if claims[i] ~= seen then
+      if not claims[i] then return nil end
+      local earlier = lease
+      seen = claims[i]
+      held_as, lease = cmsgpack.unpack(seen)
+      if earlier and earlier ~= lease then return nil end
+    end
+    if held_as ~= tokens[i] then return nil end
+  end
+  return lease
+end
+
 function guards.finish(txns, ids, tokens)
+  -- As nearly always: a consumer ends tasks of its own, and no task has a permit.
+  local lease = not next(known) and call('EXISTS', HELD) == 0 and common_lease(ids, tokens)
+  if lease then
+    bulk('HDEL', CLAIMS, ids)
+    bulk('HDEL', TASKS, ids)
+    leaving.c = { [lease] = ids }
+    return flush()
+  end
   look_up(ids)
   local held = {}
   for i = 1, #ids do
@@ -195,7 +211,7 @@ function ops.push(ids, queues, lines, names, groups, hows, times, priorities, bo
     if not stored[i] then
       local state, place, due = destination(hows[i], times[i], lines[i], queues[i], now)
       store(ids[i], {
-        state, place, queues[i], priorities[i], arrival + i, due, token, 0,
+        arrival + i, due, state, place, queues[i], priorities[i], token, 0,
         names[i], groups[i], bodies[i],
       })
       known[ids[i]] = nil

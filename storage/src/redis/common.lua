@@ -1,32 +1,10 @@
--- What every script starts with. KEYS[1] is the prefix of the instance's keys, which holds a hash
--- tag. ARGV[1] is the format version and ARGV[2] the arguments, in MessagePack.
---
---   tasks            hash  id -> state, place, queue, priority, arrival, due, token, strikes,
---                          name, group, body
---   claims           hash  id -> token, lease; overrides the row, so that a claim copies no body
---   list:<s><place>  zset  the tasks in one state and place, in byte order (see member)
---   places:<s>       zset  the places whose list is not empty, in byte order
---   values           hash  key -> value;  keys: zset in byte order;  expiries: zset by time
---   permits:<line>   zset  holder by expiry;  held: zset of holder NUL line, in byte order;
---                          permit-expiries: the same by time
---   capacities       hash  line -> limit, or -1 for a gate;  wakes: zset of lines by time
+-- What the scripts that move tasks share. It follows start.lua.
 
-local call, unpack = redis.call, unpack
-local PREFIX, NEVER = KEYS[1], 9007199254740991
-local TASKS, CLAIMS = PREFIX .. 'tasks', PREFIX .. 'claims'
+local NEVER, CLAIMS = 9007199254740991, PREFIX .. 'claims'
 local VALUES, KEY_ORDER, EXPIRIES = PREFIX .. 'values', PREFIX .. 'keys', PREFIX .. 'expiries'
 local HELD, PERMIT_EXPIRIES = PREFIX .. 'held', PREFIX .. 'permit-expiries'
 local CAPACITIES, WAKES = PREFIX .. 'capacities', PREFIX .. 'wakes'
-local STATE, PLACE, QUEUE, PRIORITY, ARRIVAL, DUE, TOKEN, STRIKES, BODY = 1, 2, 3, 4, 5, 6, 7, 8, 11
-
-local format = call('GET', PREFIX .. 'format')
-if format and format ~= ARGV[1] then
-  return redis.error_reply('FORMAT ' .. format)
-end
-
-local args = cmsgpack.unpack(ARGV[2])
-local clock = call('TIME')
-local now = clock[1] * 1000000 + clock[2]
+local ARRIVAL, DUE, STATE, PLACE, QUEUE, PRIORITY, TOKEN, STRIKES, BODY = 1, 2, 3, 4, 5, 6, 7, 8, 11
 
 -- A full server refuses a script at its first write, if that takes memory, and never later. This
 -- write takes none and changes nothing, since the prefix is no key.
@@ -34,30 +12,9 @@ local function go_on_if_full()
   call('DEL', PREFIX)
 end
 
--- A user who may not publish loses only wake-ups, and not the rest of the script.
-local function announce(news)
-  redis.pcall('PUBLISH', PREFIX .. 'news', news)
-end
-
 -- Lua's own conversion keeps only 14 digits.
 local function digits(number)
   return string.format('%d', number)
-end
-
--- Runs a variadic command in pieces, since unpack stops near 8,000 values.
-local function bulk(command, key, items)
-  local count = #items
-  if count <= 4000 then
-    return count > 0 and call(command, key, unpack(items)) or {}
-  end
-  local replies = {}
-  for first = 1, count, 4000 do
-    local reply = call(command, key, unpack(items, first, math.min(first + 3999, count)))
-    if type(reply) == 'table' then
-      for i = 1, #reply do replies[first + i - 1] = reply[i] end
-    end
-  end
-  return replies
 end
 
 -- The values of keys, with false for one that is absent or has expired.
@@ -120,12 +77,13 @@ end
 -- Changes to tasks are gathered here, and written by flush with one command for each list.
 local rows, entering, leaving = {}, {}, {}
 
+-- By state and then by place, since joining the two would hash a new string for each task.
 local function gathered(lists, state, place)
-  local name = state .. place
-  local list = lists[name]
+  local places = lists[state]
+  local list = places and places[place]
   if not list then
-    list = {}
-    lists[name] = list
+    list, places = {}, places or {}
+    lists[state], places[place] = places, list
   end
   return list
 end
@@ -154,14 +112,18 @@ local function forget_if_empty(state, place)
 end
 
 local function flush()
-  for name, members in pairs(leaving) do
-    bulk('ZREM', list_key(name, ''), members)
-    forget_if_empty(string.sub(name, 1, 1), string.sub(name, 2))
+  for state, places in pairs(leaving) do
+    for place, members in pairs(places) do
+      bulk('ZREM', list_key(state, place), members)
+      forget_if_empty(state, place)
+    end
   end
   bulk('HSET', TASKS, rows)
-  for name, members in pairs(entering) do
-    bulk('ZADD', list_key(name, ''), members)
-    call('ZADD', PREFIX .. 'places:' .. string.sub(name, 1, 1), '0', string.sub(name, 2))
+  for state, places in pairs(entering) do
+    for place, members in pairs(places) do
+      bulk('ZADD', list_key(state, place), members)
+      call('ZADD', PREFIX .. 'places:' .. state, '0', place)
+    end
   end
   rows, entering, leaving = {}, {}, {}
 end

@@ -1,4 +1,4 @@
-//! The Redis backend. Each call is one Lua script, and `common.lua` describes the keys.
+//! The Redis backend. Each call is one Lua script, and `start.lua` describes the keys.
 
 mod address;
 mod locate;
@@ -22,14 +22,15 @@ use crate::{
 };
 
 macro_rules! script {
-    ($file:literal) => {
-        LazyLock::new(|| Script::new(concat!(include_str!("common.lua"), include_str!($file))))
+    ($($file:literal),*) => {
+        LazyLock::new(|| Script::new(concat!(include_str!("start.lua"), $(include_str!($file)),*)))
     };
 }
 
-static COMMIT: LazyLock<Script> = script!("commit.lua");
-static CLAIM: LazyLock<Script> = script!("claim.lua");
-static QUERY: LazyLock<Script> = script!("query.lua");
+static PUSH: LazyLock<Script> = script!("push.lua");
+static COMMIT: LazyLock<Script> = script!("common.lua", "commit.lua");
+static CLAIM: LazyLock<Script> = script!("common.lua", "claim.lua");
+static QUERY: LazyLock<Script> = script!("common.lua", "query.lua");
 
 /// The most keys, tasks, places or permits that one script of a long read looks at.
 const STRETCH: usize = 1000;
@@ -142,16 +143,25 @@ impl fmt::Display for Redis {
 impl Storage for Redis {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
-        let news = News::of(txns);
-        let (sender, news) = (format!("{:x}", id.sender), news.keys + " " + news.work);
-        let (number, token) = (id.number as i64, id.token().bits() as i64);
-        let (steps, life) = (steps::plan(txns), ANSWER_LIFE.as_secs() as i64);
+        let (sender, life) = (format!("{:x}", id.sender), ANSWER_LIFE.as_secs() as i64);
+        let (sender, number, token) = (sender.as_str(), id.number as i64, id.token().bits() as i64);
         let is_new = txns.iter().any(is_new_work);
-        let answer: Vec<u8> = self.run_and(
-            &COMMIT,
-            &[&sender.as_str(), &number, &token, &news.trim(), &steps, &life, &i64::from(is_new)],
-            |redis| if is_new { self.await_replicas(redis) } else { Ok(()) },
-        )?;
+        let wait =
+            |redis: &mut Connection| if is_new { self.await_replicas(redis) } else { Ok(()) };
+        let answer: Vec<u8> = match wire::Pushes::of(txns, token) {
+            Some(wire::Pushes { queue, ids, priorities, sizes, tails }) => {
+                let args: [&dyn Pack; _] =
+                    [&sender, &number, &life, &queue, &ids, &priorities, &sizes, &tails];
+                self.run_and(&PUSH, &args, wait)?
+            }
+            None => {
+                let (news, steps) = (News::of(txns), steps::plan(txns));
+                let (news, is_new) = (news.keys + " " + news.work, i64::from(is_new));
+                let args: [&dyn Pack; _] =
+                    [&sender, &number, &token, &news.trim(), &steps, &life, &is_new];
+                self.run_and(&COMMIT, &args, wait)?
+            }
+        };
         Ok(steps::verdicts(txns.len(), wire::failures(&answer)?))
     }
 

@@ -1,10 +1,11 @@
 //! MessagePack as Redis's Lua reads and writes it: bytes travel as strings, since it has no `bin`.
 //! One packed argument costs the server far less than thousands of separate ones.
 
+use foldhash::{HashSet, HashSetExt};
 use rmp::{decode, encode};
 
 use crate::steps::{FailedGuard, Step};
-use crate::{Error, Result, State, Stored, Task, Time, Token};
+use crate::{Error, Op, Place, Result, State, Stored, Task, Time, Token, Txn};
 
 /// A value that can be a script's argument.
 pub(super) trait Pack {
@@ -62,6 +63,50 @@ impl Pack for Step<'_> {
     }
 }
 
+/// The columns that `push.lua` takes.
+#[derive(Default)]
+pub(super) struct Pushes<'a> {
+    pub queue: &'a str,
+    pub ids: Vec<&'a str>,
+    pub priorities: Vec<i64>,
+    pub sizes: Vec<usize>,
+    pub tails: Vec<Tail<'a>>,
+}
+
+/// A ready task's row from its state on, as one string.
+pub(super) struct Tail<'a>(&'a Task, i64);
+
+impl<'a> Pushes<'a> {
+    /// If these transactions only push tasks with distinct ids into one queue, now.
+    pub fn of(txns: &'a [Txn], token: i64) -> Option<Self> {
+        let (mut all, mut seen) = (Self::default(), HashSet::new());
+        for op in txns.iter().flat_map(Txn::ops) {
+            let Op::Push { task, place: Place::Now } = op else { return None };
+            if !seen.insert(&task.id) || (seen.len() > 1 && all.queue != task.queue) {
+                return None;
+            }
+            all.queue = &task.queue;
+            all.ids.push(&task.id);
+            all.priorities.push(task.priority.into());
+            all.sizes.push(task.body.len());
+            all.tails.push(Tail(task, token));
+        }
+        (!seen.is_empty() && txns.iter().all(|txn| txn.guards().is_empty())).then_some(all)
+    }
+}
+
+impl Pack for Tail<'_> {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let Self(Task { name, queue, group, priority, body, .. }, token) = self;
+        let (state, queue, priority) = (State::Ready.letter(), &**queue, i64::from(*priority));
+        let columns: [&dyn Pack; _] =
+            [&state, &queue, &queue, &priority, token, &0_i64, &&**name, &&**group, &&**body];
+        let mut tail = Vec::with_capacity(body.len() + 128);
+        columns.iter().for_each(|column| column.pack(&mut tail));
+        tail.as_slice().pack(out);
+    }
+}
+
 struct Reader<'a>(&'a [u8]);
 
 impl Reader<'_> {
@@ -88,9 +133,9 @@ impl Reader<'_> {
 /// A task from its row, as it was before any claim on it.
 pub(super) fn row(id: String, row: &[u8]) -> Result<Stored> {
     let mut row = Reader(row);
+    let (arrival, due) = (row.number()?, Time::from(row.number::<i64>()?));
     let (state, place, queue) = (State::from_letter(&row.text()?)?, row.text()?, row.text()?);
-    let (priority, arrival) = (row.number()?, row.number()?);
-    let (due, token) = (Time::from(row.number::<i64>()?), Token::from(row.number::<u64>()?));
+    let (priority, token) = (row.number()?, Token::from(row.number::<u64>()?));
     let (strikes, name, group, body) = (row.number()?, row.text()?, row.text()?, row.bytes()?);
     let task = Task { id, name, queue, group, priority, body };
     Ok(Stored { task, state, place, arrival, due, token, strikes })

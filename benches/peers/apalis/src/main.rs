@@ -88,14 +88,15 @@ async fn main() -> Result<(), BoxDynError> {
         let storage = apalis_redis::RedisStorage::new(redis.clone()).with_config(config);
         let serving = storage.clone();
         play!(&**verb, count, storage, serving.clone().poll_with_interval(poll), {
-            count - redis::cmd("ZCARD").arg(&done).query_async::<u64>(&mut redis).await?
+            count - redis::cmd("SCARD").arg(&done).query_async::<u64>(&mut redis).await?
         })
     } else if url.starts_with("postgres") {
         let pool = PgPool::connect(url).await?;
         apalis_postgres::PostgresStorage::setup(&pool).await?;
         let config = apalis_postgres::Config::default().batch_size(BATCH).lock_tasks(false);
         let storage = || apalis_postgres::PostgresStorage::new(&pool).with_config(config.clone());
-        let left = "SELECT count(*) FROM apalis.jobs WHERE status IN ('Pending', 'Queued', 'Running')";
+        let left =
+            "SELECT count(*) FROM apalis.jobs WHERE status IN ('Pending', 'Queued', 'Running')";
         play!(&**verb, count, storage(), storage().with_pubsub().poll_with_interval(poll), {
             sqlx::query_scalar::<_, i64>(left).fetch_one(&pool).await?
         })
