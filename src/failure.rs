@@ -104,8 +104,8 @@ impl Failure {
         Self { cause: Some(Box::new(self)), ..Self::new(FailureKind::Upstream, message) }
     }
 
-    /// The failure of the step where it began.
-    pub(crate) fn origin(&self) -> &Self {
+    /// The failure of the step where it began: its cause if it is [`FailureKind::Upstream`], or itself.
+    pub fn origin(&self) -> &Self {
         self.cause.as_deref().filter(|_| self.kind == FailureKind::Upstream).unwrap_or(self)
     }
 

@@ -13,7 +13,7 @@ pub use crate::life::{
     Admitted, Ending, Job, Lane, Outcome, Report, Site, Stop, Strikes, Tidings, admit, hand_back,
     mark_key, recover, settle,
 };
-pub use crate::link::{Link, Rig, fitting, locked};
+pub use crate::link::{Rig, fitting, locked};
 pub use crate::moment::{local_time, parse_time};
 pub use crate::notices::{Board, Notices, Subject};
 pub use crate::options::check_queue;

@@ -154,7 +154,8 @@ fn rejected(huey: &Huey) -> Result<Vec<Finding>> {
     if huey.stats()?.rejected == 0 {
         return Ok(Vec::new());
     }
-    let records = huey.list(&Query::new(TaskState::Rejected).newest_first().limit(SAMPLE))?.items;
+    let records =
+        huey.list(&Query::new(TaskState::Rejected).newest_first(true).limit(SAMPLE))?.items;
     let Some(why) = records.first().and_then(|record| record.failure.as_ref()) else {
         return Ok(Vec::new());
     };

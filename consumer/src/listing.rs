@@ -79,7 +79,7 @@ impl Selection {
             loop {
                 // A full page still looks for one more, so that the last does not offer an empty next.
                 let room = limit - records.len();
-                let query = after.iter().fold(query.clone(), Query::after).newest_first();
+                let query = after.iter().fold(query.clone(), Query::after).newest_first(true);
                 let page = huey.list(&query.limit(room))?;
                 if room == 0 && !page.items.is_empty() {
                     return Ok((records, Some(Mark(state, after).write())));

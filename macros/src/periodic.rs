@@ -83,7 +83,7 @@ impl Periodic {
 
     pub fn set_flag(&mut self, key: &Path) {
         self.dependent.get_or_insert(key.clone());
-        self.policies.push(quote!(.#key()));
+        self.policies.push(quote!(.#key(true)));
     }
 
     pub fn check(&self) -> Result<()> {

@@ -10,7 +10,7 @@ const STRIDE: usize = 200;
 /// A page that has passed over this many tasks ends, full or not.
 const MOST_READ: usize = 10_000;
 
-/// Which tasks to [list](Huey::list), [revoke](Huey::revoke_all) or [erase](Huey::erase).
+/// Which tasks to [list](Huey::list), [revoke](Huey::revoke_all) or [purge](Huey::purge).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Query {
@@ -95,8 +95,8 @@ impl Query {
     }
 
     /// Lists finished tasks in the reverse order.
-    pub fn newest_first(self) -> Self {
-        Self { is_newest_first: true, ..self }
+    pub fn newest_first(self, is_newest_first: bool) -> Self {
+        Self { is_newest_first, ..self }
     }
 
     /// Goes on from a page's [`next`](Page::next).

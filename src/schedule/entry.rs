@@ -121,8 +121,8 @@ impl Entry {
     }
 
     /// Skips a tick while the task of the one before has not ended.
-    pub fn skip_overlap(self) -> Self {
-        Self { skip_overlap: true, ..self }
+    pub fn skip_overlap(self, skip_overlap: bool) -> Self {
+        Self { skip_overlap, ..self }
     }
 
     /// Delays each task by a random time up to this.
@@ -131,8 +131,8 @@ impl Entry {
     }
 
     /// Counts an interval from the end of the last run that completed, so runs never overlap.
-    pub fn from_last_success(self) -> Self {
-        Self { from_last_success: true, ..self }
+    pub fn from_last_success(self, from_last_success: bool) -> Self {
+        Self { from_last_success, ..self }
     }
 
     /// Whether it fires.

@@ -16,14 +16,14 @@ pub enum Action {
     /// Revoke it, if it has not ended.
     Revoke,
     /// Delete it, unless it is running.
-    Erase,
+    Purge,
 }
 
 impl Huey {
     /// Deletes every task or record that `query` matches, on all its pages, and returns how many.
     /// Steps that wait for such a task are cancelled. Running tasks are never deleted.
-    pub fn erase(&self, query: &Query) -> Result<usize> {
-        self.act(Action::Erase, query, &mut drop)
+    pub fn purge(&self, query: &Query) -> Result<usize> {
+        self.act(Action::Purge, query, &mut drop)
     }
 
     /// Revokes every unfinished task that `query` matches, on all its pages, and returns how many.
@@ -42,9 +42,9 @@ impl Huey {
     pub fn flush(&self) -> Result<usize> {
         // Waiting steps first, or they would be cancelled and leave records.
         let states = [TaskState::Waiting].iter().chain(TaskState::ALL);
-        let erased = states.map(|state| self.erase(&Query::new(*state))).sum();
+        let purged = states.map(|state| self.purge(&Query::new(*state))).sum();
         clear_spent(self.link())?;
-        erased
+        purged
     }
 
     /// `progress` hears how many each page came to.
@@ -68,7 +68,7 @@ impl Huey {
                 Action::Count => found.unfinished.len() + found.finished.len(),
                 Action::Retry => self.revive_all(found.finished)?,
                 Action::Revoke => self.revoke_stored(found.unfinished)?,
-                Action::Erase => self.erase_found(found)?,
+                Action::Purge => self.purge_found(found)?,
             };
             progress(count);
             all += count;
@@ -77,7 +77,7 @@ impl Huey {
         }
     }
 
-    fn erase_found(&self, Found { unfinished, finished, .. }: Found) -> Result<usize> {
+    fn purge_found(&self, Found { unfinished, finished, .. }: Found) -> Result<usize> {
         let deleted = Failure::new(FailureKind::Cancelled, "the task was deleted");
         let unclaimed = unfinished.into_iter().filter(|stored| stored.state != State::Claimed);
         let erase = |stored| Opened::new(self, stored).0.erase(self, self.report(), Err(&deleted));

@@ -7,6 +7,7 @@ use crate::Time;
 /// What to [export](crate::Storage::export).
 #[derive(Debug, Clone, Copy)]
 #[allow(missing_docs, reason = "each variant's sentence names its fields")]
+#[non_exhaustive]
 pub enum Part<'a> {
     /// Up to `limit` keys that start with `prefix` and sort after `after`, in byte order, each as
     /// an [`Op::Put`](crate::Op::Put) with the time that it has left.

@@ -89,6 +89,7 @@ impl Capacity {
 /// A condition on the storage as it is before the transaction's own operations.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's sentence names its fields")]
+#[non_exhaustive]
 pub enum Guard {
     /// Task `id` is stored and has `token`.
     Token { id: String, token: Token },
@@ -102,6 +103,7 @@ pub enum Guard {
 /// A change. An operation on a task that is not stored does nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's sentence names its fields")]
+#[non_exhaustive]
 pub enum Op {
     /// Stores `task` in `place`, last in order of arrival, unless its id is already stored.
     Push { task: Task, place: Place },

@@ -10,6 +10,7 @@ use crate::{Op, Txn};
 
 /// What can be watched.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Topic<'a> {
     /// A claim may now give another answer.
     Work,
@@ -19,6 +20,7 @@ pub enum Topic<'a> {
 
 /// The topics that a commit may have changed, as two short texts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct News {
     /// [`News::WORK`], or empty.
     pub work: &'static str,

@@ -21,7 +21,7 @@ fn a_task_that_meets_an_outage_holds_its_whole_group(world: &World) {
     until("all to wait", || huey.list(&waiting).unwrap().items.len() == 5);
     assert_eq!(world.words(), ["call"]);
     assert_eq!(huey.revoke_all(&waiting.clone().queue("revoked")).unwrap(), 1);
-    assert_eq!(huey.erase(&waiting.queue("erased")).unwrap(), 1);
+    assert_eq!(huey.purge(&waiting.queue("erased")).unwrap(), 1);
 
     world.open("api");
     assert!(

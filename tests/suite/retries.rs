@@ -49,7 +49,7 @@ fn a_task_out_of_retries_is_kept_and_can_be_retried(world: &World) {
     );
 
     world.open("gate");
-    assert!(handle.retry().unwrap());
+    assert_eq!(world.huey.retry_all(&huey::Query::new(TaskState::Failed)).unwrap(), 1);
     assert_eq!(result(&handle), 7);
     assert!(!handle.retry().unwrap() && !world.huey.handle::<()>("no\0such").retry().unwrap());
 }

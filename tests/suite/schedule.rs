@@ -126,9 +126,13 @@ fn an_overlapping_run_is_skipped_and_an_interval_can_count_from_the_last_success
     let slow = |name| {
         Entry::new(name, fail::task(2).retries(1).retry_delay(90 * MINUTE), Rule::every(HOUR))
     };
-    let failing = Entry::new("failing", fail::task(0), Rule::every(HOUR)).from_last_success();
-    let entries =
-        [slow("plain"), slow("apart").skip_overlap(), slow("rested").from_last_success(), failing];
+    let failing = Entry::new("failing", fail::task(0), Rule::every(HOUR)).from_last_success(true);
+    let entries = [
+        slow("plain"),
+        slow("apart").skip_overlap(true),
+        slow("rested").from_last_success(true),
+        failing,
+    ];
     kit.huey().schedule().save_all(entries).unwrap();
     kit.run_for(6 * HOUR);
     // At hours 1, 3 and 5; and at hours 1, 3.5 and 6.
@@ -183,7 +187,7 @@ fn a_wrong_entry_is_refused_with_its_name_and_nothing_is_saved() {
         ),
         (Entry::new("a", add::task(1, 2).then(add::piped(3)), every()), "one task"),
         (
-            Entry::new("a", add::task(1, 2), Rule::cron("@daily")).from_last_success(),
+            Entry::new("a", add::task(1, 2), Rule::cron("@daily")).from_last_success(true),
             "only an interval",
         ),
         (hourly("a").missed(Missed::CatchUp(0)), "1 to 1,000"),

@@ -94,7 +94,7 @@ fn debounce_keeps_the_latest_arguments_and_runs_once_more(world: &World) {
 fn purging_a_queue_frees_its_keys(world: &World) {
     let calls = || [reindex::task(1, None), reindex::task(2, None).unique_for(HOUR)];
     world.huey.enqueue_all(calls()).unwrap();
-    assert_eq!(world.huey.erase(&Query::new(TaskState::Pending).queue("default")).unwrap(), 2);
+    assert_eq!(world.huey.purge(&Query::new(TaskState::Pending).queue("default")).unwrap(), 2);
     world.await_tidy();
     assert!(world.huey.enqueue_all(calls()).unwrap().iter().all(|it| !it.is_duplicate()));
 }

@@ -130,7 +130,7 @@ fn a_chord_ends_once_however_its_members_end(world: &World) {
     assert_eq!((outcomes.poll().unwrap(), total.poll().unwrap()), (None, None));
     let far_off = Query::new(TaskState::Scheduled);
     assert_eq!(world.huey.revoke_all(&far_off.clone().queue("revoked")).unwrap(), 2);
-    assert_eq!(world.huey.erase(&far_off).unwrap(), 2);
+    assert_eq!(world.huey.purge(&far_off).unwrap(), 2);
 
     assert_eq!(result(&outcomes), ["2", "Error", "Expired", "Revoked", "Cancelled"]);
     assert_eq!(failure(&total).chain().nth(1), Some("gate is shut"));
@@ -189,7 +189,7 @@ fn killed_consumers_enqueue_every_callback_once(world: &World) {
     let _consumer = start("thread");
     assert_eq!(totals.wait(PATIENCE).unwrap(), [52; 30]);
     world.await_counts([30, 0, 0, 30 * 25, 0]);
-    assert_eq!(world.huey.erase(&Query::new(TaskState::Pending).queue("unserved")).unwrap(), 30);
+    assert_eq!(world.huey.purge(&Query::new(TaskState::Pending).queue("unserved")).unwrap(), 30);
     world.await_tidy();
 }
 

@@ -124,7 +124,7 @@ impl Command {
 impl Common {
     fn delete(self, huey: &Huey, selection: &Selection) -> Result<u64> {
         if self.yes {
-            return act(huey, selection, Action::Erase, None);
+            return act(huey, selection, Action::Purge, None);
         }
         let count = act(huey, selection, Action::Count, None)?;
         if count == 0 {
@@ -132,6 +132,6 @@ impl Common {
         }
         let states: Vec<_> = selection.states.iter().map(|state| state.name()).collect();
         confirm(format!("delete {} ({})", counted(count, "task"), states.join(", ")), false)?;
-        act(huey, selection, Action::Erase, Some(count))
+        act(huey, selection, Action::Purge, Some(count))
     }
 }

@@ -12,7 +12,7 @@ pub(super) fn bulk(view: &View) -> Result<Option<(Action, Selection)>> {
     let (action, usual) = match view.need("do")? {
         "retry-all" => (Action::Retry, &[TaskState::Failed][..]),
         "revoke-all" => (Action::Revoke, UNFINISHED),
-        "purge" => (Action::Erase, UNSTARTED),
+        "purge" => (Action::Purge, UNSTARTED),
         _ => return Ok(None),
     };
     Ok(Some((action, view.selection(usual)?)))

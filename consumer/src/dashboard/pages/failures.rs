@@ -24,7 +24,7 @@ pub(super) fn render(view: &View) -> Result<Markup> {
     let states = [TaskState::Failed, TaskState::Rejected];
     let stats = view.huey().stats()?;
     for state in states.into_iter().filter(|state| stats.count(*state) > 0) {
-        let (mut query, mut read) = (Some(Query::new(state).newest_first().limit(200)), 0);
+        let (mut query, mut read) = (Some(Query::new(state).newest_first(true).limit(200)), 0);
         while let Some(this) = query.take_if(|_| read < MOST_READ) {
             let page = view.huey().list(&this)?;
             (query, read) =
