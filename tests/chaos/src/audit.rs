@@ -1,0 +1,154 @@
+//! Compares a round's ledger with what the queue says happened. Each error starts with the number
+//! of the guarantee, in docs/guarantees.md, that it shows to be broken.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anyhow::{Context, Result, ensure};
+use huey::storage::Time;
+use huey::{FailureKind, Record, TaskState};
+
+use crate::app::{LIMIT, RETRIES};
+use crate::ledger::{Run, Stamp, Tag};
+use crate::produce::{Accepted, Kind};
+
+pub struct Round {
+    pub accepted: Vec<Accepted>,
+    pub runs: Vec<Run>,
+    pub records: HashMap<String, Record>,
+    /// By how much the queue's totals of ended tasks have risen.
+    pub counted: u64,
+    pub is_calm: bool,
+}
+
+/// What the guarantees allow.
+#[derive(Default)]
+pub struct Findings {
+    /// Runs of an attempt that had run before.
+    pub repeats: usize,
+    /// Tasks that failed because their worker or consumer died.
+    pub crashed: usize,
+}
+
+impl Round {
+    pub fn audit(&self) -> Result<Findings> {
+        let (mut by_tag, mut attempts) = (HashMap::<Tag, Vec<&Run>>::new(), HashSet::new());
+        for run in &self.runs {
+            let is_ended = self.records.contains_key(&run.id);
+            ensure!(is_ended, "1: {run:?} has left no record");
+            by_tag.entry(run.tag).or_default().push(run);
+            attempts.insert((&run.id, run.attempt));
+        }
+        let repeats = self.runs.len() - attempts.len();
+        ensure!(!self.is_calm || repeats == 0, "4: {repeats} runs were repeated without a fault");
+        let (counted, kept) = (self.counted, self.records.len() as u64);
+        ensure!(counted == kept, "2, 3: {counted} ends were counted for {kept} records");
+
+        for call in &self.accepted {
+            let runs = by_tag.get(&call.tag).map_or(&[][..], Vec::as_slice);
+            self.call(call, runs).with_context(|| format!("{call:?} had the runs {runs:#?}"))?;
+        }
+        self.ticks()?;
+        self.exclusion()?;
+        let crashed = self.records.values().filter(|it| has_crashed(it)).count();
+        ensure!(!self.is_calm || crashed == 0, "1: {crashed} tasks crashed without a fault");
+        Ok(Findings { repeats, crashed })
+    }
+
+    fn result(&self, id: &str) -> Option<Stamp> {
+        self.records[id].result.as_ref()?.get().parse().ok()
+    }
+
+    /// Whether the queue took this run's outcome, so that it held its task from start to end.
+    fn counts(&self, run: &Run) -> bool {
+        self.result(&run.id) == Some(run.stamp)
+    }
+
+    fn call(&self, call: &Accepted, runs: &[&Run]) -> Result<()> {
+        let record = self.records.get(&call.id).context("1: it was lost")?;
+        let of = |task: &'static str| runs.iter().filter(move |run| run.task == task);
+        let ids = |task| BTreeSet::from_iter(of(task).map(|run| run.id.as_str()));
+        if call.is_duplicate {
+            ensure!(matches!(call.kind, Kind::Unique), "1: it was taken for its own duplicate");
+            ensure!(runs.is_empty(), "8: a duplicate ran");
+            return Ok(());
+        }
+        let mut own = runs.iter().filter(|run| run.task == record.task);
+        ensure!(own.all(|run| run.id == call.id), "4: it was stored twice");
+        if matches!(call.kind, Kind::Once) {
+            ensure!(runs.len() <= 1, "8: it may run at most once");
+        }
+        if has_crashed(record) {
+            return Ok(());
+        }
+        if let Kind::Flaky(failures) = call.kind {
+            let (made, wanted) = (record.attempts.len(), failures.min(RETRIES) as usize + 1);
+            let seen = BTreeSet::from_iter(runs.iter().map(|run| run.attempt)).len();
+            ensure!(made == wanted && seen == wanted, "2, 3: {made} attempts, and not {wanted}");
+            if failures > RETRIES {
+                ensure!(record.state == TaskState::Failed, "1: it is {}", record.state);
+                return Ok(());
+            }
+        }
+        let ran = runs.iter().find(|run| run.id == call.id && self.counts(run));
+        let ran = ran.with_context(|| format!("1: no run gave its outcome, {record:?}"))?;
+        ensure!(ran.lines.1.is_some(), "2: it has the result of a run that never ended");
+        match call.kind {
+            Kind::Delayed(time) => {
+                ensure!(runs.iter().all(|run| run.time >= Time::from(time)), "5: it began early");
+            }
+            Kind::Parent => {
+                let children = BTreeSet::from_iter(record.children.iter().map(|it| it.as_str()));
+                let ended = children.iter().all(|id| self.records.contains_key(*id));
+                ensure!(children.len() == 1 && ended, "2: its follow-up was lost");
+                let is_its = ids("after").is_subset(&children);
+                let is_fed = of("after").all(|run| run.inputs == [ran.stamp]);
+                ensure!(is_its && is_fed, "3: a run that was refused has a follow-up");
+            }
+            Kind::Chord(members) => {
+                let results: Option<BTreeSet<_>> =
+                    ids("member").into_iter().map(|id| self.result(id)).collect();
+                let results = results.filter(|it| it.len() as u64 == members);
+                let is_fed = |run: &&Run| Some(run.inputs.iter().copied().collect()) == results;
+                ensure!(of("after").all(is_fed), "7: the callback lacks its members' results");
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn ticks(&self) -> Result<()> {
+        let ticks = self.runs.iter().filter(|run| run.task == "tick");
+        let ticks = BTreeSet::from_iter(ticks.map(|run| (run.tag.number, &run.id)));
+        let seconds = Vec::from_iter(ticks.iter().map(|(second, _)| *second));
+        let is_even = seconds.len() > 1 && seconds.windows(2).all(|pair| pair[0] + 1 == pair[1]);
+        ensure!(is_even, "6: the ticks were {seconds:?}");
+        Ok(())
+    }
+
+    /// A run that was presumed dead may overlap any other, so only those that count are compared.
+    fn exclusion(&self) -> Result<()> {
+        let counted = |task| self.runs.iter().filter(move |it| it.task == task && self.counts(it));
+        for (task, most) in [("limited", LIMIT), ("locked", 1)] {
+            let mut open = Vec::new();
+            for run in counted(task) {
+                open.retain(|earlier: &&Run| earlier.lines.1 > Some(run.lines.0));
+                open.push(run);
+                ensure!(open.len() <= most, "8: these ran at once: {open:#?}");
+            }
+        }
+        // A unique task has its key from before its first run until after the one that counts.
+        let ends: HashMap<_, _> = counted("unique").map(|run| (&run.id, run.lines.1)).collect();
+        let (mut seen, mut holders) = (HashSet::new(), HashMap::new());
+        for run in self.runs.iter().filter(|run| run.task == "unique" && seen.insert(&run.id)) {
+            let earlier = holders.insert(run.inputs[0], run);
+            let end = earlier.and_then(|earlier| *ends.get(&earlier.id)?);
+            ensure!(end < Some(run.lines.0), "8: {earlier:?} and {run:?} had one key");
+        }
+        Ok(())
+    }
+}
+
+/// Its own worker's or consumer's death, or that of a step before it.
+fn has_crashed(record: &Record) -> bool {
+    record.failure.as_ref().is_some_and(|it| it.origin().kind() == FailureKind::Crash)
+}

@@ -1,0 +1,121 @@
+//! The faults. A seed decides which come, when, to whom and for how long; they overlap.
+
+use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use huey_test_support::process::Process;
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::app::LEASE;
+use crate::fleet::{CONSUMERS, Fleet, PRODUCERS, VETERAN};
+
+/// The mean time from one fault to the next.
+pub const GAP: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, Copy)]
+enum Kind {
+    Kill,
+    Freeze,
+    Stop,
+    KillWorker,
+    FreezeWorker,
+    // The rest need a server.
+    CrashStorage,
+    Cut,
+    Delay,
+    LoseReplies,
+}
+
+const ANYWHERE: [Kind; 5] =
+    [Kind::Kill, Kind::Freeze, Kind::Stop, Kind::KillWorker, Kind::FreezeWorker];
+const ON_A_SERVER: [Kind; 4] = [Kind::CrashStorage, Kind::Cut, Kind::Delay, Kind::LoseReplies];
+
+/// Brings about `count` faults, every kind in turn, and returns when all are over.
+pub fn inflict(fleet: &Fleet, mut rng: Rng, count: usize) -> Result<()> {
+    let mut kinds = ANYWHERE.to_vec();
+    kinds.extend(fleet.server.iter().flat_map(|_| ON_A_SERVER));
+    rng.shuffle(&mut kinds);
+    thread::scope(|scope| {
+        let start = |&kind: &Kind| {
+            sleep(GAP.mul_f64(2.0 * rng.f64()));
+            let rng = rng.fork();
+            scope.spawn(move || strike(fleet, kind, rng))
+        };
+        let faults: Vec<_> = kinds.iter().cycle().take(count).map(start).collect();
+        faults.into_iter().try_for_each(|fault| fault.join().expect("no fault panics"))
+    })
+}
+
+fn strike(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
+    // Most last long enough for a consumer to be taken for dead.
+    let time = LEASE.mul_f64(0.2 + 2.3 * rng.f64());
+    let (any, mortal) = (rng.usize(..CONSUMERS.len()), rng.usize(VETERAN + 1..CONSUMERS.len()));
+    let with_workers = (0..CONSUMERS.len()).filter(|&at| CONSUMERS[at].contains("process"));
+    let with_workers = rng.choice(Vec::from_iter(with_workers)).expect("some have processes");
+    let proxy = fleet.proxies.get(rng.usize(..CONSUMERS.len() + PRODUCERS));
+    match (kind, proxy, &fleet.server) {
+        (Kind::Kill | Kind::Stop, ..) => {
+            let mut consumer = fleet.consumer(mortal)?;
+            consumer.signal(if matches!(kind, Kind::Kill) { Signal::KILL } else { Signal::TERM });
+            consumer.exit();
+            sleep(time / 4);
+            *consumer = fleet.launch(mortal);
+        }
+        (Kind::Freeze, ..) => {
+            let consumer = fleet.consumer(any)?;
+            consumer.signal(Signal::STOP);
+            sleep(time);
+            consumer.signal(Signal::CONT);
+        }
+        (Kind::KillWorker, ..) => {
+            let consumer = fleet.consumer(with_workers)?;
+            kill_process(worker(&consumer, &mut rng), Signal::KILL)?;
+            // Until it has been reaped, the next fault could choose it again.
+            sleep(GAP);
+        }
+        (Kind::FreezeWorker, ..) => {
+            let consumer = fleet.consumer(with_workers)?;
+            let worker = worker(&consumer, &mut rng);
+            kill_process(worker, Signal::STOP)?;
+            sleep(time);
+            kill_process(worker, Signal::CONT)?;
+        }
+        (Kind::CrashStorage, _, Some(server)) => {
+            let server = server.lock().expect("no fault has panicked");
+            server.crash();
+            sleep(time / 2);
+            server.restart();
+        }
+        (Kind::Cut, Some(proxy), _) => {
+            proxy.faults.is_down.store(true, SeqCst);
+            proxy.cut();
+            sleep(time);
+            proxy.faults.is_down.store(false, SeqCst);
+        }
+        (Kind::Delay, Some(proxy), _) => {
+            proxy.faults.is_stalled.store(true, SeqCst);
+            sleep(time);
+            proxy.faults.is_stalled.store(false, SeqCst);
+        }
+        (Kind::LoseReplies, Some(_), _) => {
+            for proxy in &fleet.proxies {
+                proxy.faults.replies_to_lose.fetch_add(rng.usize(..3), SeqCst);
+            }
+        }
+        _ => unreachable!("{kind:?} needs a server"),
+    }
+    Ok(())
+}
+
+/// One of a consumer's children.
+fn worker(consumer: &Process, rng: &mut Rng) -> Pid {
+    huey_test_support::eventually("a worker process", || {
+        let found = Command::new("pgrep").args(["-P", &consumer.pid().to_string()]).output();
+        let found = String::from_utf8(found.expect("pgrep is installed").stdout).ok()?;
+        Pid::from_raw(rng.choice(Vec::from_iter(found.lines()))?.parse().ok()?)
+    })
+}

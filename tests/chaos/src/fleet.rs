@@ -1,0 +1,112 @@
+//! The storage and its consumers. On a server, each client has a proxy of its own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::{Result, ensure};
+use huey::storage::Token;
+use huey_test_support::eventually;
+use huey_test_support::process::Process;
+use huey_test_support::proxy::Proxy;
+use huey_test_support::servers::Server;
+use tempfile::TempDir;
+
+use crate::app::LEASE;
+
+pub const CONSUMERS: [&str; 6] = [
+    "-k thread -w 4",
+    "-k thread -w 4 --no-periodic",
+    "-k process -w 2",
+    "-k process -w 2 --no-periodic",
+    "-k async -w 16",
+    "-k async -w 16 --no-periodic",
+];
+/// This one is never ended, so that its memory shows a leak.
+pub const VETERAN: usize = 0;
+pub const PRODUCERS: usize = 3;
+
+pub struct Fleet {
+    // In the order in which they are to end.
+    consumers: Vec<Mutex<Process>>,
+    /// Those of the consumers, and then those of the producers.
+    pub proxies: Vec<Proxy>,
+    pub server: Option<Mutex<Server>>,
+    pub url: String,
+    pub directory: TempDir,
+}
+
+impl Fleet {
+    pub fn start(storage: &str) -> Result<Self> {
+        let directory = TempDir::new()?;
+        let server = match storage {
+            "redis" => Some(Server::redis_with("appendonly yes")),
+            "postgres" => Some(Server::postgres()),
+            _ => None,
+        };
+        let url = match &server {
+            // Short, so that some stalled calls are given up, and arrive after their repeats.
+            Some(server) => format!("{}?timeout=2", server.url),
+            None => format!("{storage}://{}/tasks", directory.path().display()),
+        };
+        let clients = server.iter().flat_map(|it| [it.port; CONSUMERS.len() + PRODUCERS]);
+        let (proxies, server) = (clients.map(Proxy::to).collect(), server.map(Mutex::new));
+        let mut fleet = Self { consumers: Vec::new(), proxies, server, url, directory };
+        fleet.consumers = (0..CONSUMERS.len()).map(|at| Mutex::new(fleet.launch(at))).collect();
+        Ok(fleet)
+    }
+
+    pub fn url_of(&self, client: usize) -> String {
+        self.proxies.get(client).map_or(self.url.clone(), |proxy| proxy.in_front_of(&self.url))
+    }
+
+    /// Starts a consumer as a supervisor would: again, for as long as the storage is away.
+    pub fn launch(&self, number: usize) -> Process {
+        let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
+        command.current_dir(&self.directory).env("CHAOS_CONSUMER", "1");
+        command.args(["--engine", &self.url_of(number), "--lease", &LEASE.as_secs().to_string()]);
+        command.args(["-t", "1"]).args(CONSUMERS[number].split(' '));
+        command.env("HUEY_LOG", "warn,huey_consumer=info");
+        loop {
+            let log = format!("consumer {number} {}.log", Token::fresh().bits());
+            let mut process = Process::spawn(&mut command, self.directory.path().join(log));
+            let start = || match process.log().contains("ready") {
+                true => Some(true),
+                false => process.has_exited().then_some(false),
+            };
+            if eventually("a consumer to start", start) {
+                return process;
+            }
+            assert!(process.log().contains("tried for"), "it failed for no outage");
+        }
+    }
+
+    /// Waits until no other fault is at work on a consumer. None may have ended by itself.
+    pub fn consumer(&self, number: usize) -> Result<MutexGuard<'_, Process>> {
+        let mut consumer = self.consumers[number].lock().expect("no fault has panicked");
+        ensure!(!consumer.has_exited(), "a consumer has ended by itself:\n{}", consumer.log());
+        Ok(consumer)
+    }
+
+    /// The veteran's resident memory.
+    pub fn megabytes(&self) -> Result<f64> {
+        let pid = self.consumer(VETERAN)?.pid().to_string();
+        let size = Command::new("ps").args(["-o", "rss=", "-p", &pid]).output()?.stdout;
+        Ok(String::from_utf8(size)?.trim().parse::<f64>()? / 1024.0)
+    }
+
+    /// Stops the consumers, none of which may have panicked at any time.
+    pub fn stop(&self) -> Result<()> {
+        for number in 0..CONSUMERS.len() {
+            self.consumer(number)?.stop();
+        }
+        for entry in fs::read_dir(&self.directory)? {
+            let path: PathBuf = entry?.path();
+            let is_log = path.extension().is_some_and(|it| it == "log");
+            let panicked = is_log && fs::read_to_string(&path)?.contains("panicked");
+            ensure!(!panicked, "{} shows a panic", path.display());
+        }
+        Ok(())
+    }
+}

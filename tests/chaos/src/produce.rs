@@ -1,0 +1,81 @@
+//! A producer: enqueues a seeded mix of calls, and remembers each that was accepted.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::Result;
+use fastrand::Rng;
+use huey::{Call, Huey, chord};
+
+use crate::app::{self, LEASE, RETRIES};
+use crate::ledger::{Stamp, Tag};
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Plain,
+    Delayed(SystemTime),
+    Parent,
+    /// With so many members.
+    Chord(u64),
+    /// It fails so many times.
+    Flaky(u32),
+    Unique,
+    Once,
+}
+
+/// A call whose enqueue returned `Ok`.
+#[derive(Debug)]
+pub struct Accepted {
+    pub tag: Tag,
+    pub kind: Kind,
+    pub id: String,
+    pub is_duplicate: bool,
+}
+
+fn call(rng: &mut Rng, tag: Tag) -> (Kind, Call<Stamp>) {
+    let millis = |rng: &mut Rng, most| Duration::from_millis(rng.u64(..most));
+    match rng.u32(..100) {
+        _ if tag.number % 5000 == 0 => (Kind::Plain, app::sleeper::task(tag, LEASE * 2)),
+        0..10 => (Kind::Plain, app::sleeper::task(tag, millis(rng, 20))),
+        10..20 => {
+            let time = SystemTime::now() + millis(rng, 1000);
+            (Kind::Delayed(time), app::plain::task(tag).eta(time))
+        }
+        20..35 => (Kind::Parent, app::parent::task(tag)),
+        35..39 => {
+            let members = rng.u64(..10);
+            let all = chord((0..members).map(|_| app::member::task(tag)));
+            (Kind::Chord(members), all.then(app::after::piped(tag)))
+        }
+        39..45 => {
+            let failures = rng.u32(1..=RETRIES + 1);
+            (Kind::Flaky(failures), app::flaky::task(tag, failures))
+        }
+        45..55 => (Kind::Unique, app::unique::task(tag, rng.u64(..50))),
+        55..57 => (Kind::Plain, app::limited::task(tag)),
+        57 => (Kind::Plain, app::locked::task(tag)),
+        58..61 => (Kind::Once, app::once::task(tag)),
+        61..64 => (Kind::Plain, app::plain::task(tag).id(format!("{}/{}", tag.round, tag.number))),
+        _ => (Kind::Plain, app::plain::task(tag).priority(rng.i32(-1..=1))),
+    }
+}
+
+/// Enqueues a call for each tag, singly and in batches, spread over at least `time`.
+pub fn produce(huey: &Huey, mut rng: Rng, tags: &[Tag], time: Duration) -> Result<Vec<Accepted>> {
+    let (mut accepted, started) = (Vec::new(), Instant::now());
+    while accepted.len() < tags.len() {
+        let count = if rng.u32(..10) == 0 { rng.usize(2..100) } else { 1 };
+        let batch = &tags[accepted.len()..tags.len().min(accepted.len() + count)];
+        let (kinds, mut calls): (Vec<_>, Vec<_>) =
+            batch.iter().map(|&tag| call(&mut rng, tag)).unzip();
+        let handles = match count {
+            1 => vec![huey.enqueue(calls.remove(0))?],
+            _ => huey.enqueue_all(calls)?.into_iter().collect(),
+        };
+        accepted.extend(batch.iter().zip(kinds).zip(handles).map(|((&tag, kind), handle)| {
+            Accepted { tag, kind, id: handle.id().to_string(), is_duplicate: handle.is_duplicate() }
+        }));
+        let due = time.mul_f64(accepted.len() as f64 / tags.len() as f64);
+        std::thread::sleep(due.saturating_sub(started.elapsed()));
+    }
+    Ok(accepted)
+}
