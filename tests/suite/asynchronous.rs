@@ -1,6 +1,6 @@
 //! Callers inside an async runtime.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use huey::{Error, Revoked};
 use huey_consumer::Consumer;
@@ -48,6 +48,11 @@ fn async_calls_share_one_thread(world: &World) {
         let later = huey.enqueue_async(add::task(1, 1).delay(HOUR)).await.unwrap();
         assert_eq!(later.revoke_async().await.unwrap(), Revoked::Unclaimed);
         assert!(later.restore_async().await.unwrap());
+        later.revoke_async().await.unwrap();
+        assert!(later.retry_async().await.unwrap());
+        let moved = huey.enqueue_async(add::task(2, 2).delay(HOUR)).await.unwrap();
+        assert!(moved.reschedule_async(SystemTime::now()).await.unwrap());
+        assert_eq!(moved.wait_async(PATIENCE).await.unwrap(), 4);
 
         let value = huey.value::<u8>("key");
         value.set_async(&1).await.unwrap();
@@ -56,6 +61,9 @@ fn async_calls_share_one_thread(world: &World) {
             [value.take_async().await.unwrap(), value.get_async().await.unwrap()],
             [Some(1), None]
         );
+        value.set_async(&3).await.unwrap();
+        value.delete_async().await.unwrap();
+        assert_eq!(value.get().unwrap(), None);
     });
 }
 

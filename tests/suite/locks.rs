@@ -49,18 +49,14 @@ fn with_one_worker_tasks_that_share_a_lock_do_not_fail_each_other(world: &World)
     let _consumer = world.in_process(1);
     locked.wait(PATIENCE).unwrap();
 
-    // Nor does one that is claimed while the holder runs. The expired one shows that claim.
+    // Nor does one that is claimed while the holder runs.
     world.enqueue_numbers(100);
     world.enqueue(guarded::task("gate".into()));
     world.await_notes("start", 1);
-    let calls = [
-        note::task("locked".into()).lock("reports"),
-        note::task("late".into()).expires(Duration::ZERO),
-    ];
-    let behind = world.huey.enqueue_all(calls).unwrap();
-    let _ = behind[1].wait(Duration::from_secs(1));
+    let behind = world.enqueue(note::task("locked".into()).lock("reports"));
+    assert!(matches!(behind.wait(Duration::from_secs(1)), Err(Error::Timeout { .. })));
     world.open("gate");
-    result(&behind[0]);
+    result(&behind);
 }
 
 fn a_guard_excludes_everyone_until_it_is_dropped_or_expires(world: &World) {
