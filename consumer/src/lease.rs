@@ -104,5 +104,5 @@ pub(crate) fn give_up(shared: &Shared) -> Result<()> {
     })?;
     shared.statistics.flush(&shared.huey)?;
     link.apply(Txn::new().delete(&shared.lease))?;
-    Ok(shared.huey.clear_broadcasts(Some(&shared.name))?)
+    Ok(shared.huey.clear_broadcasts(|consumer| consumer == shared.name)?)
 }

@@ -8,15 +8,16 @@ use crate::Result;
 use crate::lease::Holder;
 
 /// Given the counts of claimed tasks by lease, returns those of the dead, and says how many.
+/// `believes_expiry` is asked after the leases are read: a stall in that read lets them all expire.
 pub(crate) fn recover_the_dead(
     huey: &Huey,
     counts: Vec<(String, u64)>,
-    believes_expiry: bool,
+    believes_expiry: impl Fn() -> bool,
 ) -> Result<usize> {
     let (leases, mut count): (Vec<_>, _) =
         (counts.into_iter().map(|(lease, _)| lease).collect(), 0);
     for (lease, value) in leases.iter().zip(huey.link().get(&leases)?) {
-        if has_ended(huey, lease, value, believes_expiry)? {
+        if has_ended(huey, lease, value, believes_expiry())? {
             for_each_page(huey, lease, |held| {
                 count += take_back(huey, lease, held)?;
                 Ok(true)

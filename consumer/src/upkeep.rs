@@ -26,7 +26,7 @@ pub(crate) fn run(shared: &Shared) {
                 .counts(State::Claimed)?
                 .into_iter()
                 .partition(|it| it.0 == shared.lease);
-            recover_the_dead(&shared.huey, others, shared.may_judge_others())?;
+            recover_the_dead(&shared.huey, others, || shared.may_judge_others())?;
             shared.statistics.flush_when_due(&shared.huey)?;
             // The two counts are not of one moment, so under load this would look at every round.
             let has_extra = own.iter().any(|it| it.1 > shared.load.held.load(SeqCst) as u64);
@@ -37,9 +37,7 @@ pub(crate) fn run(shared: &Shared) {
                 if shared.storage().sweep(SWEEP_SIZE)? < SWEEP_SIZE {
                     next_sweep = round + SWEEP_EVERY;
                     shared.huey.tidy(&shared.bench.board)?;
-                    if shared.may_judge_others() {
-                        shared.huey.clear_broadcasts(None)?;
-                    }
+                    shared.huey.clear_broadcasts(|_| shared.may_judge_others())?;
                 }
             }
             Ok::<_, crate::Error>(())

@@ -44,18 +44,15 @@ impl Huey {
         Ok(consumers.iter().map(copy).collect())
     }
 
-    /// Deletes the copies of consumers that have no lease: of `only` that one, if it is given.
+    /// Deletes the copies of consumers that have no lease, if `is_gone` then agrees.
     #[doc(hidden)]
-    pub fn clear_broadcasts(&self, only: Option<&str>) -> Result<()> {
+    pub fn clear_broadcasts(&self, is_gone: impl Fn(&str) -> bool) -> Result<()> {
         // A claim for nothing names the queues that have tasks without counting them.
         let survey = Claim { lease: "", token: Token::fresh(), queues: &[], max: 0, max_bytes: 0 };
         for lane in self.link().read(|storage| storage.claim(&survey))?.waiting {
-            let addressee =
-                Lane::parse(&lane).addressee().filter(|it| only.is_none_or(|only| only == *it));
-            let Some(lease) = addressee.map(|consumer| [keys::LEASES, consumer].concat()) else {
-                continue;
-            };
-            while self.link().value(&lease)?.is_none()
+            let Some(consumer) = Lane::parse(&lane).addressee() else { continue };
+            while self.link().value(&[keys::LEASES, consumer].concat())?.is_none()
+                && is_gone(consumer)
                 && let copies @ [_, ..] =
                     &self.link().read(|it| it.list(State::Ready, &lane, None, Claim::MAX))?[..]
             {

@@ -26,17 +26,31 @@ struct Flaky {
     /// Of the commits, and of the claims that took tasks, every second loses its reply.
     loses_replies: AtomicBool,
     calls: [AtomicUsize; 2],
+    /// From the next reading of a lease on, every call hangs.
+    stalls_at_a_lease: AtomicBool,
+    is_stalled: AtomicBool,
+    lease_reads: AtomicUsize,
 }
 
 impl Flaky {
     fn around(world: &World) -> (Arc<Self>, Huey) {
         let real = storage::open(&world.url, &world.name).unwrap();
         let (is_away, loses_replies, calls) = Default::default();
-        let flaky = Arc::new(Self { real, is_away, loses_replies, calls });
+        let (stalls_at_a_lease, is_stalled, lease_reads) = Default::default();
+        let flaky = Arc::new(Self {
+            real,
+            is_away,
+            loses_replies,
+            calls,
+            stalls_at_a_lease,
+            is_stalled,
+            lease_reads,
+        });
         (flaky.clone(), world.builder().custom_storage(flaky).build().unwrap())
     }
 
     fn reach(&self) -> Result<&dyn Storage> {
+        until("the stall to end", || !self.is_stalled.load(SeqCst));
         let away = Error::new(ErrorKind::Unavailable, "away");
         if self.is_away.load(SeqCst) { Err(away) } else { Ok(&*self.real) }
     }
@@ -69,6 +83,10 @@ impl Storage for Flaky {
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {
+        if keys.iter().any(|key| key.starts_with("lease/")) {
+            self.lease_reads.fetch_add(1, SeqCst);
+            self.is_stalled.fetch_or(self.stalls_at_a_lease.swap(false, SeqCst), SeqCst);
+        }
         self.reach()?.get(keys)
     }
 
@@ -147,6 +165,33 @@ fn an_outage_longer_than_the_lease_loses_no_outcome_and_repeats_no_task() {
     world.open("after");
     result(&after);
     assert_eq!(world.notes("start").len(), 2);
+}
+
+#[test]
+fn a_stall_that_begins_while_a_lease_is_read_makes_nobody_dead() {
+    let world = World::new();
+    let start = || {
+        let (flaky, huey) = Flaky::around(&world);
+        (flaky, Consumer::new(&huey).lease(Duration::from_secs(4)).spawn().unwrap())
+    };
+    let (holder, _first) = start();
+    let held = world.enqueue(hold::task("gate".into()));
+    world.await_notes("start", 1);
+    let (judge, _second) = start();
+    until("its grace to be over", || judge.lease_reads.load(SeqCst) > 5);
+
+    judge.stalls_at_a_lease.store(true, SeqCst);
+    until("the stall", || judge.is_stalled.load(SeqCst));
+    holder.is_stalled.store(true, SeqCst);
+    until("both leases to run out", || judge.real.scan("lease/", "", 2).unwrap().is_empty());
+    let reads = judge.lease_reads.load(SeqCst);
+    judge.is_stalled.store(false, SeqCst);
+    let is_taken = || world.notes("start").len() > 1;
+    until("its verdict", || judge.lease_reads.load(SeqCst) > reads || is_taken());
+    holder.is_stalled.store(false, SeqCst);
+    world.open("gate");
+    result(&held);
+    assert!(!is_taken());
 }
 
 const DURABLE: &str = "appendonly yes\nappendfsync always";

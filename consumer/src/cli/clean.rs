@@ -115,7 +115,7 @@ impl Command {
             }
             Self::Revive { force: false, format } => {
                 let claimed = huey.link().read(|storage| storage.counts(State::Claimed))?;
-                format.report("revived", recovery::recover_the_dead(huey, claimed, true)? as u64)
+                format.report("revived", recovery::recover_the_dead(huey, claimed, || true)? as u64)
             }
         }
     }
