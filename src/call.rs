@@ -102,6 +102,7 @@ impl<T> Call<T> {
 
     /// Chooses the task's id, which makes enqueueing idempotent: while a task with this id is
     /// unfinished or has a record, nothing is enqueued and its handle is returned.
+    /// In a workflow only the last step can have one.
     pub fn id(mut self, id: impl Into<TaskId>) -> Self {
         self.draft.main().id = Some(id.into());
         self

@@ -90,7 +90,9 @@ fn consumer_builds_and_becomes_a_runner_for_the_application() {
     built(start("my_ap::huey")).fails(1, "this project has no library my_ap; it has ");
     built(start("tool::huey")).fails(1, "huey_consumer::main!(crate::huey)");
     built(start("my_app::hueyy")).fails(1, "(did you mean `huey`?)");
-    built(start("my_app::huey enqueue panics")).succeeds();
+    assert!(
+        built(start("my_app::huey enqueue panics")).succeeds().starts_with("building a runner")
+    );
 
     let mut consumer = start("my_app::huey -w 4").ready();
     let about = |word| format!("[{},true,\"{word}\"]\n", consumer.pid());

@@ -40,7 +40,9 @@ impl Huey {
     pub(crate) fn plan(&self, draft: Draft, origin: Option<&Origin>) -> Result<Plan> {
         let Draft { steps, main } = draft;
         if steps.iter().enumerate().any(|(at, step)| at != main && step.id.is_some()) {
-            return Err(Error::Invalid("in a workflow, give the id to the last step".into()));
+            let message = "only a workflow's last step can have a chosen id; end it at the step \
+                           that needs one, and enqueue the rest from there with ctx.enqueue";
+            return Err(Error::Invalid(message.into()));
         }
         let id = |step: &Step| step.id.clone().unwrap_or_else(TaskId::fresh);
         let ids: Vec<_> = steps.iter().map(id).collect();

@@ -44,12 +44,16 @@ impl Huey {
     pub(super) fn revive_all(&self, records: Vec<Kept>) -> Result<usize> {
         let (now, mut ids, mut txns) = (self.link().time()?, Vec::new(), Vec::new());
         for kept in records.into_iter().filter(|kept| kept.state() != TaskState::Completed) {
-            let id = kept.id.clone();
+            let (id, is_callback) = (kept.id.clone(), inputs(self, &kept) > Some(1));
             match revival(self, kept, now) {
-                Err(Error::Invalid(_)) => continue,
-                txn => txns.push(txn?),
+                Err(Error::Invalid(why)) if is_callback => tracing::warn!("left out: {why}"),
+                // It is resumed along with the step before it.
+                Err(Error::Invalid(_)) => {}
+                txn => {
+                    txns.push(txn?);
+                    ids.push(id);
+                }
             }
-            ids.push(id);
         }
         let mut count = 0;
         for (id, verdict) in ids.into_iter().zip(self.link().commit_all(&txns)?) {
@@ -71,8 +75,11 @@ fn revival(huey: &Huey, first: Kept, now: Time) -> Result<Txn> {
             return Ok(txn.push(task, Place::Now));
         };
         if is_first && header.is_waiting() {
+            let is_step = header.waits.is_some_and(|waits| waits.count == 1);
+            let remedy =
+                if is_step { "retry the step before it" } else { "enqueue its chord again" };
             return Err(Error::Invalid(format!(
-                "task {} never got the results that it waited for; retry the step before it",
+                "task {} never got the results that it waited for; {remedy}",
                 task.id
             )));
         }
@@ -124,8 +131,12 @@ fn wait_again(huey: &Huey, header: &Header, feed: &Feed) -> Result<Option<Txn>> 
 /// The record of a step that waited for one other, and ended because that did.
 fn ended_with(huey: &Huey, feed: &Feed) -> Result<Option<Kept>> {
     Ok(Kept::find(huey, &feed.to)?.filter(|kept| {
-        let waits = message::open(&huey.config.sealer, &kept.task()).ok().and_then(|it| it.0.waits);
         let kind = kept.header.last.failure.as_ref().map(|failure| failure.kind());
-        kind == Some(FailureKind::Upstream) && waits.is_some_and(|waits| waits.count == 1)
+        kind == Some(FailureKind::Upstream) && inputs(huey, kept) == Some(1)
     }))
+}
+
+/// How many steps a task waited for.
+fn inputs(huey: &Huey, kept: &Kept) -> Option<usize> {
+    Some(message::open(&huey.config.sealer, &kept.task()).ok()?.0.waits?.count)
 }

@@ -249,6 +249,19 @@ fn the_command_line_edits_exports_and_imports_the_schedule() {
 }
 
 #[test]
+fn a_periodic_task_s_entry_answers_to_its_short_name() {
+    let world = World::new();
+    let run = |words| world.variant("periodic", words).succeeds();
+    run("schedule disable every_second");
+    assert!(run("schedule get every_second").trim_end().ends_with("disabled"));
+    let id = run("schedule run every_second");
+    assert_eq!(
+        world.huey.record(id.trim()).unwrap().unwrap().task,
+        "huey_tests::app::every_second"
+    );
+}
+
+#[test]
 fn preview_prints_the_times_and_the_rule_in_words() {
     let world = World::on("memory");
     let preview = |more: &str| {

@@ -136,6 +136,24 @@ fn a_chord_ends_once_however_its_members_end(world: &World) {
     assert_eq!(failure(&total).chain().nth(1), Some("gate is shut"));
     world.await_tidy();
     assert_eq!(world.counts(), [0, 0, 0, 3, 3]);
+    assert!(total.retry().unwrap_err().to_string().ends_with("enqueue its chord again"));
+}
+
+#[test]
+fn only_the_last_step_can_have_a_chosen_id() {
+    let (world, first) = (World::on("memory"), || add::task(1, 2));
+    assert_eq!(world.enqueue(first().then(double::piped()).id("mine")).id().as_str(), "mine");
+    let refused = world.huey.enqueue(first().id("other").then(double::piped())).unwrap_err();
+    assert!(refused.to_string().contains("ctx.enqueue"), "{refused}");
+}
+
+#[test]
+fn retrying_all_names_a_callback_that_it_leaves_out() {
+    let world = World::new();
+    let total = world.enqueue(chord([shut(0), shut(0)]).then(sum::piped()));
+    world.run("--burst");
+    let left_out = format!("left out: task {}", total.id());
+    world.prints("retry --all", &["retried 2 tasks", &left_out]);
 }
 
 fn follow_ups_are_committed_with_the_finish(world: &World) {

@@ -8,7 +8,6 @@ use super::values;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
-#[cfg_attr(not(feature = "dashboard"), expect(dead_code))]
 pub(super) struct Flags {
     /// A port on loopback, or HOST:PORT. Any address but loopback needs a password
     #[arg(long, value_name = "ADDRESS", env = "HUEY_DASHBOARD_LISTEN", default_value = "127.0.0.1:8642", value_parser = values::address)]

@@ -54,5 +54,5 @@ pub(super) fn run(huey: &Huey, record: &Record) -> Result<()> {
         [time(it.started), took, it.consumer.clone(), outcome]
     };
     say("")?;
-    table(["ATTEMPT STARTED", "TOOK", "CONSUMER", "OUTCOME"], record.attempts.iter().map(row))
+    table(["STARTED", "TOOK", "CONSUMER", "OUTCOME"], record.attempts.iter().map(row))
 }

@@ -40,6 +40,9 @@ impl Runner {
         if update(&directory.join("workspace.lock"), &versions)? || is_new {
             fs::write(directory.join("Cargo.lock"), versions)?;
         }
+        if is_new {
+            eprintln!("building a runner for {app}, which takes some minutes the first time");
+        }
         Ok(Self { app: app.into(), directory, target: project.target.clone(), _lock: lock })
     }
 

@@ -24,6 +24,11 @@ impl Command {
         let huey = huey()?;
         let schedule = huey.schedule();
         let missing = |name: &str| Error::new(format!("there is no schedule entry {name:?}"));
+        // A periodic task's entry has the task's name, which may be cut short as elsewhere.
+        let full = |name: String| match huey.registry().resolve(&name) {
+            Ok(task) if schedule.get(&name)?.is_none() => Ok::<_, Error>(task.name.into()),
+            _ => Ok(name),
+        };
         match self {
             Self::Add(add) => {
                 let call = enqueue::call(
@@ -48,10 +53,11 @@ impl Command {
             }
             Self::Remove { name, .. } if schedule.remove(&name)? => say("removed 1"),
             Self::Remove { name, .. } => Err(missing(&name)),
-            Self::Enable { name } => Ok(schedule.enable(&name)?),
-            Self::Disable { name } => Ok(schedule.disable(&name)?),
-            Self::Run { name } => say(schedule.run_now::<()>(&name)?.id()),
+            Self::Enable { name } => Ok(schedule.enable(&full(name)?)?),
+            Self::Disable { name } => Ok(schedule.disable(&full(name)?)?),
+            Self::Run { name } => say(schedule.run_now::<()>(&full(name)?)?.id()),
             Self::Get { name, json: as_json } => {
+                let name = full(name)?;
                 let entry = schedule.get(&name)?.ok_or_else(|| missing(&name))?;
                 if as_json { json(&entry) } else { show(&[entry]) }
             }
