@@ -124,11 +124,9 @@ impl Data {
                 let sum = amount.saturating_add(old.unwrap_or(0)).to_string();
                 self.keys.insert(key, (sum.into(), expiry(ttl)));
             }
-            Op::Take { line, holder, ttl } => {
-                drop(self.permits.insert((holder, line), expiry(ttl)))
-            }
-            Op::Release { line, holder } => drop(self.permits.remove(&(holder, line))),
-            Op::Resize { line, capacity } => drop(self.lines.insert(line, capacity)),
+            Op::Take { line, holder, ttl } => _ = self.permits.insert((holder, line), expiry(ttl)),
+            Op::Release { line, holder } => _ = self.permits.remove(&(holder, line)),
+            Op::Resize { line, capacity } => _ = self.lines.insert(line, capacity),
             _ => return Err(unknown(op)),
         }
         Ok(())

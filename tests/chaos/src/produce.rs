@@ -34,7 +34,7 @@ pub struct Accepted {
 fn call(rng: &mut Rng, tag: Tag) -> (Kind, Call<Stamp>) {
     let millis = |rng: &mut Rng, most| Duration::from_millis(rng.u64(..most));
     match rng.u32(..100) {
-        _ if tag.number % 5000 == 0 => (Kind::Plain, app::sleeper::task(tag, LEASE * 2)),
+        _ if tag.number.is_multiple_of(5000) => (Kind::Plain, app::sleeper::task(tag, LEASE * 2)),
         0..10 => (Kind::Plain, app::sleeper::task(tag, millis(rng, 20))),
         10..20 => {
             let time = SystemTime::now() + millis(rng, 1000);
