@@ -198,37 +198,42 @@ impl Query {
         let from =
             from.map_err(|_| Error::Invalid("`after` is not the `next` of a page".into()))?;
         let (mut found, mut read) = (Found { now: huey.link().time()?, ..Found::default() }, 0);
+        // Reads on in one place, and says whether that filled the page.
+        let mut fills = |state, place: &str, mut after: Option<Cursor>| loop {
+            let page = huey.link().read(|it| it.list(state, place, after.as_ref(), STRIDE))?;
+            let is_last = page.len() < STRIDE;
+            for stored in page {
+                let (cursor, Task { name, queue, group, .. }) = (stored.cursor(), &stored.task);
+                match TaskState::of(&stored, found.now) {
+                    same if same == self.state && self.matches(name, queue, group) => {
+                        found.unfinished.push(stored)
+                    }
+                    TaskState::Scheduled if self.state == TaskState::Pending => return Ok(false),
+                    _ => {}
+                }
+                read += 1;
+                if found.unfinished.len() == self.limit || read == MOST_READ {
+                    let position: Position =
+                        (state, place.into(), cursor.rank, cursor.arrival, cursor.id);
+                    found.next = serde_json::to_string(&position).ok();
+                    return Ok(true);
+                }
+                after = Some(cursor);
+            }
+            if is_last {
+                return Ok::<_, Error>(false);
+            }
+        };
+        // Finding the places counts every task, so that is put off until the last one is used up.
+        if let Some((state, place, rank, arrival, id)) = from.clone()
+            && fills(state, &place, Some(Cursor { rank, arrival, id }))?
+        {
+            return Ok(found);
+        }
         for (state, place) in self.places(huey)? {
-            let mut after = match &from {
-                Some(from) if (from.0, &from.1) > (state, &place) => continue,
-                Some((at, on, rank, arrival, id)) if (*at, on) == (state, &place) => {
-                    Some(Cursor { rank: *rank, arrival: *arrival, id: id.clone() })
-                }
-                _ => None,
-            };
-            'place: loop {
-                let page = huey.link().read(|it| it.list(state, &place, after.as_ref(), STRIDE))?;
-                let is_last = page.len() < STRIDE;
-                for stored in page {
-                    let (cursor, Task { name, queue, group, .. }) = (stored.cursor(), &stored.task);
-                    match TaskState::of(&stored, found.now) {
-                        same if same == self.state && self.matches(name, queue, group) => {
-                            found.unfinished.push(stored)
-                        }
-                        TaskState::Scheduled if self.state == TaskState::Pending => break 'place,
-                        _ => {}
-                    }
-                    read += 1;
-                    if found.unfinished.len() == self.limit || read == MOST_READ {
-                        let position: Position =
-                            (state, place, cursor.rank, cursor.arrival, cursor.id);
-                        return Ok(Found { next: serde_json::to_string(&position).ok(), ..found });
-                    }
-                    after = Some(cursor);
-                }
-                if is_last {
-                    break;
-                }
+            let is_ahead = from.as_ref().is_none_or(|from| (from.0, &from.1) < (state, &place));
+            if is_ahead && fills(state, &place, None)? {
+                break;
             }
         }
         Ok(found)

@@ -17,6 +17,7 @@ mod doctor;
 mod failover;
 mod files;
 mod fixtures;
+mod flaky;
 mod groups;
 mod handles;
 mod hooks;

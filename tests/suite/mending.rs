@@ -1,14 +1,16 @@
 //! The commands that change things.
 
 use std::fs::{self, File};
+use std::sync::atomic::Ordering::SeqCst;
 
-use huey::{TaskState, chord};
+use huey::{Query, TaskState, chord};
 use huey_test_support::until;
 use huey_tests::app::{add, hold, note};
 use huey_tests::flow::{calls_api, guarded, per_host, three_at_once};
 use huey_tests::steps::{double, sum, unless_open};
 use serde_json::json;
 
+use crate::flaky::Flaky;
 use crate::world::{APP, HOUR, World, result};
 
 on_storages!(shared:
@@ -173,4 +175,13 @@ fn locks_limits_and_groups_are_listed_and_changed(world: &World) {
     }
     assert_eq!((result(&locked), result(&limited), result(&held)), ((), (), 1));
     by_host.wait(huey_test_support::PATIENCE).unwrap();
+}
+
+#[test]
+fn a_purge_does_not_count_the_backlog_for_every_page() {
+    let world = World::on("memory");
+    let (flaky, huey) = Flaky::around(&world);
+    huey.enqueue_all((0..6500).map(|n| add::task(n, n))).unwrap();
+    assert_eq!(huey.purge(&Query::new(TaskState::Pending)).unwrap(), 6500);
+    assert_eq!(flaky.countings.load(SeqCst), 2);
 }

@@ -1,137 +1,16 @@
 //! A storage that loses replies or goes away, made by wrapping a real one or by a proxy.
 
-use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::task::Waker;
 use std::time::Duration;
 
-use huey::Huey;
-use huey::storage::{
-    self, Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Op, Part, Result, State, Storage,
-    Stored, Topic, Txn, Values, Verdict, Watch,
-};
 use huey_consumer::Consumer;
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
 use huey_test_support::until;
 use huey_tests::app::{add, hold};
 
+use crate::flaky::Flaky;
 use crate::world::{World, result};
-
-struct Flaky {
-    real: Arc<dyn Storage>,
-    is_away: AtomicBool,
-    /// Of the commits, and of the claims that took tasks, every second loses its reply.
-    loses_replies: AtomicBool,
-    calls: [AtomicUsize; 2],
-    /// From the next reading of a lease on, every call hangs.
-    stalls_at_a_lease: AtomicBool,
-    is_stalled: AtomicBool,
-    lease_reads: AtomicUsize,
-}
-
-impl Flaky {
-    fn around(world: &World) -> (Arc<Self>, Huey) {
-        let real = storage::open(&world.url, &world.name).unwrap();
-        let (is_away, loses_replies, calls) = Default::default();
-        let (stalls_at_a_lease, is_stalled, lease_reads) = Default::default();
-        let flaky = Arc::new(Self {
-            real,
-            is_away,
-            loses_replies,
-            calls,
-            stalls_at_a_lease,
-            is_stalled,
-            lease_reads,
-        });
-        (flaky.clone(), world.builder().custom_storage(flaky).build().unwrap())
-    }
-
-    fn reach(&self) -> Result<&dyn Storage> {
-        until("the stall to end", || !self.is_stalled.load(SeqCst));
-        let away = Error::new(ErrorKind::Unavailable, "away");
-        if self.is_away.load(SeqCst) { Err(away) } else { Ok(&*self.real) }
-    }
-
-    fn reply<T>(&self, kind: usize, reply: T) -> Result<T> {
-        let is_lost = self.loses_replies.load(SeqCst)
-            && self.calls[kind].fetch_add(1, SeqCst).is_multiple_of(2);
-        if is_lost {
-            Err(Error::new(ErrorKind::Unavailable, "the reply was lost"))
-        } else {
-            Ok(reply)
-        }
-    }
-}
-
-impl fmt::Display for Flaky {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("flaky")
-    }
-}
-
-impl Storage for Flaky {
-    fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
-        self.reply(0, self.reach()?.commit(id, txns)?)
-    }
-
-    fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
-        let claimed = self.reach()?.claim(claim)?;
-        if claimed.tasks.is_empty() { Ok(claimed) } else { self.reply(1, claimed) }
-    }
-
-    fn get(&self, keys: &[&str]) -> Result<Values> {
-        if keys.iter().any(|key| key.starts_with("lease/")) {
-            self.lease_reads.fetch_add(1, SeqCst);
-            self.is_stalled.fetch_or(self.stalls_at_a_lease.swap(false, SeqCst), SeqCst);
-        }
-        self.reach()?.get(keys)
-    }
-
-    fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        self.reach()?.scan(prefix, after, limit)
-    }
-
-    fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        self.reach()?.scan_back(from, before, limit)
-    }
-
-    fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
-        self.reach()?.find(ids)
-    }
-
-    fn list(
-        &self,
-        state: State,
-        place: &str,
-        after: Option<&Cursor>,
-        limit: usize,
-    ) -> Result<Vec<Stored>> {
-        self.reach()?.list(state, place, after, limit)
-    }
-
-    fn counts(&self, state: State) -> Result<Vec<(String, u64)>> {
-        self.reach()?.counts(state)
-    }
-
-    fn holders(&self, line: &str) -> Result<Vec<String>> {
-        self.reach()?.holders(line)
-    }
-
-    fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
-        self.reach()?.export(part)
-    }
-
-    fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        self.real.watch(topic, waker)
-    }
-
-    fn sweep(&self, limit: usize) -> Result<usize> {
-        self.reach()?.sweep(limit)
-    }
-}
 
 #[test]
 fn lost_replies_neither_strand_nor_double_a_task() {

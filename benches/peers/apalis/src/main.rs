@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use apalis::prelude::*;
@@ -22,6 +23,17 @@ async fn no_op((n, sent): (u64, u64)) {
     SUM.fetch_add(n, SeqCst);
     if n == 0 {
         println!("latency {}", micros() - sent);
+    }
+}
+
+/// apalis's own interval is not armed again when Redis answers at once, and the worker then sleeps
+/// until its next heartbeat, 30 seconds later. This one always is.
+struct Ticks(tokio::time::Interval);
+
+impl PollStrategy for Ticks {
+    fn poll_drive(&mut self, cx: &mut Context<'_>, _: &PollSnapshot) -> Poll<Option<()>> {
+        while self.0.poll_tick(cx).is_ready() {}
+        Poll::Pending
     }
 }
 
@@ -87,9 +99,13 @@ async fn main() -> Result<(), BoxDynError> {
         let (mut redis, done) = (apalis_redis::connect(&**url).await?, config.done_jobs_set());
         let storage = apalis_redis::RedisStorage::new(redis.clone()).with_config(config);
         let serving = storage.clone();
-        play!(&**verb, count, storage, serving.clone().poll_with_interval(poll), {
-            count - redis::cmd("SCARD").arg(&done).query_async::<u64>(&mut redis).await?
-        })
+        play!(
+            &**verb,
+            count,
+            storage,
+            serving.clone().poll_with_strategy(Ticks(tokio::time::interval(poll))),
+            { count - redis::cmd("SCARD").arg(&done).query_async::<u64>(&mut redis).await? }
+        )
     } else if url.starts_with("postgres") {
         let pool = PgPool::connect(url).await?;
         apalis_postgres::PostgresStorage::setup(&pool).await?;
