@@ -86,6 +86,10 @@ fn unread_results_leave_nothing_behind(world: &World) {
     };
     world.huey.enqueue_all((0..COUNT).map(|n| add::task(n, n).keep(keep))).unwrap();
     let _consumer = world.consumer("-w 2");
+    // In tenths, since the whole can outlast one wait's patience.
+    for share in (1..=10).map(|tenths| tenths * COUNT as u64 / 10) {
+        until("another tenth to complete", || world.counts()[3] >= share);
+    }
     world.await_counts([0, 0, 0, COUNT as u64, 0]);
     // A server's export shows what has expired and is still stored.
     let stored = || storage.export(Part::Keys { prefix: "done/", after: "", limit: 1 }).unwrap();

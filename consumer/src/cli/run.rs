@@ -54,6 +54,11 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
     let (shared, mut ready) = (running.shared.clone(), running.ready.clone());
     let mut systemd = Systemd::new();
     let (mut is_stopping, mut is_reloading) = (false, false);
+    // Without waiting for the master, so that no task starts once the stop has been announced.
+    let stop = |grace| {
+        shared.tell(Event::Stop(grace));
+        shared.stopping.set();
+    };
     loop {
         select! {
             recv(running.ended) -> _ => break,
@@ -67,21 +72,21 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
                 Ok(SIGHUP) if is_stopping => {}
                 Ok(SIGHUP) => {
                     is_reloading = true;
+                    stop(options.shutdown_timeout);
                     systemd.reloading();
                     tracing::info!("reloading once the running tasks have finished");
-                    shared.tell(Event::Stop(options.shutdown_timeout));
                 }
                 _ => {
                     let signal = if signal == Ok(SIGINT) { StopSignal::Int } else { StopSignal::Term };
                     let grace = if is_stopping { Some(Duration::ZERO) } else { grace(options, signal) };
                     is_stopping = true;
+                    stop(grace);
                     systemd.stopping();
                     match grace {
                         Some(Duration::ZERO) => tracing::info!("stopping now"),
                         Some(grace) => tracing::info!("stopping within {grace:?}; signal again to stop now"),
                         None => tracing::info!("stopping after the running tasks; signal again to stop now"),
                     }
-                    shared.tell(Event::Stop(grace));
                 }
             },
             default(systemd.interval()) => {}

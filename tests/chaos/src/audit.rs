@@ -21,8 +21,9 @@ pub struct Round {
 }
 
 /// What the guarantees allow.
-#[derive(Default)]
+#[derive(Debug)]
 pub struct Findings {
+    pub tasks: usize,
     /// Runs of an attempt that had run before.
     pub repeats: usize,
     /// Tasks that failed because their worker or consumer died.
@@ -51,7 +52,7 @@ impl Round {
         self.exclusion()?;
         let crashed = self.records.values().filter(|it| has_crashed(it)).count();
         ensure!(!self.is_calm || crashed == 0, "1: {crashed} tasks crashed without a fault");
-        Ok(Findings { repeats, crashed })
+        Ok(Findings { tasks: self.records.len(), repeats, crashed })
     }
 
     fn result(&self, id: &str) -> Option<Stamp> {

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use huey::storage::Token;
@@ -12,8 +13,6 @@ use huey_test_support::process::Process;
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
 use tempfile::TempDir;
-
-use crate::app::LEASE;
 
 pub const CONSUMERS: [&str; 6] = [
     "-k thread -w 4",
@@ -35,10 +34,11 @@ pub struct Fleet {
     pub server: Option<Mutex<Server>>,
     pub url: String,
     pub directory: TempDir,
+    lease: Duration,
 }
 
 impl Fleet {
-    pub fn start(storage: &str) -> Result<Self> {
+    pub fn start(storage: &str, lease: Duration) -> Result<Self> {
         let directory = TempDir::new()?;
         let server = match storage {
             "redis" => Some(Server::redis_with("appendonly yes")),
@@ -52,7 +52,7 @@ impl Fleet {
         };
         let clients = server.iter().flat_map(|it| [it.port; CONSUMERS.len() + PRODUCERS]);
         let (proxies, server) = (clients.map(Proxy::to).collect(), server.map(Mutex::new));
-        let mut fleet = Self { consumers: Vec::new(), proxies, server, url, directory };
+        let mut fleet = Self { consumers: Vec::new(), proxies, server, url, directory, lease };
         fleet.consumers = (0..CONSUMERS.len()).map(|at| Mutex::new(fleet.launch(at))).collect();
         Ok(fleet)
     }
@@ -65,7 +65,12 @@ impl Fleet {
     pub fn launch(&self, number: usize) -> Process {
         let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
         command.current_dir(&self.directory).env("CHAOS_CONSUMER", "1");
-        command.args(["--engine", &self.url_of(number), "--lease", &LEASE.as_secs().to_string()]);
+        command.args([
+            "--engine",
+            &self.url_of(number),
+            "--lease",
+            &self.lease.as_secs().to_string(),
+        ]);
         command.args(["-t", "1"]).args(CONSUMERS[number].split(' '));
         command.env("HUEY_LOG", "warn,huey_consumer=info");
         loop {

@@ -25,6 +25,8 @@ use self::ledger::Tag;
 
 /// How much more memory the later half of the rounds may need than the earlier.
 const GROWTH: f64 = 1.25;
+/// The default. On a busy machine a short lease runs out by itself, which would be a fault.
+const CALM_LEASE: Duration = Duration::from_secs(15);
 
 #[derive(Parser)]
 struct Plan {
@@ -49,44 +51,52 @@ fn main() -> Result<ExitCode> {
         return Ok(huey_consumer::main!(app::huey));
     }
     let plan = Plan::parse();
-    let mut fleet = Fleet::start(&plan.storage)?;
-    let done = plan.run(&fleet);
-    fleet.directory.disable_cleanup(done.is_err());
-    let (storage, kept) = (&plan.storage, fleet.directory.path().display());
-    done.with_context(|| format!("{storage} with seed {}; the logs are in {kept}", plan.seed))?;
+    plan.with_fleet(CALM_LEASE, |fleet, huey, rng| plan.audited(fleet, huey, rng, 0).map(drop))?;
+    plan.with_fleet(app::LEASE, |fleet, huey, rng| plan.storm(fleet, huey, rng))?;
     Ok(ExitCode::SUCCESS)
 }
 
 impl Plan {
-    fn run(&self, fleet: &Fleet) -> Result<()> {
+    /// Runs `work` on a new storage with new consumers, and keeps their logs if it fails.
+    fn with_fleet(
+        &self,
+        lease: Duration,
+        work: impl FnOnce(&Fleet, &Huey, &mut Rng) -> Result<()>,
+    ) -> Result<()> {
+        let mut fleet = Fleet::start(&self.storage, lease)?;
         let (huey, mut rng) = (app::builder(&fleet.url).build()?, Rng::with_seed(self.seed));
-        let (mut tasks, mut all, mut memory) = (0, Findings::default(), Vec::new());
-        for number in 0..=self.rounds {
-            let round = self.round(fleet, &huey, &mut rng, number)?;
-            let Findings { repeats, crashed } = round.audit()?;
-            let storage = huey::storage::open(&fleet.url, huey.name())?;
-            patiently(|| remains::nothing_else(&*storage))?;
-            let (ended, megabytes) = (round.records.len(), fleet.megabytes()?);
-            eprintln!(
-                "{} {number}: {ended} tasks, {repeats} repeats, {megabytes:.0} MB",
-                self.storage
-            );
-            if number > 0 {
-                (tasks, all.repeats, all.crashed) =
-                    (tasks + ended, all.repeats + repeats, all.crashed + crashed);
-                memory.push(megabytes);
-            }
+        let done = work(&fleet, &huey, &mut rng).and_then(|()| fleet.stop());
+        fleet.directory.disable_cleanup(done.is_err());
+        let (storage, kept) = (&self.storage, fleet.directory.path().display());
+        done.with_context(|| format!("{storage} with seed {}; the logs are in {kept}", self.seed))
+    }
+
+    fn audited(&self, fleet: &Fleet, huey: &Huey, rng: &mut Rng, number: u32) -> Result<Findings> {
+        let findings = self.round(fleet, huey, rng, number)?.audit()?;
+        let storage = huey::storage::open(&fleet.url, huey.name())?;
+        patiently(|| remains::nothing_else(&*storage))?;
+        eprintln!("{} {number}: {findings:?}, {:.0} MB", self.storage, fleet.megabytes()?);
+        Ok(findings)
+    }
+
+    /// The rounds with faults.
+    fn storm(&self, fleet: &Fleet, huey: &Huey, rng: &mut Rng) -> Result<()> {
+        let (mut all, mut memory) = (Vec::new(), Vec::new());
+        for number in 1..=self.rounds {
+            all.push(self.audited(fleet, huey, rng, number)?);
+            memory.push(fleet.megabytes()?);
         }
-        fleet.stop()?;
+        let sum = |figure: fn(&Findings) -> usize| all.iter().map(figure).sum::<usize>();
         let (earlier, later) = memory.split_at(memory.len().div_ceil(2));
         let [earlier, later] = [earlier, later].map(|it| it.iter().copied().fold(0.0, f64::max));
         ensure!(later <= earlier * GROWTH, "a consumer's memory grows: {memory:.0?} MB");
         println!(
-            "| {} | {tasks} | {} | {} | {} | {earlier:.0} | {later:.0} |",
+            "| {} | {} | {} | {} | {} | {earlier:.0} | {later:.0} |",
             self.storage,
+            sum(|it| it.tasks),
             self.faults * self.rounds as usize,
-            all.repeats,
-            all.crashed,
+            sum(|it| it.repeats),
+            sum(|it| it.crashed),
         );
         Ok(())
     }
