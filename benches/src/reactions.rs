@@ -1,6 +1,6 @@
-//! How soon a task runs again after a death, and how soon a running one hears that it is revoked.
+//! How soon a task runs after a death or a transaction, and how soon one hears that it is revoked.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use huey_test_support::process::send;
@@ -8,8 +8,8 @@ use huey_test_support::{PATIENCE, eventually};
 use rustix::process::Signal;
 
 use crate::Table;
-use crate::app::stall;
-use crate::rig::Rig;
+use crate::app::{micros, no_op, stall};
+use crate::rig::{Rig, printed};
 
 pub const TABLE: Table = Table {
     name: "reactions",
@@ -19,6 +19,7 @@ pub const TABLE: Table = Table {
         "Consumer restarted, ms",
         "Past the lease, ms",
         "Revocation, ms",
+        "After a transaction, ms",
     ],
     run,
 };
@@ -53,5 +54,29 @@ fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
         matches!(handle.wait(PATIENCE), Err(huey::Error::Failed(_))),
         "it was not revoked"
     );
-    Ok(vec![worker, successor, past_lease, since(revoked)])
+    let revocation = since(revoked);
+    Ok(vec![worker, successor, past_lease, revocation, after_a_transaction(storage)?])
+}
+
+/// The worst case: the consumer has just polled, and its pause is at its longest.
+fn after_a_transaction(storage: &str) -> Result<f64> {
+    let rig = Rig::new(storage)?;
+    let consumer = rig.start("-d 0.75")?;
+    std::thread::sleep(Duration::from_millis(50));
+    match storage {
+        "postgres" => {
+            let mut client = postgres::Client::connect(&rig.url, postgres::NoTls)?;
+            let mut transaction = client.transaction()?;
+            rig.huey.enqueue_in(&mut transaction, no_op::task(0, micros()))?;
+            transaction.commit()?;
+        }
+        "sqlite" => {
+            let mut database = rusqlite::Connection::open(rig.directory.path().join("tasks"))?;
+            let transaction = database.transaction()?;
+            rig.huey.enqueue_in(&transaction, no_op::task(0, micros()))?;
+            transaction.commit()?;
+        }
+        _ => return Ok(f64::NAN),
+    }
+    Ok(eventually("the task", || printed(&consumer.log(), "latency").next()) / 1000.0)
 }
