@@ -122,7 +122,8 @@ pub struct Recent {
 impl Figures {
     fn of(sum: &Sum, time: Duration) -> Self {
         let figures = Self { outcomes: sum.outcomes.clone(), ..Self::default() };
-        let all: f64 = sum.outcomes.values().map(|count| *count as f64).sum();
+        // A sum of no floats is -0.
+        let all = sum.outcomes.values().fold(0.0, |all, count| all + *count as f64);
         let errors = [Outcome::Failed, Outcome::Retried, Outcome::Rejected];
         Self {
             per_minute: all * 60.0 / time.as_secs_f64().max(60.0),

@@ -142,3 +142,8 @@ fn task_data_cannot_steer_the_terminal() {
     }
     assert_eq!(world.json(&format!("result {id}")), [trick]);
 }
+
+#[test]
+fn an_unused_instance_has_a_rate_of_plain_zero() {
+    World::new().prints("stats --json", &[r#""per_minute":0.0,"#]);
+}
