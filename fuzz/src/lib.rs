@@ -14,7 +14,9 @@ use huey::{Huey, task};
 macro_rules! target {
     ($read:path) => {
         #[cfg(fuzzing)]
-        libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = $read(bytes));
+        libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+            $read(bytes);
+        });
 
         #[cfg(not(fuzzing))]
         fn main() -> std::io::Result<()> {
