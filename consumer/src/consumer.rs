@@ -10,7 +10,7 @@ use huey::{Huey, RedBeat};
 
 use crate::master::{Ended, Master};
 use crate::settings::Settings;
-use crate::shared::{Event, Shared, spawn};
+use crate::shared::{Shared, spawn};
 use crate::{Error, Kind, Result, lease, metrics};
 
 /// How long running tasks get when nobody has said: inside the ten seconds that Docker allows.
@@ -186,14 +186,14 @@ pub struct Running {
 impl Running {
     /// Stops claiming, and waits for the running tasks however long they take.
     pub fn stop(self) -> Result<()> {
-        self.shared.tell(Event::Stop(None));
+        self.shared.stop(None);
         self.wait()
     }
 
     /// Stops claiming, and hands back the tasks that are still running after `grace`. A thread
     /// cannot be killed, so a sync task goes on until it sees that it is cancelled.
     pub fn stop_within(self, grace: Duration) -> Result<()> {
-        self.shared.tell(Event::Stop(Some(grace)));
+        self.shared.stop(Some(grace));
         self.wait()
     }
 
@@ -210,7 +210,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.shared.tell(Event::Stop(Some(GRACE)));
+        self.shared.stop(Some(GRACE));
         if let Err(error) = self.join() {
             tracing::error!(%error, "the consumer did not stop cleanly");
         }

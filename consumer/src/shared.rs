@@ -134,6 +134,12 @@ impl Shared {
         let _ = self.events.send(event);
     }
 
+    /// Starts no more tasks, without waiting for the master to hear of it.
+    pub fn stop(&self, grace: Option<Duration>) {
+        self.tell(Event::Stop(grace));
+        self.stopping.set();
+    }
+
     /// Has the dispatcher look again at whether to claim.
     pub fn nudge(&self) {
         let _ = self.nudge.try_send(());

@@ -31,7 +31,11 @@ impl<T> Handle<T> {
         while self.id().is_possible()
             && let Some(kept) = Kept::find(huey, id)?.filter(|kept| is_wanted(kept.state()))
         {
-            if huey.link().apply(revival(huey, kept, huey.link().time()?)?)? {
+            let txn = match revival(huey, kept, huey.link().time()?)? {
+                Revival::Ready(txn) => txn,
+                Revival::Starved { inputs } => return Err(starved(id, inputs)),
+            };
+            if huey.link().apply(txn)? {
                 huey.link().enqueued();
                 return Ok(true);
             }
@@ -44,15 +48,15 @@ impl Huey {
     pub(super) fn revive_all(&self, records: Vec<Kept>) -> Result<usize> {
         let (now, mut ids, mut txns) = (self.link().time()?, Vec::new(), Vec::new());
         for kept in records.into_iter().filter(|kept| kept.state() != TaskState::Completed) {
-            let (id, is_callback) = (kept.id.clone(), inputs(self, &kept) > Some(1));
-            match revival(self, kept, now) {
-                Err(Error::Invalid(why)) if is_callback => tracing::warn!("left out: {why}"),
-                // It is resumed along with the step before it.
-                Err(Error::Invalid(_)) => {}
-                txn => {
-                    txns.push(txn?);
+            let id = kept.id.clone();
+            match revival(self, kept, now)? {
+                Revival::Ready(txn) => {
+                    txns.push(txn);
                     ids.push(id);
                 }
+                // It is resumed along with the step before it.
+                Revival::Starved { inputs: 1 } => {}
+                Revival::Starved { inputs } => tracing::warn!("left out: {}", starved(&id, inputs)),
             }
         }
         let mut count = 0;
@@ -65,23 +69,30 @@ impl Huey {
     }
 }
 
-fn revival(huey: &Huey, first: Kept, now: Time) -> Result<Txn> {
+enum Revival {
+    Ready(Txn),
+    /// It ended while it waited for so many steps, so it has no arguments to run with.
+    Starved {
+        inputs: usize,
+    },
+}
+
+fn starved(id: &str, inputs: usize) -> Error {
+    let remedy = if inputs == 1 { "retry the step before it" } else { "enqueue its chord again" };
+    Error::Invalid(format!("task {id} never got the results that it waited for; {remedy}"))
+}
+
+fn revival(huey: &Huey, first: Kept, now: Time) -> Result<Revival> {
     let mut txn = Subject::Claim.withdraw(&first.id).delete([keys::ONCE, &first.id].concat());
     let (mut todo, mut resumed) = (vec![first], 0);
     while let Some(kept) = todo.pop() {
         let (task, is_first) = (kept.task(), resumed == 0);
         (txn, resumed) = (txn.and(kept.delete()), resumed + 1);
         let Ok((mut header, arguments)) = message::open(&huey.config.sealer, &task) else {
-            return Ok(txn.push(task, Place::Now));
+            return Ok(Revival::Ready(txn.push(task, Place::Now)));
         };
-        if is_first && header.is_waiting() {
-            let is_step = header.waits.is_some_and(|waits| waits.count == 1);
-            let remedy =
-                if is_step { "retry the step before it" } else { "enqueue its chord again" };
-            return Err(Error::Invalid(format!(
-                "task {} never got the results that it waited for; {remedy}",
-                task.id
-            )));
+        if let Some(waits) = header.waits.filter(|_| is_first && header.is_waiting()) {
+            return Ok(Revival::Starved { inputs: waits.count });
         }
         let place = if is_first {
             header.waits = None;
@@ -114,7 +125,7 @@ fn revival(huey: &Huey, first: Kept, now: Time) -> Result<Txn> {
         let task = message::seal(&huey.config.sealer, &task, &header, arguments.of(&task.body));
         txn = txn.and(header.hold_gates()).push(task, place);
     }
-    Ok(txn)
+    Ok(Revival::Ready(txn))
 }
 
 /// Puts a step back on its gate, if it has not read its inputs yet.

@@ -14,7 +14,7 @@ use super::flags::{Run, StopSignal};
 use super::systemd::Systemd;
 use crate::consumer::GRACE;
 use crate::master::Ended;
-use crate::shared::{Event, spawn};
+use crate::shared::spawn;
 use crate::{Consumer, Result, Running};
 
 pub(super) fn run(options: &Run, huey: impl FnOnce() -> Result<Huey>) -> Result<()> {
@@ -54,11 +54,6 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
     let (shared, mut ready) = (running.shared.clone(), running.ready.clone());
     let mut systemd = Systemd::new();
     let (mut is_stopping, mut is_reloading) = (false, false);
-    // Without waiting for the master, so that no task starts once the stop has been announced.
-    let stop = |grace| {
-        shared.tell(Event::Stop(grace));
-        shared.stopping.set();
-    };
     loop {
         select! {
             recv(running.ended) -> _ => break,
@@ -72,7 +67,7 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
                 Ok(SIGHUP) if is_stopping => {}
                 Ok(SIGHUP) => {
                     is_reloading = true;
-                    stop(options.shutdown_timeout);
+                    shared.stop(options.shutdown_timeout);
                     systemd.reloading();
                     tracing::info!("reloading once the running tasks have finished");
                 }
@@ -80,7 +75,7 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
                     let signal = if signal == Ok(SIGINT) { StopSignal::Int } else { StopSignal::Term };
                     let grace = if is_stopping { Some(Duration::ZERO) } else { grace(options, signal) };
                     is_stopping = true;
-                    stop(grace);
+                    shared.stop(grace);
                     systemd.stopping();
                     match grace {
                         Some(Duration::ZERO) => tracing::info!("stopping now"),
