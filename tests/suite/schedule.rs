@@ -241,7 +241,12 @@ fn the_command_line_edits_exports_and_imports_the_schedule() {
         ("imported 3\n".into(), listed)
     );
 
-    assert_eq!([run(&world, "remove sums"), run(&world, "remove o --prefix")], ["removed 1\n"; 2]);
+    world
+        .spawn(world.command("schedule remove --prefix").arg(""))
+        .fails(1, "this would remove 3 of the schedule's entries; add --yes");
+    assert_eq!(run(&world, "remove nobody --prefix"), "removed 0\n");
+    let removals = ["remove sums", "remove o --prefix --yes"];
+    assert_eq!(removals.map(|words| run(&world, words)), ["removed 1\n"; 2]);
     world
         .spawn(&mut world.command("schedule disable sums"))
         .fails(1, "there is no schedule entry \"sums\"");

@@ -24,6 +24,9 @@ pub(in crate::cli) enum Command {
         /// Remove every entry whose name starts with NAME
         #[arg(long)]
         prefix: bool,
+        /// Do not ask, as --prefix otherwise does
+        #[arg(short, long)]
+        yes: bool,
     },
     /// Let an entry fire again, from its next tick
     Enable { name: String },

@@ -9,9 +9,9 @@ use huey::{Entry, Huey, Schedule};
 
 pub(super) use self::args::Command;
 use self::args::{Side, When};
-use super::output::{json, say, table};
+use super::output::{confirm, json, say, table};
 use super::{enqueue, lines};
-use crate::human::time;
+use crate::human::{number, time};
 use crate::{Error, Result};
 
 const PAGE: usize = 1000;
@@ -48,7 +48,14 @@ impl Command {
                     next_run(&schedule.get(&add.name)?.ok_or_else(|| missing(&add.name))?)
                 ))
             }
-            Self::Remove { name, prefix: true } => {
+            Self::Remove { name, prefix: true, yes } => {
+                let mut count = 0;
+                for_each_page(&schedule, &name, None, usize::MAX, |page| {
+                    count += page.iter().filter(|entry| !entry.is_static).count() as u64;
+                    Ok(())
+                })?;
+                let what = format!("remove {} of the schedule's entries", number(count));
+                confirm(what, yes || count == 0)?;
                 say(format_args!("removed {}", schedule.remove_prefix(&name)?))
             }
             Self::Remove { name, .. } if schedule.remove(&name)? => say("removed 1"),
@@ -130,7 +137,7 @@ fn for_each_page(
     prefix: &str,
     mut after: Option<String>,
     mut left: usize,
-    visit: impl Fn(&[Entry]) -> Result<()>,
+    mut visit: impl FnMut(&[Entry]) -> Result<()>,
 ) -> Result<()> {
     while left > 0 {
         let page = schedule.list(prefix, after.as_deref(), left.min(PAGE))?;
