@@ -54,6 +54,7 @@ fn commit(
         let count = fitting(waiting.iter().map(Ending::size));
         let batch: Vec<_> = waiting.drain(..count).collect();
         let bytes = batch.iter().map(|ending| ending.bytes).sum();
+        let returned = batch.iter().filter(|ending| ending.is_returning).count();
         let tokens = batch.iter().filter_map(Ending::token).collect();
 
         let mut again = |error: &huey::storage::Error| {
@@ -66,6 +67,7 @@ fn commit(
         shared.claims.end(tokens);
         shared.load.held_bytes.fetch_sub(bytes, SeqCst);
         shared.load.held.fetch_sub(count, SeqCst);
+        shared.load.returning.fetch_sub(returned, SeqCst);
         shared.nudge();
     }
 }

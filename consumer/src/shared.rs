@@ -45,8 +45,8 @@ pub(crate) struct Shared {
     pub health: Mutex<Health>,
     pub bench: Bench,
     pub load: Load,
-    /// Claimed tasks that have not started.
-    pub jobs: Receiver<Job>,
+    /// Claimed tasks that have not started, each with the count of recalls before its claim.
+    pub jobs: Receiver<(u64, Job)>,
     /// When each running task started, by id.
     pub running: Mutex<HashMap<String, Time>>,
     pub claims: Claims,
@@ -66,7 +66,7 @@ pub(crate) struct Shared {
 pub(crate) struct Inboxes {
     pub events: Receiver<Event>,
     pub nudges: Receiver<()>,
-    pub jobs: Sender<Job>,
+    pub jobs: Sender<(u64, Job)>,
     pub endings: Receiver<Ending>,
 }
 
@@ -82,6 +82,10 @@ pub(crate) struct Load {
     /// Claimed, until the commit that ends the claim; and the size of their bodies.
     pub held: AtomicUsize,
     pub held_bytes: AtomicUsize,
+    /// Handed back, until that is committed. A claim meanwhile would take later tasks first.
+    pub returning: AtomicUsize,
+    /// How often all the waiting tasks have been handed back.
+    pub recalls: AtomicU64,
     /// The dispatcher wants to hear when this few are waiting.
     pub low_water: AtomicUsize,
     /// How many tasks have started, how many have run to their end, and how long those took.
@@ -185,8 +189,26 @@ impl Shared {
 
     /// Ends the claim on a waiting task.
     pub fn hand_back(&self, job: &Job) {
+        let mut ending = job.hand_back();
+        ending.is_returning = true;
+        self.load.returning.fetch_add(1, SeqCst);
         self.load.waiting.fetch_sub(1, SeqCst);
-        self.end(job.hand_back());
+        self.end(ending);
+    }
+
+    /// Hands back every waiting task.
+    pub fn recall(&self) {
+        self.load.recalls.fetch_add(1, SeqCst);
+        self.jobs.try_iter().for_each(|(_, job)| self.hand_back(&job));
+    }
+
+    /// A job that a worker takes in the middle of a recall would overtake those before it.
+    pub fn unless_recalled(&self, (recalls, job): (u64, Job)) -> Option<Job> {
+        if recalls != self.load.recalls.load(SeqCst) {
+            self.hand_back(&job);
+            return None;
+        }
+        Some(job)
     }
 
     pub fn end(&self, ending: Ending) {

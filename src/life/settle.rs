@@ -16,6 +16,8 @@ pub struct Ending {
     pub txn: Txn,
     /// The size of the claimed body, for the consumer's count of what it holds.
     pub bytes: usize,
+    /// It hands the task back, and the consumer claims no more until it is committed.
+    pub is_returning: bool,
     /// For the storage of results, first.
     pub(crate) result: Option<Txn>,
     /// A stage that `txn` opens.

@@ -46,6 +46,7 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
         add::DEF,
         echo::DEF,
         note::DEF,
+        dawdle::DEF,
         hold::DEF,
         hold_async::DEF,
         watchful::DEF,
@@ -145,6 +146,11 @@ pub async fn echo(value: Value) -> Value {
 #[task]
 pub fn note(ctx: &Context, words: String) {
     scene(ctx).note(words);
+}
+
+#[task]
+pub fn dawdle(millis: u64) {
+    thread::sleep(Duration::from_millis(millis));
 }
 
 /// Runs until its gate opens, and returns the id of the process that ran it.

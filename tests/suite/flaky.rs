@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::task::Waker;
+use std::time::Duration;
 
 use huey::Huey;
 use huey::storage::{
@@ -20,6 +21,8 @@ pub struct Flaky {
     pub is_away: AtomicBool,
     /// Of the commits, and of the claims that took tasks, every second loses its reply.
     pub loses_replies: AtomicBool,
+    /// A commit that hands a task back takes 200 ms.
+    pub is_slow_to_requeue: AtomicBool,
     pub calls: [AtomicUsize; 2],
     /// From the next reading of a lease on, every call hangs.
     pub stalls_at_a_lease: AtomicBool,
@@ -31,12 +34,13 @@ pub struct Flaky {
 impl Flaky {
     pub fn around(world: &World) -> (Arc<Self>, Huey) {
         let real = storage::open(&world.url, &world.name).unwrap();
-        let (is_away, loses_replies, calls) = Default::default();
+        let (is_away, loses_replies, is_slow_to_requeue, calls) = Default::default();
         let (stalls_at_a_lease, is_stalled, lease_reads, countings) = Default::default();
         let flaky = Arc::new(Self {
             real,
             is_away,
             loses_replies,
+            is_slow_to_requeue,
             calls,
             stalls_at_a_lease,
             is_stalled,
@@ -71,6 +75,10 @@ impl fmt::Display for Flaky {
 
 impl Storage for Flaky {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
+        let requeues = txns.iter().flat_map(Txn::ops).any(|op| matches!(op, Op::Requeue { .. }));
+        if requeues && self.is_slow_to_requeue.load(SeqCst) {
+            std::thread::sleep(Duration::from_millis(200));
+        }
         self.reply(0, self.reach()?.commit(id, txns)?)
     }
 

@@ -1,8 +1,11 @@
 //! The order in which tasks run, and which queues a consumer serves.
 
-use huey_consumer::Consumer;
-use huey_tests::app::note;
+use std::sync::atomic::Ordering::SeqCst;
 
+use huey_consumer::Consumer;
+use huey_tests::app::{dawdle, note};
+
+use crate::flaky::Flaky;
 use crate::world::World;
 
 on_storages!(all:
@@ -26,6 +29,30 @@ fn higher_priority_runs_first_and_equals_in_order_of_arrival(world: &World) {
     drain(Consumer::new(&world.huey));
     tasks.sort_by_key(|(priority, _)| -priority);
     assert!(world.words().into_iter().eq(tasks.iter().map(|(_, n)| n.to_string())));
+}
+
+/// Quick tasks, and slow ones that end just after those claimed behind them have been handed back.
+fn keeps_the_order_around_slow_tasks(world: &World, run: impl FnOnce()) {
+    world.huey.enqueue_all((0..100).map(|n| note::task(n.to_string()))).unwrap();
+    for (first, millis) in [(100, 255), (200, 280), (300, 330)] {
+        world.enqueue(dawdle::task(millis));
+        world.huey.enqueue_all((first..first + 100).map(|n| note::task(n.to_string()))).unwrap();
+    }
+    world.huey.enqueue_all((400..2500).map(|n| note::task(n.to_string()))).unwrap();
+    run();
+    assert_eq!(world.counts(), [0, 0, 0, 2503, 0]);
+    assert_eq!(world.words(), Vec::from_iter((0..2500).map(|n| n.to_string())));
+}
+
+#[test]
+fn tasks_that_are_handed_back_are_not_overtaken() {
+    let world = World::new();
+    let (flaky, huey) = Flaky::around(&world);
+    flaky.is_slow_to_requeue.store(true, SeqCst);
+    keeps_the_order_around_slow_tasks(&world, || drain(Consumer::new(&huey)));
+
+    let world = World::new();
+    keeps_the_order_around_slow_tasks(&world, || drop(world.run("--burst -k process")));
 }
 
 fn named_queues_are_served_in_strict_order(world: &World) {

@@ -42,7 +42,9 @@ impl Wake for Alarm {
 
 pub(crate) struct Dispatcher<'a> {
     shared: &'a Shared,
-    jobs: Sender<Job>,
+    jobs: Sender<(u64, Job)>,
+    /// The count of recalls when this step began. A later one takes in the step's jobs.
+    recalls: u64,
     pace: Pace,
     queues: Queues,
     quarantine: Quarantine,
@@ -58,10 +60,11 @@ pub(crate) struct Dispatcher<'a> {
 }
 
 impl<'a> Dispatcher<'a> {
-    pub fn new(shared: &'a Shared, jobs: Sender<Job>) -> Self {
+    pub fn new(shared: &'a Shared, jobs: Sender<(u64, Job)>) -> Self {
         Self {
             shared,
             jobs,
+            recalls: 0,
             pace: Pace::default(),
             queues: Queues::new(shared),
             quarantine: Quarantine::None,
@@ -88,6 +91,7 @@ impl<'a> Dispatcher<'a> {
     /// Does whatever is due, and says until when to sleep unless nudged.
     fn step(&mut self) -> Option<Instant> {
         let (shared, now) = (self.shared, Instant::now());
+        self.recalls = shared.load.recalls.load(SeqCst);
         let released = self.quarantine.advance(shared);
         self.send(released);
         let stale_at = self.pace.stale_at(shared);
@@ -100,7 +104,7 @@ impl<'a> Dispatcher<'a> {
             shared.tell(Event::Stop(None));
         }
         let wanted = if self.quarantine.is_on() { 0 } else { self.pace.wanted(shared) };
-        if wanted == 0 {
+        if wanted == 0 || shared.load.returning.load(SeqCst) > 0 {
             return wake_by(now + shared.settings.heartbeat());
         }
         let is_drained = shared.settings.burst && shared.load.held.load(SeqCst) == 0;
@@ -209,12 +213,12 @@ impl<'a> Dispatcher<'a> {
         if !jobs.is_empty() {
             self.pace.sent(jobs.len());
             // The receiver is in `shared`, which outlives this.
-            jobs.into_iter().for_each(|job| drop(self.jobs.send(job)));
+            jobs.into_iter().for_each(|job| drop(self.jobs.send((self.recalls, job))));
         }
     }
 
     fn hand_back_waiting(&mut self) {
-        self.shared.jobs.try_iter().for_each(|job| self.shared.hand_back(&job));
+        self.shared.recall();
         self.pace.forget(self.shared);
     }
 }

@@ -70,7 +70,8 @@ impl Seat {
 
     /// Waits for a job, unless it is time for this worker to end.
     fn next_job(&self, shared: &Shared) -> Option<Job> {
-        let job = (!self.replaced.load(SeqCst)).then(|| shared.jobs.recv().ok())??;
+        let next = || shared.jobs.iter().find_map(|job| shared.unless_recalled(job));
+        let job = (!self.replaced.load(SeqCst)).then(next)??;
         self.accept(shared, job)
     }
 

@@ -46,9 +46,11 @@ pub(super) fn work(shared: &Shared, seat: &Seat) -> Result<()> {
     while left > 0 && !child.is_outgrown {
         let first = select_biased! {
             recv(child.replies) -> _ => return Err(Error::new(child.kill())),
-            recv(shared.jobs) -> job => job.ok().and_then(|job| seat.accept(shared, job)),
+            recv(shared.jobs) -> job => job,
         };
-        let Some(first) = first else { break };
+        let Ok(first) = first else { break };
+        let Some(first) = shared.unless_recalled(first) else { continue };
+        let Some(first) = seat.accept(shared, first) else { break };
         let batch = gather(shared, first, left);
         left -= batch.len() as u64;
         if !child.run(shared, batch) {
@@ -75,10 +77,19 @@ fn gather(shared: &Shared, first: Job, most: u64) -> VecDeque<Job> {
     let size = size.min(LARGEST_BATCH).min(fair).min(most) as usize;
     let mut batch = VecDeque::from([first]);
     while batch.len() < size && batch.back().is_some_and(|job| job.timeout().is_none()) {
-        let Ok(job) = shared.jobs.try_recv() else { break };
+        let next = shared.jobs.try_recv().ok().and_then(|job| shared.unless_recalled(job));
+        let Some(job) = next else { break };
         batch.push_back(job);
     }
     batch
+}
+
+/// Hands back the rest of a batch, and the waiting tasks that would otherwise overtake it.
+fn give_up(shared: &Shared, rest: VecDeque<Job>) {
+    if !rest.is_empty() {
+        rest.iter().for_each(|job| shared.hand_back(job));
+        shared.recall();
+    }
 }
 
 enum Heard {
@@ -190,7 +201,7 @@ impl Child {
                         if let Some(job) = batch.front().filter(|_| kept == 0) {
                             shared.unstart(job);
                         }
-                        batch.drain(kept..).for_each(|job| shared.hand_back(&job));
+                        give_up(shared, batch.split_off(kept));
                         if batch.is_empty() {
                             break None;
                         }
@@ -220,7 +231,7 @@ impl Child {
                         job.end(&shared.huey, Err(stop), shared.bench.report(Some(started)));
                     shared.finish(ending, began.elapsed());
                 }
-                batch.iter().for_each(|job| shared.hand_back(job));
+                give_up(shared, batch);
                 return false;
             }
         }
