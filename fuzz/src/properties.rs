@@ -63,8 +63,9 @@ fn messages() -> Vec<Vec<u8>> {
 /// A whole log, and the payload of each of its frames.
 fn logs() -> Vec<Vec<u8>> {
     let log = &include_bytes!("../../tests/fixtures/format-1/file.log")[..];
-    let (mut all, mut rest) =
-        (vec![log.to_vec()], &log[log.iter().position(|it| *it == b'\n').unwrap() + 1..]);
+    // The frames follow the title's line and the 36 bytes of the origin.
+    let title = log.iter().position(|it| *it == b'\n').unwrap();
+    let (mut all, mut rest) = (vec![log.to_vec()], &log[title + 1 + 36..]);
     while let Some(length) = rest.first_chunk().map(|it| u32::from_be_bytes(*it) as usize) {
         all.push(rest[12..12 + length].to_vec());
         rest = &rest[12 + length..];

@@ -1,6 +1,7 @@
 //! What the backends do with what they find on disk, or on their server.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 
 use huey::storage::{ErrorKind, Txn};
 use huey::{Error, Huey};
@@ -67,6 +68,70 @@ fn the_log_is_compacted_under_other_processes() {
     world.enqueue(note::task("after".into()));
     world.spawn(&mut world.command("--burst")).succeeds();
     assert_eq!((kept.poll().unwrap(), world.words()), (Some(42), vec!["after".into()]));
+}
+
+/// Writes until the log has been replaced, and returns the count that it kept meanwhile.
+fn churn(world: &World, writer: &Huey) -> Vec<u8> {
+    let length = || fs::metadata(log_of(world)).unwrap().len();
+    loop {
+        let (before, txn) = (length(), Txn::new().put("churn", vec![0; 100_000], None));
+        assert!(writer.link().apply(txn.add("count", 1, None)).unwrap());
+        if length() < before {
+            return count(writer);
+        }
+    }
+}
+
+fn count(huey: &Huey) -> Vec<u8> {
+    huey.link().value("count").unwrap().unwrap()
+}
+
+#[test]
+fn a_process_follows_a_compaction_without_reading_the_snapshot() {
+    let world = World::on("file");
+    world.enqueue(add::task(1, 1));
+    let writer = reopened(&world);
+    let written = churn(&world, &writer);
+    writer.enqueue(add::task(2, 2)).unwrap();
+    let file = fs::File::options().write(true).open(log_of(&world)).unwrap();
+    file.write_all_at(b"damage", 50_000).unwrap();
+    assert!(reopened(&world).stats().unwrap_err().to_string().contains("bad checksum"));
+    assert_eq!((count(&world.huey), world.huey.stats().unwrap().pending), (written, 2));
+}
+
+#[test]
+fn a_log_that_is_not_the_next_one_is_read_afresh() {
+    let world = World::on("file");
+    world.enqueue(add::task(1, 1));
+    let writer = reopened(&world);
+    churn(&world, &writer);
+    let written = churn(&world, &writer);
+    assert_eq!(count(&world.huey), written);
+
+    // A backup is restored and goes its own way, so the next log has a parent of the same id.
+    fs::copy(log_of(&world), world.path("backup")).unwrap();
+    world.enqueue(add::task(2, 2));
+    fs::rename(world.path("backup"), log_of(&world)).unwrap();
+    let written = churn(&world, &writer);
+    assert_eq!((count(&world.huey), world.huey.stats().unwrap().pending), (written, 1));
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn a_consumer_gives_back_the_memory_of_a_backlog() {
+    use huey_test_support::until;
+
+    let world = World::on("file");
+    let consumer = world.consumer("");
+    let (before, keys) = (consumer.megabytes(), (0..4000).map(|n| (n, format!("key/{n}"))));
+    let put = |txn: Txn, (_, key)| txn.put(key, vec![1; 10_000], None);
+    assert!(world.huey.link().apply(keys.clone().fold(Txn::new(), put)).unwrap());
+    until("it holds them", || consumer.megabytes() > before + 35.0);
+
+    // The few that stay keep the heap from shrinking by itself.
+    let most = keys.filter(|(n, _)| n % 100 != 99).fold(Txn::new(), |txn, it| txn.delete(it.1));
+    assert!(world.huey.link().apply(most).unwrap());
+    until("it has let go", || consumer.megabytes() < before + 15.0);
 }
 
 fn assert_refuses_format_two(world: &World) {

@@ -1,5 +1,5 @@
-//! The log: a line that names the format, then checksummed frames of changes. A frame is applied
-//! whole or not at all. Only the holder of the lock reads or writes here.
+//! The log: a line that names the format, its [`Origin`], then checksummed frames of changes. A
+//! frame is applied whole or not at all. Only the holder of the lock reads or writes here.
 //!
 //! A frame is its payload's length, the payload's CRC-32 and a CRC-32 of those eight bytes, each
 //! big-endian, and then the payload: [`Change`]s in MessagePack, ended by a nil.
@@ -11,8 +11,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::origin::Origin;
 use crate::local::tables::{Change, Tables};
 use crate::memory::Rows;
+use crate::task::random;
 use crate::{Error, ErrorKind, FORMAT, Result};
 
 const TITLE: &str = "huey-rs log, format ";
@@ -30,6 +32,7 @@ pub(super) struct Log {
     path: PathBuf,
     file: File,
     inode: u64,
+    origin: Origin,
     /// The end of the last frame that was replayed or appended.
     end: u64,
 }
@@ -40,34 +43,59 @@ impl Log {
         let path = directory.join("log");
         let file = match File::options().read(true).write(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                let log = Self::create(directory, &Rows::default())?;
+                let log = Self::create(directory, &Rows::default(), None)?;
                 // The instance's directory is new too.
                 directory.parent().map(|root| File::open(root)?.sync_all()).transpose()?;
                 return Ok(log);
             }
             opened => opened?,
         };
-        let mut title = Vec::new();
-        BufReader::new((&file).take(64)).read_until(b'\n', &mut title)?;
+        let (mut start, mut title, mut origin) = (BufReader::new(&file), Vec::new(), Vec::new());
+        start.by_ref().take(64).read_until(b'\n', &mut title)?;
+        start.take(Origin::SIZE as u64).read_to_end(&mut origin)?;
         match String::from_utf8_lossy(&title).trim_end().strip_prefix(TITLE) {
             Some(format) if format == FORMAT.to_string() => {}
             Some(format) => return Err(Error::other_format(format)),
             None => return Err(Error::damaged(format!("{} is not a log", path.display()))),
         }
-        Ok(Self { inode: file.metadata()?.ino(), path, file, end: title.len() as u64 })
+        let Some(origin) = Origin::parse(&origin) else {
+            let path = path.display();
+            return Err(Error::damaged(format!(
+                "{path} has a bad start; restore it from a backup"
+            )));
+        };
+        let (inode, end) = (file.metadata()?.ino(), (title.len() + Origin::SIZE) as u64);
+        Ok(Self { path, file, inode, origin, end })
     }
 
-    /// Replaces the log, in one step, by one that holds just `rows`.
-    pub fn create(directory: &Path, rows: &Rows) -> Result<Self> {
+    /// If this log was made from `old`, reads the rest of that into `rows`, skips the snapshot and
+    /// returns true. Building the rows afresh would keep the lock for long, and leave a copy's
+    /// worth of freed memory with each thread that has done it.
+    pub fn continues(&mut self, mut old: Self, rows: &mut Rows) -> Result<bool> {
+        let Origin { parent, parent_end, snapshot_end, .. } = self.origin;
+        let is_whole = self.file.metadata()?.len() >= snapshot_end;
+        let old_end = old.file.metadata()?.len();
+        if !is_whole || (old.origin.id, old_end) != (parent, parent_end) || old.end > old_end {
+            return Ok(false);
+        }
+        old.replay(rows)?;
+        self.end = snapshot_end;
+        Ok(true)
+    }
+
+    /// Replaces the log, in one step, by one that holds just `rows`, which `old` has led to.
+    pub fn create(directory: &Path, rows: &Rows, old: Option<&Self>) -> Result<Self> {
+        let (parent, parent_end) = old.map_or((0, 0), |old| (old.origin.id, old.end));
+        let origin = Origin { id: random(), parent, parent_end, snapshot_end: 0 };
         let (path, draft) = (directory.join("log"), directory.join("log.new"));
-        let written = Self::write_snapshot(&draft, &path, rows);
+        let written = Self::write_snapshot(&draft, &path, origin, rows);
         let log = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(&draft, &path)?;
         File::open(directory)?.sync_all()?;
         Ok(log)
     }
 
-    fn write_snapshot(draft: &Path, path: &Path, rows: &Rows) -> Result<Self> {
+    fn write_snapshot(draft: &Path, path: &Path, origin: Origin, rows: &Rows) -> Result<Self> {
         let file =
             File::options().read(true).write(true).create(true).truncate(true).open(draft)?;
         if let Ok(old) = fs::metadata(path) {
@@ -76,9 +104,8 @@ impl Log {
             file.set_permissions(old.permissions())?;
         }
         let title = format!("{TITLE}{FORMAT}\n");
-        file.write_all_at(title.as_bytes(), 0)?;
-        let inode = file.metadata()?.ino();
-        let mut log = Self { path: path.into(), file, inode, end: title.len() as u64 };
+        let (inode, end) = (file.metadata()?.ino(), (title.len() + Origin::SIZE) as u64);
+        let mut log = Self { path: path.into(), file, inode, origin, end };
         let mut payload = Vec::new();
         for change in rows.snapshot() {
             encode(&mut payload, &change)?;
@@ -88,6 +115,8 @@ impl Log {
             }
         }
         log.append(&payload, false)?;
+        log.origin.snapshot_end = log.end;
+        log.file.write_all_at(&[title.as_bytes(), &log.origin.to_bytes()].concat(), 0)?;
         log.file.sync_all()?;
         Ok(log)
     }

@@ -5,12 +5,15 @@
 
 #[cfg(feature = "fuzz")]
 pub(crate) mod fuzz;
+mod heap;
 mod log;
+mod origin;
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use self::heap::Heap;
 use self::log::Log;
 pub(crate) use self::log::encode;
 use crate::Result;
@@ -39,6 +42,7 @@ struct Replica {
     lock: File,
     log: Option<Log>,
     rows: Rows,
+    heap: Heap,
 }
 
 impl Files {
@@ -52,10 +56,11 @@ impl Files {
                 fs::create_dir_all(&self.directory)?;
                 let lock = self.directory.join("lock");
                 let lock = File::options().write(true).create(true).truncate(false).open(lock)?;
-                Replica { lock, log: None, rows: Rows::default() }
+                Replica { lock, log: None, rows: Rows::default(), heap: Heap::default() }
             }
         };
         let done = work(&mut replica)?;
+        replica.heap.fit(replica.rows.size());
         *slot = Some(replica);
         Ok(done)
     }
@@ -71,9 +76,12 @@ impl Replica {
         })?;
         let log = match self.log.take() {
             Some(log) if log.unread()?.is_some() => log,
-            _ => {
-                self.rows = Rows::default();
-                Log::open(directory)?
+            old => {
+                let mut log = Log::open(directory)?;
+                if !old.map_or(Ok(false), |old| log.continues(old, &mut self.rows))? {
+                    self.rows = Rows::default();
+                }
+                log
             }
         };
         let log = self.log.insert(log);
@@ -105,7 +113,7 @@ impl Engine for Files {
             log.append(&rows.journal.take().unwrap_or_default(), durable && self.sync)?;
             if log.len() > 2 * rows.size() + SLACK {
                 // The work is already in the old log, which stays whole if this fails.
-                match Log::create(&self.directory, rows) {
+                match Log::create(&self.directory, rows, Some(log)) {
                     Ok(compact) => *log = compact,
                     Err(error) => tracing::warn!(%error, "could not compact the log"),
                 }

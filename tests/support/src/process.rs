@@ -31,6 +31,13 @@ impl Process {
         self.child.id()
     }
 
+    /// Its resident memory.
+    pub fn megabytes(&self) -> f64 {
+        let ps = Command::new("ps").args(["-o", "rss=", "-p", &self.pid().to_string()]).output();
+        let size = String::from_utf8(ps.expect("ps is installed").stdout).expect("ps prints text");
+        size.trim().parse::<f64>().expect("it is running") / 1024.0
+    }
+
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap()
     }
