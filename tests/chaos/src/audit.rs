@@ -48,6 +48,7 @@ impl Round {
             let runs = by_tag.get(&call.tag).map_or(&[][..], Vec::as_slice);
             self.call(call, runs).with_context(|| format!("{call:?} had the runs {runs:#?}"))?;
         }
+        self.holders()?;
         self.ticks()?;
         self.exclusion()?;
         let crashed = self.records.values().filter(|it| has_crashed(it)).count();
@@ -113,6 +114,17 @@ impl Round {
                 ensure!(of("after").all(is_fed), "7: the callback lacks its members' results");
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Once a task has been taken from a consumer, no run from before that may give its outcome.
+    fn holders(&self) -> Result<()> {
+        let counted = self.runs.iter().filter(|run| self.counts(run));
+        let counted: HashMap<_, _> = counted.map(|run| ((&run.id, run.attempt), run)).collect();
+        for run in &self.runs {
+            let ousted = counted.get(&(&run.id, run.attempt)).filter(|it| it.strikes < run.strikes);
+            ensure!(ousted.is_none(), "3: {ousted:?} gave the outcome of {run:?}");
         }
         Ok(())
     }

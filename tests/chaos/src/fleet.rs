@@ -94,11 +94,14 @@ impl Fleet {
         Ok(consumer)
     }
 
-    /// The veteran's resident memory.
+    /// The veteran's least memory in one lease. It must renew that, and so sees the emptied storage.
     pub fn megabytes(&self) -> Result<f64> {
-        let pid = self.consumer(VETERAN)?.pid().to_string();
-        let size = Command::new("ps").args(["-o", "rss=", "-p", &pid]).output()?.stdout;
-        Ok(String::from_utf8(size)?.trim().parse::<f64>()? / 1024.0)
+        let veteran = self.consumer(VETERAN)?;
+        let sample = |_| {
+            std::thread::sleep(self.lease / 4);
+            veteran.megabytes()
+        };
+        Ok((0..4).map(sample).fold(f64::INFINITY, f64::min))
     }
 
     /// Stops the consumers, none of which may have panicked at any time.

@@ -34,6 +34,8 @@ pub struct Run {
     pub task: String,
     pub tag: Tag,
     pub attempt: u32,
+    /// Rises when the task is taken from a consumer that is presumed dead.
+    pub strikes: u32,
     pub time: Time,
     /// The results that it was given.
     pub inputs: Vec<Stamp>,
@@ -56,7 +58,9 @@ fn append(round: u32, line: &Line) {
 pub fn start(ctx: &Context, tag: Tag, inputs: Vec<Stamp>) -> Stamp {
     let (stamp, id, task) = (Token::fresh().bits(), ctx.id().to_string(), ctx.name().into());
     let (attempt, time, lines) = (ctx.attempt(), Time::now(), (0, None));
-    append(tag.round, &Line::Start(Run { stamp, id, task, tag, attempt, time, inputs, lines }));
+    let strikes = ctx.job().stored.strikes;
+    let run = Run { stamp, id, task, tag, attempt, strikes, time, inputs, lines };
+    append(tag.round, &Line::Start(run));
     stamp
 }
 

@@ -75,7 +75,7 @@ impl Plan {
         let findings = self.round(fleet, huey, rng, number)?.audit()?;
         let storage = huey::storage::open(&fleet.url, huey.name())?;
         patiently(|| remains::nothing_else(&*storage))?;
-        eprintln!("{} {number}: {findings:?}, {:.0} MB", self.storage, fleet.megabytes()?);
+        eprintln!("{} {number}: {findings:?}", self.storage);
         Ok(findings)
     }
 
@@ -86,10 +86,11 @@ impl Plan {
             all.push(self.audited(fleet, huey, rng, number)?);
             memory.push(fleet.megabytes()?);
         }
+        eprintln!("{}: {memory:.0?} MB", self.storage);
         let sum = |figure: fn(&Findings) -> usize| all.iter().map(figure).sum::<usize>();
         let (earlier, later) = memory.split_at(memory.len().div_ceil(2));
         let [earlier, later] = [earlier, later].map(|it| it.iter().copied().fold(0.0, f64::max));
-        ensure!(later <= earlier * GROWTH, "a consumer's memory grows: {memory:.0?} MB");
+        ensure!(later <= earlier * GROWTH, "a consumer's memory grows");
         println!(
             "| {} | {} | {} | {} | {} | {earlier:.0} | {later:.0} |",
             self.storage,
