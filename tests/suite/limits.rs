@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::storage::{Op, Part};
 use huey::{Call, Rate};
 use huey_consumer::testing::Kit;
 use huey_test_support::{PATIENCE, until};
@@ -73,7 +74,7 @@ fn each_key_has_its_own_limit_which_can_be_changed(world: &World) {
     world.huey.enqueue_all(per_host::map(hosts.map(String::from))).unwrap();
     let a = world.huey.limit(per_host::DEF.name()).key("a");
     let await_usage = |expected| {
-        until("the usage", || {
+        until(&format!("the usage {expected:?}"), || {
             a.usage().map(|it| (it.running, it.started, it.waiting)).unwrap() == expected
         })
     };
@@ -88,6 +89,13 @@ fn each_key_has_its_own_limit_which_can_be_changed(world: &World) {
     world.await_counts([0, 0, 0, 5, 0]);
     a.set_rate(4).unwrap();
     world.await_counts([0, 0, 0, 6, 0]);
+    // A worker counts its start again in the background, and one that came after a reset would stay.
+    until("the starts to be counted from their true times", || {
+        let all = Part::Permits { after: ("", ""), limit: 100 };
+        let period = Some(Duration::from_millis(3_600_100));
+        let is_provisional = |op: &Op| matches!(op, Op::Take { ttl, .. } if *ttl > period);
+        !world.huey.link().storage().export(all).unwrap().iter().any(is_provisional)
+    });
     a.set_rate(None).and(a.set_concurrency(None)).and(a.reset()).unwrap();
     world.await_counts([0, 0, 0, 8, 0]);
     await_usage((0, 2, 0));

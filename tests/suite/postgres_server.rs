@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use huey::storage::Txn;
 use huey_test_support::certificates::Certificates;
 use huey_test_support::servers::{Server, shared_pgbouncer, shared_postgres};
 use huey_test_support::until;
@@ -142,18 +141,17 @@ fn autovacuum_gives_the_space_back_and_what_holds_it_up_is_named() {
         .unwrap();
     let log = world.run("--burst -w 2");
     assert!(log.contains("(huey, report) is") && log.contains("holds back vacuum"), "{log}");
-    let mut size = || {
+    let size = |observer: &mut Client| {
         let sql = "SELECT pg_relation_size('huey.task') + pg_relation_size('huey.entry')";
         observer.query_one(sql, &[]).unwrap().get::<_, i64>(0)
     };
-    let bloated = size();
+    let bloated = size(&mut observer);
 
+    // Autovacuum gets one chance, and shrinks a table only as far as its last live row, so all rows
+    // are dead first. A sweep could start a vacuum of our own, which leaves the size as it is.
+    observer.batch_execute("DELETE FROM huey.entry").unwrap();
     idler.batch_execute("COMMIT").unwrap();
-    while world.huey.link().storage().sweep(5000).unwrap() > 0 {}
-    // A table shrinks only as far as its last live row.
-    let totals = world.huey.link().scan_all("").unwrap().into_iter();
-    world.huey.link().apply(totals.fold(Txn::new(), |txn, (key, _)| txn.delete(key))).unwrap();
-    until("autovacuum to shrink the tables", || size() < bloated / 20);
+    until("autovacuum to shrink the tables", || size(&mut observer) < bloated / 20);
     assert_eq!(world.huey.link().storage().warnings(), [""; 0]);
     let _consumer = world.consumer("");
     assert_eq!(result(&world.enqueue(add::task(1, 2))), 3);
