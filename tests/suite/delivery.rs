@@ -26,7 +26,7 @@ fn three_consumers_run_every_task_exactly_once(world: &World) {
     world.await_counts([0, 0, 0, MANY as u64, 0]);
     for consumer in &mut consumers {
         let log = consumer.stop();
-        assert!(!log.contains("ERROR") && !log.contains("WARN"));
+        assert_eq!(log.lines().find(|it| it.contains("ERROR") || it.contains("WARN")), None);
     }
     assert!(world.runs_of_numbers(MANY).iter().all(|runs| *runs == 1));
 }

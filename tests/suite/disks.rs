@@ -31,9 +31,9 @@ fn a_full_or_read_only_disk_gives_a_clear_error_and_harms_nothing() {
             "$0" enqueue note '["before"]'
             "$0" enqueue --from large || echo "full: $?"
             "$0" enqueue note '["after"]'
-            mount -o remount,ro disk
+            mount -o remount,bind,ro disk
             "$0" enqueue note '["never"]' || echo "read-only: $?"
-            mount -o remount,rw disk
+            mount -o remount,bind,rw disk
             "$0" --burst -q; "$0" stats --json"#
         );
         let log = with_mounts(&world, &script);
