@@ -132,6 +132,9 @@ fn a_finish_that_a_failover_loses_strands_no_task() {
     replica.ask::<()>("REPLICAOF NO ONE");
     world.open("gate");
     result(&handle);
+    // Finishes are committed in turn, so the consumer has now heard of the first, and will not
+    // send it again to the new master.
+    result(&world.enqueue(add::task(1, 1)));
 
     proxy.faults.target.store(replica.port, SeqCst);
     proxy.cut();
