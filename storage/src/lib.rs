@@ -24,6 +24,7 @@ mod pool;
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
+mod semaphore;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod settings;
 mod sql;
@@ -51,6 +52,8 @@ pub use export::Part;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use file::fuzz::read_frame;
+#[doc(hidden)]
+pub use semaphore::prioritize_this_thread;
 #[doc(hidden)]
 pub use sql::{Sql, SqlTransaction};
 pub use task::{Cursor, DUE, LATER, State, Stored, Task, Token};

@@ -1,8 +1,9 @@
 //! A bounded pool of connections to a server. One that has failed is never used again.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
+use crate::semaphore::Semaphore;
 use crate::watch::locked;
 use crate::{Error, ErrorKind, Result};
 
@@ -13,18 +14,18 @@ pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long a listener waits before it connects again, and how often it looks whether to end.
 pub(crate) const LISTENER_PAUSE: Duration = Duration::from_millis(500);
 
-/// A consumer's own threads use at most five at once, whatever the number of workers.
-const SIZE: usize = 10;
+/// How many connections ordinary callers share, unless the URL says otherwise.
+pub(crate) const POOL_SIZE: usize = 10;
 
 pub(crate) struct Pool<C> {
-    /// The idle connections, and how many are in use.
-    state: Mutex<(Vec<C>, usize)>,
-    returned: Condvar,
+    size: usize,
+    in_use: Semaphore,
+    idle: Mutex<Vec<C>>,
 }
 
 impl<C> Pool<C> {
-    pub fn new() -> Self {
-        Self { state: Mutex::new((Vec::new(), 0)), returned: Condvar::new() }
+    pub fn new(size: usize) -> Self {
+        Self { size, in_use: Semaphore::for_pool(size), idle: Mutex::default() }
     }
 
     pub fn with<T>(
@@ -32,34 +33,26 @@ impl<C> Pool<C> {
         connect: impl FnOnce() -> Result<C>,
         work: impl FnOnce(&mut C) -> Result<T>,
     ) -> Result<T> {
-        let (mut state, wait) = self
-            .returned
-            .wait_timeout_while(locked(&self.state), CALL_TIMEOUT, |(_, busy)| *busy >= SIZE)
-            .unwrap_or_else(PoisonError::into_inner);
-        if wait.timed_out() {
-            let message = format!("all {SIZE} connections stayed busy for {CALL_TIMEOUT:?}");
-            return Err(Error::new(ErrorKind::Unavailable, message));
-        }
-        state.1 += 1;
-        let idle = state.0.pop();
-        drop(state);
-
+        let _permit = self.in_use.acquire(CALL_TIMEOUT).ok_or_else(|| {
+            let message = format!(
+                "all {} connections stayed busy for {CALL_TIMEOUT:?}; pool_size in the URL allows more",
+                self.size
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        })?;
+        let idle = locked(&self.idle).pop();
         let done = idle
             .map_or_else(connect, Ok)
             .and_then(|mut connection| Ok((work(&mut connection)?, connection)));
-
-        let mut state = locked(&self.state);
-        state.1 -= 1;
-        self.returned.notify_one();
         match done {
             Ok((value, connection)) => {
-                state.0.push(connection);
+                locked(&self.idle).push(connection);
                 Ok(value)
             }
             Err(error) => {
                 // After a restart or a failover the idle ones are as dead as this one.
                 if error.kind() == ErrorKind::Unavailable {
-                    state.0.clear();
+                    locked(&self.idle).clear();
                 }
                 Err(error)
             }

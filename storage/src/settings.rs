@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::pool::CALL_TIMEOUT;
+use crate::pool::{CALL_TIMEOUT, POOL_SIZE};
 use crate::{Error, Result};
 
 /// The settings that have not been taken yet, as they were written.
@@ -40,6 +40,12 @@ impl<'a> Settings<'a> {
         let seconds = |text: &str| text.parse().ok().filter(|it| (0.1..=3600.0).contains(it));
         let given = self.parse("timeout", "from 0.1 to 3600 seconds", seconds)?;
         Ok(given.map_or(CALL_TIMEOUT, Duration::from_secs_f64))
+    }
+
+    /// How many connections the application and its tasks share.
+    pub fn pool_size(&mut self) -> Result<usize> {
+        let count = |text: &str| text.parse().ok().filter(|it| (1..=1000).contains(it));
+        Ok(self.parse("pool_size", "from 1 to 1000", count)?.unwrap_or(POOL_SIZE))
     }
 }
 

@@ -58,6 +58,14 @@ pub fn a_commit_sent_again_gets_its_first_answer(s: &Subject<'_>) {
     assert_eq!(s.storage.commit(id.next(), &txns).unwrap(), [Verdict::Applied, Verdict::Applied]);
     assert_eq!(s.storage.commit(id.next(), &txns).unwrap(), [Verdict::Applied, Verdict::Applied]);
     assert_eq!(s.value("count").unwrap(), "12");
+
+    // The id decides, whatever is sent under it. The queue relies on this to learn whether a commit
+    // that failed has been applied.
+    let (id, probe) = (id.next(), [Txn::new(), Txn::new(), Txn::new().if_key("count", None)]);
+    assert!(!s.storage.commit(id, &probe).unwrap().contains(&refused(0, Some("12"))));
+    assert_eq!(s.storage.commit(id.next(), &probe).unwrap()[2], refused(0, Some("12")));
+    let _ = s.storage.commit(id.next(), &txns);
+    assert_eq!(s.value("count").unwrap(), "12");
 }
 
 /// A backend may have a shorter way for these, alone or in bulk.

@@ -13,6 +13,11 @@ pub(super) struct Heap {
 }
 
 impl Heap {
+    /// Notes a size that the rows may reach before the next call to [`fit`](Self::fit).
+    pub fn expect(&mut self, size: u64) {
+        self.peak = self.peak.max(size);
+    }
+
     pub fn fit(&mut self, size: u64) {
         self.peak = self.peak.max(size);
         if self.peak - size > size.max(LEAST) {

@@ -1,5 +1,5 @@
 //! The log: a line that names the format, its [`Origin`], then checksummed frames of changes. A
-//! frame is applied whole or not at all. Only the holder of the lock reads or writes here.
+//! frame is applied whole or not at all. Only the holder of the lock writes here.
 //!
 //! A frame is its payload's length, the payload's CRC-32 and a CRC-32 of those eight bytes, each
 //! big-endian, and then the payload: [`Change`]s in MessagePack, ended by a nil.
@@ -73,12 +73,12 @@ impl Log {
     /// worth of freed memory with each thread that has done it.
     pub fn continues(&mut self, mut old: Self, rows: &mut Rows) -> Result<bool> {
         let Origin { parent, parent_end, snapshot_end, .. } = self.origin;
-        let is_whole = self.file.metadata()?.len() >= snapshot_end;
-        let old_end = old.file.metadata()?.len();
+        let is_whole = self.file_length()? >= snapshot_end;
+        let old_end = old.file_length()?;
         if !is_whole || (old.origin.id, old_end) != (parent, parent_end) || old.end > old_end {
             return Ok(false);
         }
-        old.replay(rows)?;
+        old.replay(old_end, rows)?;
         self.end = snapshot_end;
         Ok(true)
     }
@@ -155,34 +155,14 @@ impl Log {
         Ok(())
     }
 
-    /// Applies the frames that others have appended, and cuts off one that a crash left torn.
-    pub fn replay(&mut self, rows: &mut Rows) -> Result<()> {
-        let length = self.file.metadata()?.len();
-        if length == self.end {
-            return Ok(());
-        }
-        let mut reader = BufReader::with_capacity(64 << 10, &self.file);
-        reader.seek(SeekFrom::Start(self.end))?;
-        let mut payload = Vec::new();
-        while length - self.end >= HEADER as u64 {
-            let mut header = [0; HEADER];
-            reader.read_exact(&mut header)?;
-            let Some((size, checksum)) = parse_header(&header) else {
-                self.ensure_last(self.end + 1)?;
-                break;
-            };
-            let next = self.end + (HEADER + size) as u64;
-            if next > length {
-                break;
-            }
-            payload.resize(size, 0);
-            reader.read_exact(&mut payload)?;
-            if crc32fast::hash(&payload) != checksum {
-                self.ensure_last(next)?;
-                break;
-            }
-            apply(&payload, rows)?;
-            self.end = next;
+    pub fn file_length(&self) -> Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    /// Applies the frames up to the file's `length`, and cuts off one that a crash left torn.
+    pub fn replay(&mut self, length: u64, rows: &mut Rows) -> Result<()> {
+        if let Some(after_bad_frame) = self.replay_up_to(length, rows)? {
+            self.ensure_last(after_bad_frame)?;
         }
         if self.end < length {
             let (log, bytes) = (self.path.display(), length - self.end);
@@ -190,6 +170,38 @@ impl Log {
             self.file.set_len(self.end)?;
         }
         Ok(())
+    }
+
+    /// Applies the whole frames in the first `length` bytes. It writes nothing, so it needs no lock.
+    /// If it stops at a bad checksum, it returns the first byte at which another frame may start.
+    pub fn replay_up_to(&mut self, length: u64, rows: &mut Rows) -> Result<Option<u64>> {
+        if length == self.end {
+            return Ok(None);
+        }
+        let mut reader = BufReader::with_capacity(64 << 10, &self.file);
+        reader.seek(SeekFrom::Start(self.end))?;
+        // The holder of the lock may have cut off a torn frame since the length was read.
+        let mut fill = |buffer: &mut [u8]| match reader.read_exact(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
+            read => read.map(|()| true),
+        };
+        let (mut header, mut payload) = ([0; HEADER], Vec::new());
+        while length - self.end >= HEADER as u64 && fill(&mut header)? {
+            let Some((size, checksum)) = parse_header(&header) else {
+                return Ok(Some(self.end + 1));
+            };
+            let next = self.end + (HEADER + size) as u64;
+            if next > length {
+                break;
+            }
+            payload.resize(size, 0);
+            if !fill(&mut payload)? || crc32fast::hash(&payload) != checksum {
+                return Ok(Some(next));
+            }
+            apply(&payload, rows)?;
+            self.end = next;
+        }
+        Ok(None)
     }
 
     /// A bad frame is a torn write only if it is the last. With a good one after it, it is damage,

@@ -10,83 +10,133 @@ mod log;
 mod origin;
 
 use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::path::PathBuf;
 
 use self::heap::Heap;
 use self::log::Log;
 pub(crate) use self::log::encode;
 use crate::Result;
+use crate::local::locking::LockQueue;
 use crate::local::tables::Tables;
-use crate::local::{Engine, Local, await_turn};
+use crate::local::{Engine, Local};
 use crate::memory::Rows;
+use crate::semaphore::FairMutex;
 
 /// The log is rewritten when it is this much larger than twice its live rows.
 const SLACK: u64 = 4 << 20;
+/// A process that is further behind than this catches up without holding the lock.
+const LONG_REPLAY: u64 = 256 << 10;
+/// How often it does so in one call, in case others append as fast as it reads.
+const UNLOCKED_REPLAYS: usize = 8;
 
 pub(crate) fn open(root: PathBuf, instance: &str, sync: bool) -> Local<Files> {
     let directory = root.join(instance);
-    let chime = directory.join("wake");
+    let (chime, queue) = (directory.join("wake"), LockQueue::new(directory.clone()));
     let url = format!("file://{}", root.display());
-    Local::on_disk(Files { directory, sync, replica: Mutex::new(None) }, url, chime)
+    Local::on_disk(Files { directory, sync, queue, replica: FairMutex::default() }, url, chime)
 }
 
 pub(crate) struct Files {
     directory: PathBuf,
     sync: bool,
-    replica: Mutex<Option<Replica>>,
+    queue: LockQueue,
+    replica: FairMutex<Option<Replica>>,
 }
 
 /// This process's copy of the rows, as far as it has read the log.
+#[derive(Default)]
 struct Replica {
-    lock: File,
+    /// Open while the lock is held, and after any call that succeeded.
+    lock: Option<File>,
     log: Option<Log>,
     rows: Rows,
     heap: Heap,
+    /// The rows may hold a change that the log does not, or half of a frame.
+    is_unsound: bool,
 }
 
 impl Files {
-    /// Runs `work` on the replica. If that fails the replica may be ahead of the log, so it is
-    /// dropped, which also frees the lock, and the next call reads the log afresh.
+    /// Runs `work` on the replica. After a failure the replica is kept if it still matches the log,
+    /// since reading the whole log again would slow a storage that is already in trouble.
     fn with<T>(&self, work: impl FnOnce(&mut Replica) -> Result<T>) -> Result<T> {
-        let mut slot = crate::watch::locked(&self.replica);
-        let mut replica = match slot.take() {
-            Some(replica) => replica,
-            None => {
-                fs::create_dir_all(&self.directory)?;
-                let lock = self.directory.join("lock");
-                let lock = File::options().write(true).create(true).truncate(false).open(lock)?;
-                Replica { lock, log: None, rows: Rows::default(), heap: Heap::default() }
+        self.replica.with(|slot| {
+            // It is out of its slot meanwhile, so that a panic drops it and frees the lock.
+            let mut replica = slot.take().unwrap_or_default();
+            let done = work(&mut replica);
+            if done.is_err() {
+                replica.lock = None;
             }
-        };
-        let done = work(&mut replica)?;
-        replica.heap.fit(replica.rows.size());
-        *slot = Some(replica);
-        Ok(done)
+            replica.heap.fit(replica.rows.size());
+            *slot = Some(replica).filter(|replica| !replica.is_unsound);
+            done
+        })
     }
 }
 
 impl Replica {
-    /// Takes the lock and catches up with the log.
-    fn enter(&mut self, directory: &Path) -> Result<(&mut Log, &mut Rows)> {
-        await_turn(|| match self.lock.try_lock() {
+    fn lock(&mut self, files: &Files) -> Result<()> {
+        let lock = match self.lock.take() {
+            Some(lock) => lock,
+            None => {
+                fs::create_dir_all(&files.directory)?;
+                let path = files.directory.join("lock");
+                File::options().write(true).create(true).truncate(false).open(path)?
+            }
+        };
+        let lock = self.lock.insert(lock);
+        files.queue.wait(|| match lock.try_lock() {
             Ok(()) => Ok(Some(())),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error.into()),
-        })?;
-        let log = match self.log.take() {
-            Some(log) if log.unread()?.is_some() => log,
-            old => {
-                let mut log = Log::open(directory)?;
-                if !old.map_or(Ok(false), |old| log.continues(old, &mut self.rows))? {
+        })
+    }
+
+    fn unlock(&self) -> Result<()> {
+        Ok(self.lock.iter().try_for_each(File::unlock)?)
+    }
+
+    /// Takes the lock and catches up with the log.
+    fn enter(&mut self, files: &Files) -> Result<Log> {
+        let mut unlocked_replays = 0;
+        self.lock(files)?;
+        loop {
+            self.is_unsound = true;
+            let mut log = self.log.take().map_or_else(|| Log::open(&files.directory), Ok)?;
+            // Read under the lock, this length takes in no frame that its writer may yet withdraw.
+            let length = log.file_length()?;
+            self.heap.expect(self.rows.size() + length.saturating_sub(log.len()));
+            if length > log.len() + LONG_REPLAY && unlocked_replays < UNLOCKED_REPLAYS {
+                unlocked_replays += 1;
+                self.unlock()?;
+                log.replay_up_to(length, &mut self.rows)?;
+                (self.log, self.is_unsound) = (Some(log), false);
+                self.lock(files)?;
+            } else if log.unread()?.is_some() {
+                log.replay(length, &mut self.rows)?;
+                self.is_unsound = false;
+                return Ok(log);
+            } else {
+                let next = self.log.insert(Log::open(&files.directory)?);
+                if !next.continues(log, &mut self.rows)? {
                     self.rows = Rows::default();
                 }
-                log
             }
-        };
-        let log = self.log.insert(log);
-        log.replay(&mut self.rows)?;
-        Ok((log, &mut self.rows))
+        }
+    }
+
+    /// Runs `work`, and appends its changes to the log.
+    fn change<T>(
+        &mut self,
+        log: &mut Log,
+        sync: bool,
+        work: impl FnOnce(&mut dyn Tables) -> Result<T>,
+    ) -> Result<T> {
+        self.rows.journal = Some(Vec::new());
+        let done = work(&mut self.rows);
+        let changes = self.rows.journal.take().unwrap_or_default();
+        let done = done.and_then(|done| log.append(&changes, sync).map(|()| done));
+        self.is_unsound = done.is_err() && !changes.is_empty();
+        done
     }
 }
 
@@ -94,8 +144,8 @@ impl Engine for Files {
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
         self.with(|replica| {
             if replica.log.as_ref().map(Log::unread).transpose()? != Some(Some(0)) {
-                replica.enter(&self.directory)?;
-                replica.lock.unlock()?;
+                replica.log = Some(replica.enter(self)?);
+                replica.unlock()?;
             }
             work(&replica.rows)
         })
@@ -107,19 +157,17 @@ impl Engine for Files {
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
         self.with(|replica| {
-            let (log, rows) = replica.enter(&self.directory)?;
-            rows.journal = Some(Vec::new());
-            let done = work(rows)?;
-            log.append(&rows.journal.take().unwrap_or_default(), durable && self.sync)?;
-            if log.len() > 2 * rows.size() + SLACK {
+            let mut log = replica.enter(self)?;
+            let done = replica.change(&mut log, durable && self.sync, work);
+            if done.is_ok() && log.len() > 2 * replica.rows.size() + SLACK {
                 // The work is already in the old log, which stays whole if this fails.
-                match Log::create(&self.directory, rows, Some(log)) {
-                    Ok(compact) => *log = compact,
+                match Log::create(&self.directory, &replica.rows, Some(&log)) {
+                    Ok(compact) => log = compact,
                     Err(error) => tracing::warn!(%error, "could not compact the log"),
                 }
             }
-            replica.lock.unlock()?;
-            Ok(done)
+            replica.log = Some(log);
+            replica.unlock().and(done)
         })
     }
 }

@@ -6,20 +6,20 @@ mod claim;
 mod commit;
 mod disk;
 mod export;
+pub(crate) mod locking;
 pub(crate) mod tables;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
 
 use self::chime::Chime;
 use self::tables::{Change, START, Tables};
 use crate::memory::Memory;
 use crate::{
-    Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, Error, ErrorKind, LATER, News, Op, Part,
-    Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
+    Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, LATER, News, Op, Part, Result, Sql, State,
+    Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
 };
 
 /// Keeps one instance's rows, and runs work on them in isolation.
@@ -33,28 +33,6 @@ pub(crate) trait Engine: Send + Sync + 'static {
     fn sql(&self) -> Option<Sql> {
         None
     }
-}
-
-/// How long a call waits for another process to let go of the files.
-pub(crate) const LOCK_WAIT: Duration = Duration::from_secs(10);
-
-/// Sleeps between two tries at a lock. Short and uneven, since a waiter that backs off far
-/// would starve beside a busy consumer, and lose its lease.
-pub(crate) fn pause() {
-    std::thread::sleep(Duration::from_micros(fastrand::u64(100..700)));
-}
-
-/// Calls `attempt` until it has had its turn at a lock.
-pub(crate) fn await_turn<T>(mut attempt: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let started = Instant::now();
-    while started.elapsed() < LOCK_WAIT {
-        match attempt()? {
-            Some(done) => return Ok(done),
-            None => pause(),
-        }
-    }
-    let message = format!("another process has kept it locked for {LOCK_WAIT:?}");
-    Err(Error::new(ErrorKind::Unavailable, message))
 }
 
 pub(crate) struct Local<E> {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use postgres::Config;
 
+use super::schema::Ddl;
 use super::tls::Tls;
 use crate::pool::{CALL_TIMEOUT, CONNECT_TIMEOUT};
 use crate::settings::Settings;
@@ -14,11 +15,11 @@ pub(super) struct Address {
     pub tls: Tls,
     /// Its name, in double quotes.
     pub schema: String,
-    /// Whether a connection may create the schema.
-    pub ddl: bool,
+    pub ddl: Ddl,
     /// Sessions are shared with others, so none may be changed or listened on.
     pub pgbouncer: bool,
     pub timeout: Duration,
+    pub pool_size: usize,
 }
 
 impl Address {
@@ -31,8 +32,8 @@ impl Address {
                 _ => None,
             })
         };
-        let (ddl, pgbouncer) =
-            (switch("ddl")?.unwrap_or(true), switch("pgbouncer")?.unwrap_or(false));
+        let ddl = if switch("ddl")?.unwrap_or(true) { Ddl::On } else { Ddl::Off };
+        let pgbouncer = switch("pgbouncer")?.unwrap_or(false);
         let plain = |name: &str| {
             let is_plain = |byte: u8| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_');
             (name.len() <= 63 && name.bytes().all(is_plain)).then(|| name.to_owned())
@@ -40,6 +41,7 @@ impl Address {
         let schema = settings.parse("schema", "up to 63 of a-z, 0-9 and _", plain)?;
         let schema = format!("\"{}\"", schema.as_deref().unwrap_or("huey"));
         let (tls, timeout) = (Tls::take(&mut settings)?, settings.timeout()?);
+        let pool_size = settings.pool_size()?;
 
         let parsed = format!("{url}?{}", settings.0.join("&")).parse();
         let mut config: Config = parsed.map_err(|error| {
@@ -59,6 +61,6 @@ impl Address {
         }
         config.keepalives_idle(CALL_TIMEOUT).tcp_user_timeout(2 * timeout);
         config.notice_callback(|_| {});
-        Ok(Self { config, tls, schema, ddl, pgbouncer, timeout })
+        Ok(Self { config, tls, schema, ddl, pgbouncer, timeout, pool_size })
     }
 }

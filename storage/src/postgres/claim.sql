@@ -1,7 +1,7 @@
 -- A claim skips whatever is locked, so it never waits for a commit or for another claim.
 
 -- How many more permits fit on a line.
-CREATE FUNCTION huey.free(_line text, _limit bigint, _now bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION huey.free(_line text, _limit bigint, _now bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN _limit - (SELECT count(*) FROM (
@@ -10,7 +10,7 @@ END $$;
 
 -- The places that hold tasks in a state. It hops from the end of each list to the end of the one
 -- before, since the start of a queue is where dead rows lie.
-CREATE FUNCTION huey.places(_instance text, _state text) RETURNS text[]
+CREATE OR REPLACE FUNCTION huey.places(_instance text, _state text) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _start  constant text := _instance || '/' || _state;
@@ -27,7 +27,7 @@ BEGIN
 END $$;
 
 -- Makes ready the first tasks of a list, up to a rank, and returns their ids.
-CREATE FUNCTION huey.make_ready(_instance text, _list text, _rank bigint, _most bigint)
+CREATE OR REPLACE FUNCTION huey.make_ready(_instance text, _list text, _rank bigint, _most bigint)
 RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     _ids text[];
@@ -44,7 +44,7 @@ BEGIN
 END $$;
 
 -- Admits up to `_most` tasks from the lines that are due a look, and returns how many.
-CREATE FUNCTION huey.admit(_instance text, _now bigint, _most bigint) RETURNS bigint
+CREATE OR REPLACE FUNCTION huey.admit(_instance text, _now bigint, _most bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
     _never constant bigint := 9007199254740991;
@@ -76,8 +76,9 @@ BEGIN
             UPDATE huey.line SET wake = _now WHERE name = _line;
         ELSE
             UPDATE huey.line
-            SET wake = coalesce((SELECT min(expires) FROM huey.permit
-                                 WHERE on_line = _line AND expires > _now AND _capacity <> 0), _never)
+            SET wake = coalesce((SELECT expires FROM huey.permit
+                                 WHERE on_line = _line AND expires > _now AND _capacity <> 0
+                                 ORDER BY expires LIMIT 1), _never)
             WHERE name = _line;
         END IF;
     END LOOP;
@@ -86,7 +87,7 @@ END $$;
 
 -- Returns a row for each task taken, with the turn of its queue and in no order, and then one row
 -- with the time, the next due time and the queues that still have tasks.
-CREATE FUNCTION huey.claim(
+CREATE OR REPLACE FUNCTION huey.claim(
     _instance text, _lease text, _token bigint, _queues text[], _mosts bigint[],
     _max bigint, _max_bytes bigint, _most_moved bigint
 ) RETURNS TABLE (
@@ -138,7 +139,8 @@ BEGIN
     RETURN NEXT;
 END $$;
 
-CREATE FUNCTION huey.next_due(_instance text) RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION huey.next_due(_instance text)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN
     RETURN nullif(least(
         (SELECT rank FROM huey.task WHERE list = _instance || '/s' ORDER BY rank LIMIT 1),

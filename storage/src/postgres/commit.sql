@@ -2,21 +2,22 @@
 -- answer, tasks, keys, lines, counters, each sorted; the client retries the rare deadlock.
 
 -- When a task is due that goes now (0), at a time (1), after a delay (2) or onto a line (3).
-CREATE FUNCTION huey.due(_how bigint, _time bigint, _old bigint, _now bigint) RETURNS bigint
-LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION huey.due(_how bigint, _time bigint, _old bigint, _now bigint)
+RETURNS bigint LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE _how WHEN 1 THEN _time
                      WHEN 2 THEN least(_now + _time, 9007199254740991)
                      ELSE least(_old, _now) END
 $$;
 
 -- The state's letter and the place of such a task.
-CREATE FUNCTION huey.place(_how bigint, _due bigint, _now bigint, _queue text, _line text)
-RETURNS text LANGUAGE sql IMMUTABLE AS $$
+CREATE OR REPLACE FUNCTION huey.place(
+    _how bigint, _due bigint, _now bigint, _queue text, _line text
+) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN _how = 3 THEN 'p' || _line WHEN _due > _now THEN 's' ELSE 'r' || _queue END
 $$;
 
 -- The rows that a step of pushes stores, apart from those of refused transactions.
-CREATE FUNCTION huey.pushed(
+CREATE OR REPLACE FUNCTION huey.pushed(
     _instance text, _token bigint, _now bigint, _refused bigint[], _txns bigint[],
     _ids text[], _queues text[], _lines text[], _names text[], _groups text[],
     _hows bigint[], _times bigint[], _priorities bigint[], _bodies bytea[]
@@ -34,7 +35,8 @@ CREATE FUNCTION huey.pushed(
 $$;
 
 -- Locks lines, whether or not they have a row, and has the next claim look at them.
-CREATE FUNCTION huey.stir(_instance text, _lines text[]) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.stir(_instance text, _lines text[])
+RETURNS text[] LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO huey.line (name, instance, wake)
     SELECT DISTINCT l COLLATE "C", _instance, 0 FROM unnest(_lines) l ORDER BY 1
@@ -43,7 +45,7 @@ BEGIN
 END $$;
 
 -- Ends the permits held under these ids, and returns their lines.
-CREATE FUNCTION huey.release_all(_instance text, _ids text[]) RETURNS text[]
+CREATE OR REPLACE FUNCTION huey.release_all(_instance text, _ids text[]) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
     _lines text[];
@@ -53,16 +55,17 @@ BEGIN
         RETURN NULL;
     END IF;
     WITH ended AS (
-        DELETE FROM huey.permit p USING unnest(_ids) i WHERE p.holder = _instance || '/' || i
-        RETURNING p.line
+        DELETE FROM huey.permit
+        WHERE holder = ANY (ARRAY(SELECT _instance || '/' || id FROM unnest(_ids) id))
+        RETURNING line
     )
     SELECT array_agg(DISTINCT line) INTO _lines FROM ended;
     RETURN _lines;
 END $$;
 
 -- Makes this commit its sender's last, unless it has been applied before.
-CREATE FUNCTION huey.is_new(_sender bigint, _number bigint, _expires bigint) RETURNS boolean
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.is_new(_sender bigint, _number bigint, _expires bigint)
+RETURNS boolean LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO huey.answer AS a (sender, number, expires) VALUES (_sender, _number, _expires)
     ON CONFLICT (sender) DO UPDATE
@@ -78,10 +81,10 @@ BEGIN
 END $$;
 
 -- The commit that most single enqueues are: it only pushes one task, which is ready now.
-CREATE FUNCTION huey.push(
+CREATE OR REPLACE FUNCTION huey.push(
     _instance text, _sender bigint, _number bigint, _token bigint, _life bigint,
     _id text, _name text, _queue text, _group text, _priority bigint, _body bytea
-) RETURNS void LANGUAGE plpgsql SET lock_timeout = 10000 AS $$
+) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _now constant bigint := huey.now();
 BEGIN
@@ -98,7 +101,7 @@ END $$;
 -- Each step takes its columns in turn from _texts, _numbers and _blobs. Its first column of
 -- numbers is each row's transaction. `_shapes` has a row for each step: its rows, and its columns
 -- of each type. Returns the guards that failed.
-CREATE FUNCTION huey.commit(
+CREATE OR REPLACE FUNCTION huey.commit(
     _instance text, _sender bigint, _number bigint, _token bigint, _life bigint,
     _work boolean, _keys text,
     _kinds text[], _shapes bigint[], _texts text[], _numbers bigint[], _blobs bytea[],
@@ -165,11 +168,12 @@ BEGIN
             END IF;
 
         WHEN 'finish' THEN
+            -- IS TRUE makes the comparison of tokens a look-up in a hash table, and not a join.
             WITH removed AS (
-                DELETE FROM huey.task t
-                USING (SELECT * FROM unnest(_t1, _n1) AS r (id, token) ORDER BY id COLLATE "C") r
-                WHERE t.id = r.id AND t.instance = _instance AND t.token = r.token
-                RETURNING t.id
+                DELETE FROM huey.task
+                WHERE id = ANY (_t1) AND instance = _instance
+                  AND ((id, token) IN (SELECT * FROM unnest(_t1, _n1))) IS TRUE
+                RETURNING id
             )
             SELECT array_agg(id) INTO _ids FROM removed;
             IF cardinality(_ids) IS DISTINCT FROM _rows THEN
@@ -192,9 +196,11 @@ BEGIN
 
         WHEN 'remove' THEN
             WITH removed AS (
-                DELETE FROM huey.task t USING unnest(_txn, _t1) AS r (txn, id)
-                WHERE t.id = r.id AND t.instance = _instance AND txn <> ALL (_txns)
-                RETURNING t.id
+                DELETE FROM huey.task
+                WHERE id = ANY (ARRAY(SELECT r.id FROM unnest(_txn, _t1) AS r (txn, id)
+                                      WHERE txn <> ALL (_txns)))
+                  AND instance = _instance
+                RETURNING id
             )
             SELECT array_agg(id) INTO _ids FROM removed;
             _freed := _freed || huey.release_all(_instance, _ids);
@@ -234,6 +240,7 @@ BEGIN
                     WHEN e.expires > _now AND encode(e.value, 'escape') ~ '^-?[0-9]{1,15}$'
                     THEN encode(e.value, 'escape')::numeric ELSE 0 END)::text::bytea;
 
+        -- Here and in 'rewrite', the guard on the task's token has locked its row.
         WHEN 'requeue' THEN
             WITH moved AS (
                 UPDATE huey.task t
@@ -245,7 +252,8 @@ BEGIN
                 FROM unnest(_txn, _t1, _t2, _texts[_t + 2 * _rows + 1 : _t + 3 * _rows],
                             _n1, _n2, _numbers[_n + 3 * _rows + 1 : _n + 4 * _rows])
                          AS r (txn, id, queue, line, how, time, strikes)
-                WHERE t.id = r.id AND t.instance = _instance AND txn <> ALL (_txns)
+                WHERE txn <> ALL (_txns)
+                  AND t.ctid = (SELECT ctid FROM huey.task WHERE id = r.id AND instance = _instance)
                 RETURNING t.id, how
             )
             SELECT array_agg(id) INTO _ids FROM moved WHERE how <> 3;
@@ -253,7 +261,8 @@ BEGIN
 
         WHEN 'rewrite' THEN
             UPDATE huey.task t SET body = r.body FROM unnest(_txn, _t1, _b1) AS r (txn, id, body)
-            WHERE t.id = r.id AND t.instance = _instance AND txn <> ALL (_txns);
+            WHERE txn <> ALL (_txns)
+              AND t.ctid = (SELECT ctid FROM huey.task WHERE id = r.id AND instance = _instance);
 
         WHEN 'lock_keys' THEN
             -- An absent key gets a row that has already expired, so that there is one to lock.
@@ -265,15 +274,19 @@ BEGIN
 
         WHEN 'if_key' THEN
             SELECT _txns || array_agg(txn), _guards || array_agg(guard),
-                   _findings || array_agg(e.value)
+                   _findings || array_agg(finding)
             INTO _txns, _guards, _findings
-            FROM unnest(_txn, _t1, _n1, _n2, _b1) AS r (txn, key, guard, present, value)
-            LEFT JOIN huey.entry e ON e.key = _in || r.key AND e.expires > _now
-            WHERE e.value IS DISTINCT FROM CASE present WHEN 1 THEN r.value END;
+            FROM (SELECT txn, guard, CASE present WHEN 1 THEN value END AS expected,
+                         (SELECT e.value FROM huey.entry e
+                          WHERE e.key = _in || r.key AND e.expires > _now) AS finding
+                  FROM unnest(_txn, _t1, _n1, _n2, _b1) AS r (txn, key, guard, present, value)
+                  OFFSET 0) compared
+            WHERE finding IS DISTINCT FROM expected;
 
         WHEN 'delete' THEN
-            DELETE FROM huey.entry e USING unnest(_txn, _t1) AS r (txn, key)
-            WHERE e.key = _in || r.key AND txn <> ALL (_txns);
+            DELETE FROM huey.entry
+            WHERE key = ANY (ARRAY(SELECT _in || r.key FROM unnest(_txn, _t1) AS r (txn, key)
+                                   WHERE txn <> ALL (_txns)));
 
         WHEN 'lock_lines' THEN
             _freed := nullif(_freed || ARRAY(SELECT _in || l FROM unnest(_t1) l), '{}');
@@ -291,7 +304,9 @@ BEGIN
 
         WHEN 'release' THEN
             DELETE FROM huey.permit p USING unnest(_txn, _t1, _t2) AS r (txn, line, holder)
-            WHERE p.holder = _in || r.holder AND p.line = _in || r.line AND txn <> ALL (_txns);
+            WHERE txn <> ALL (_txns)
+              AND p.ctid = (SELECT ctid FROM huey.permit
+                            WHERE holder = _in || r.holder AND line = _in || r.line);
 
         WHEN 'take' THEN
             INSERT INTO huey.permit (line, holder, instance, expires)
@@ -304,7 +319,7 @@ BEGIN
             UPDATE huey.line l SET capacity = r.capacity, wake = _now
             FROM (SELECT DISTINCT line, capacity FROM unnest(_txn, _t1, _n1) AS r (txn, line, capacity)
                   WHERE txn <> ALL (_txns)) r
-            WHERE l.name = _in || r.line;
+            WHERE l.ctid = (SELECT ctid FROM huey.line WHERE name = _in || r.line);
         END CASE;
 
         IF _past_locks AND _freed IS NOT NULL THEN
@@ -321,8 +336,8 @@ BEGIN
     END LOOP;
 
     IF _locked_keys IS NOT NULL THEN
-        DELETE FROM huey.entry e USING unnest(_locked_keys) k
-        WHERE e.key = _in || k AND e.expires + 0 = 0;
+        DELETE FROM huey.entry
+        WHERE key = ANY (ARRAY(SELECT _in || k FROM unnest(_locked_keys) k)) AND expires + 0 = 0;
     END IF;
     IF _lines IS NOT NULL THEN
         DELETE FROM huey.line WHERE name = ANY (_lines) AND capacity IS NULL;

@@ -11,7 +11,7 @@ mod wire;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Waker;
 
 use crossbeam_channel::Sender;
@@ -22,6 +22,7 @@ use postgres::{Client, Row};
 
 use self::address::Address;
 pub(crate) use self::schema::set_up;
+use self::schema::{Ddl, Installed};
 use self::server::Connection;
 use self::vacuum::Vacuum;
 use self::wire::Arg;
@@ -30,6 +31,7 @@ use crate::local::tables::START;
 use crate::pool::Pool;
 use crate::time::micros;
 use crate::txn::ANSWER_LIFE;
+use crate::watch::locked;
 use crate::{
     Bell, Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Place,
     Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
@@ -49,17 +51,21 @@ struct Database {
     /// A call has gone through, so the schema is there.
     is_set_up: AtomicBool,
     pool: Pool<Connection>,
+    /// A migration has a connection outside the pool, so only one runs at a time.
+    migration: Mutex<()>,
     bell: Bell,
 }
 
 impl Postgres {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
+        let address = Arc::new(Address::parse(url)?);
         let database = Database {
             url: crate::url::redact(url),
             instance: instance.into(),
-            address: Arc::new(Address::parse(url)?),
             is_set_up: AtomicBool::new(false),
-            pool: Pool::new(),
+            pool: Pool::new(address.pool_size),
+            address,
+            migration: Mutex::default(),
             bell: Bell::default(),
         };
         let (new_watcher, vacuum) = Default::default();
@@ -73,7 +79,7 @@ impl Database {
         args.insert(0, self.instance.as_str().into());
         let slots: Vec<_> = (1..=args.len()).map(|number| format!("${number}")).collect();
         let sql = format!("SELECT * FROM {}.{function}({})", self.address.schema, slots.join(", "));
-        let query = move |client: &mut Client| {
+        self.run(move |client| {
             let typed = args.iter().map(|arg| (&*arg.0 as &(dyn ToSql + Sync), arg.1.clone()));
             let typed: Vec<_> = typed.collect();
             loop {
@@ -90,12 +96,22 @@ impl Database {
                     }
                 }
             }
-        };
+        })
+    }
+
+    fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let connect = || Connection::spawn(self.address.clone(), self.address.ddl);
-        let rows =
-            self.pool.with(connect, |it| it.run(query)).map_err(|error| error.at(&self.url))?;
+        let done = self.pool.with(connect, |it| it.run(work)).map_err(|it| it.at(&self.url))?;
         self.is_set_up.store(true, Relaxed);
-        Ok(rows)
+        Ok(done)
+    }
+
+    fn installed(&self) -> Result<Option<Installed>> {
+        let name = self.address.schema.clone();
+        self.run(move |client| schema::installed(client, &name))
     }
 
     fn call_one(&self, function: &str, args: Vec<Arg>) -> Result<Row> {
@@ -253,12 +269,18 @@ impl Storage for Postgres {
 
     fn warnings(&self) -> Vec<String> {
         let rows = self.database.call("warnings", Vec::new()).unwrap_or_default();
-        rows.iter().filter_map(|row| row.try_get(0).ok()).collect()
+        let outdated = self.database.installed().ok().flatten().and_then(|it| it.warning());
+        rows.iter().filter_map(|row| row.try_get(0).ok()).chain(outdated).collect()
     }
 
     fn migrate(&self) -> Result<()> {
-        let connection = Connection::spawn(self.database.address.clone(), true)?;
-        connection.run(|_| Ok(())).map_err(|error| error.at(&self.database.url))
+        let database = &self.database;
+        if matches!(database.installed(), Ok(Some(found)) if !found.is_outdated()) {
+            return Ok(());
+        }
+        let _turn = locked(&database.migration);
+        let connection = Connection::spawn(database.address.clone(), Ddl::Required)?;
+        connection.run(|_| Ok(())).map_err(|error| error.at(&database.url))
     }
 
     fn sql(&self) -> Option<Sql> {

@@ -1,7 +1,7 @@
 -- What an application's own SQL may use.
 
 -- Takes the JSON of sql.rs. Its lines and ids are new, so it locks nothing that another could want.
-CREATE FUNCTION huey.enqueue(_batch text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.enqueue(_batch text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _json constant jsonb := _batch;
     _now  constant bigint := huey.now();
@@ -32,7 +32,8 @@ BEGIN
 END $$;
 
 -- A record's first part is JSON in the clear: its length is in bytes 4 to 7, and it follows those.
-CREATE FUNCTION huey.record_header(_value bytea) RETURNS json LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION huey.record_header(_value bytea)
+RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _length integer;
 BEGIN
@@ -41,30 +42,3 @@ BEGIN
 EXCEPTION WHEN data_exception THEN
     RETURN NULL;
 END $$;
-
--- Unfinished tasks, and those that have a record.
-CREATE VIEW huey.tasks AS
-SELECT instance, id, name AS task, split_part(queue, chr(31), 1) AS queue,
-       nullif(task_group, '') AS task_group, priority,
-       CASE substr(list, length(instance) + 2, 1)
-           WHEN 'c' THEN 'running'
-           WHEN 'p' THEN 'waiting'
-           WHEN 'r' THEN 'pending'
-           ELSE CASE WHEN to_timestamp(due / 1e6) > statement_timestamp()
-                     THEN 'scheduled' ELSE 'pending' END
-       END COLLATE "default" AS state,
-       to_timestamp(due / 1e6) AS due_at, NULL::timestamptz AS finished_at
-FROM huey.task
-UNION ALL
-SELECT instance, substr(key, length(instance) + length(kind) + 3), header ->> 'task',
-       header ->> 'queue', header ->> 'group', coalesce((header ->> 'priority')::integer, 0),
-       CASE WHEN kind = 'done' THEN 'completed'
-            WHEN header #>> '{last,failure,kind}' IN ('rejected', 'revoked', 'expired')
-            THEN header #>> '{last,failure,kind}'
-            WHEN kind = 'failed' THEN 'failed'
-            ELSE 'cancelled' END,
-       to_timestamp((header ->> 'due')::bigint / 1e6),
-       to_timestamp((header #>> '{last,finished}')::bigint / 1e6)
-FROM huey.entry, LATERAL (SELECT split_part(key, '/', 2)) AS k (kind), huey.record_header(value) header
-WHERE kind IN ('done', 'failed', 'dropped')
-  AND expires > date_part('epoch', statement_timestamp()) * 1e6;

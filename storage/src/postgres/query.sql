@@ -1,7 +1,8 @@
 -- The reads, and the sweep.
 
-CREATE FUNCTION huey.get(_instance text, _keys text[], OUT _now bigint, OUT _values bytea[])
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.get(
+    _instance text, _keys text[], OUT _now bigint, OUT _values bytea[]
+) LANGUAGE plpgsql AS $$
 BEGIN
     _now := huey.now();
     _values := ARRAY(
@@ -10,8 +11,9 @@ BEGIN
 END $$;
 
 -- `_end` is the least text above every key with the prefix.
-CREATE FUNCTION huey.scan(_instance text, _prefix text, _after text, _end text, _limit bigint)
-RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.scan(
+    _instance text, _prefix text, _after text, _end text, _limit bigint
+) RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
 DECLARE
     _in  constant text := _instance || '/';
     _now constant bigint := huey.now();
@@ -23,7 +25,7 @@ BEGIN
         ORDER BY key LIMIT _limit;
 END $$;
 
-CREATE FUNCTION huey.scan_back(_instance text, _from text, _before text, _limit bigint)
+CREATE OR REPLACE FUNCTION huey.scan_back(_instance text, _from text, _before text, _limit bigint)
 RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
 DECLARE
     _in  constant text := _instance || '/';
@@ -35,15 +37,16 @@ BEGIN
         ORDER BY key DESC LIMIT _limit;
 END $$;
 
-CREATE FUNCTION huey.find(_instance text, _ids text[]) RETURNS SETOF huey.task
+CREATE OR REPLACE FUNCTION huey.find(_instance text, _ids text[]) RETURNS SETOF huey.task
 LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
-        SELECT t.* FROM unnest(_ids) i JOIN huey.task t ON t.id = i AND t.instance = _instance;
+        SELECT * FROM huey.task WHERE id = ANY (_ids) AND instance = _instance;
 END $$;
 
-CREATE FUNCTION huey.list(_instance text, _list text, _rank bigint, _arrival bigint, _limit bigint)
-RETURNS SETOF huey.task LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.list(
+    _instance text, _list text, _rank bigint, _arrival bigint, _limit bigint
+) RETURNS SETOF huey.task LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
         SELECT * FROM huey.task
@@ -51,7 +54,7 @@ BEGIN
         ORDER BY rank, arrival LIMIT _limit;
 END $$;
 
-CREATE FUNCTION huey.counts(_instance text, _state text, _due text, _later text)
+CREATE OR REPLACE FUNCTION huey.counts(_instance text, _state text, _due text, _later text)
 RETURNS TABLE (_place text, _count bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _start constant text := _instance || '/' || _state;
@@ -66,7 +69,8 @@ BEGIN
         GROUP BY 1;
 END $$;
 
-CREATE FUNCTION huey.holders(_instance text, _line text) RETURNS text[] LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.holders(_instance text, _line text)
+RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
     _now constant bigint := huey.now();
 BEGIN
@@ -74,7 +78,7 @@ BEGIN
                  WHERE on_line = _instance || '/' || _line AND expires > _now ORDER BY 1);
 END $$;
 
-CREATE FUNCTION huey.export_keys(
+CREATE OR REPLACE FUNCTION huey.export_keys(
     _instance text, _prefix text, _after text, _end text, _limit bigint, _bytes bigint
 ) RETURNS TABLE (_key text, _value bytea, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
 DECLARE
@@ -91,7 +95,7 @@ BEGIN
         ORDER BY key;
 END $$;
 
-CREATE FUNCTION huey.export_permits(_instance text, _by text, _on text, _limit bigint)
+CREATE OR REPLACE FUNCTION huey.export_permits(_instance text, _by text, _on text, _limit bigint)
 RETURNS TABLE (_line text, _holder text, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _in constant text := _instance || '/';
@@ -103,16 +107,17 @@ BEGIN
         ORDER BY holder, line LIMIT _limit;
 END $$;
 
-CREATE FUNCTION huey.export_lines(_instance text, _lines text[])
+CREATE OR REPLACE FUNCTION huey.export_lines(_instance text, _lines text[])
 RETURNS TABLE (_line text, _capacity bigint) LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY
-        SELECT l, capacity FROM unnest(_lines) l JOIN huey.line ON name = _instance || '/' || l;
+        SELECT l, capacity FROM unnest(_lines) l,
+            LATERAL (SELECT capacity FROM huey.line WHERE name = _instance || '/' || l OFFSET 0) r;
 END $$;
 
 -- What keeps vacuum from removing dead rows. A session is named once its oldest snapshot or
 -- transaction is 5,000 commits behind, or 1,000 and a minute old.
-CREATE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANGUAGE sql AS $$
     SELECT format('the transaction of Postgres process %s (%s) is %s commits old and holds back '
                   'vacuum, so claims slow down; end it, and set idle_in_transaction_session_timeout',
                   pid, concat_ws(', ', usename, nullif(application_name, '')), behind)
@@ -139,14 +144,15 @@ CREATE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANGUAGE sql AS
 $$;
 
 -- The tables that this role may vacuum and that have many dead rows, as VACUUM takes them.
-CREATE FUNCTION huey.bloated(_instance text) RETURNS text LANGUAGE sql AS $$
+CREATE OR REPLACE FUNCTION huey.bloated(_instance text) RETURNS text LANGUAGE sql AS $$
     SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
     WHERE oid IN ('huey.task'::regclass, 'huey.entry'::regclass, 'huey.permit'::regclass)
       AND pg_has_role(relowner, 'USAGE')
       AND pg_stat_get_dead_tuples(oid) > 50000 + pg_stat_get_live_tuples(oid) / 5
 $$;
 
-CREATE FUNCTION huey.sweep(_instance text, _limit bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION huey.sweep(_instance text, _limit bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     _now constant bigint := huey.now();
     _keys bigint;  _permits bigint;
@@ -159,27 +165,9 @@ BEGIN
     DELETE FROM huey.permit WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.permit
         WHERE instance = _instance AND expires <= _now AND expires < 9007199254740991
-        LIMIT _limit FOR UPDATE SKIP LOCKED));
+        ORDER BY expires LIMIT _limit FOR UPDATE SKIP LOCKED));
     GET DIAGNOSTICS _permits = ROW_COUNT;
     DELETE FROM huey.answer WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.answer WHERE expires <= _now LIMIT _limit FOR UPDATE SKIP LOCKED));
     RETURN _keys + _permits;
-END $$;
-
--- These tables go from empty to millions of rows and back between two runs of ANALYZE, so each
--- entry point is held to one cached plan that walks an index. It also stops waiting for a lock
--- before its caller does, or each new try would leave one more connection waiting.
-DO $$
-DECLARE
-    _name text;
-BEGIN
-    FOREACH _name IN ARRAY ARRAY['commit', 'claim', 'get', 'scan', 'scan_back', 'find', 'list',
-                                 'counts', 'holders', 'export_keys', 'export_permits',
-                                 'export_lines', 'sweep']
-    LOOP
-        EXECUTE format('ALTER FUNCTION huey.%I
-            SET plan_cache_mode = force_generic_plan SET jit = off SET lock_timeout = 10000
-            SET enable_seqscan = off SET enable_bitmapscan = off
-            SET enable_hashjoin = off SET enable_mergejoin = off', _name);
-    END LOOP;
 END $$;

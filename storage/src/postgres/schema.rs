@@ -1,54 +1,133 @@
 //! The schema: its SQL under any name, and setting it up once however many connect at the same time.
+//!
+//! The tables have a format, which every program that uses them must know. The functions have a
+//! revision of their own. A later revision replaces an earlier one in place and keeps every
+//! signature, so programs of earlier releases go on working, and get its fixes too.
 
 use postgres::types::Type;
 use postgres::{Client, GenericClient};
 
 use crate::{Error, ErrorKind, FORMAT, Result};
 
-const FILES: [&str; 5] = [
-    include_str!("schema.sql"),
+/// Raise this with every change to [`FUNCTIONS`]. It is stored as the comment on `commit`, which
+/// revision 1 did not have.
+const REVISION: u32 = 2;
+
+const FUNCTIONS: [&str; 6] = [
+    include_str!("common.sql"),
     include_str!("commit.sql"),
     include_str!("claim.sql"),
     include_str!("query.sql"),
     include_str!("outside.sql"),
+    include_str!("plans.sql"),
 ];
 
-/// The advisory lock under which a schema is made: "huey" in ASCII.
+/// The advisory lock under which a schema is made or changed: "huey" in ASCII.
 const LOCK: i64 = 0x6875_6579;
 
-/// What makes the schema, whose name is in double quotes.
+/// What a new connection may do about a schema that is missing or has older functions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ddl {
+    Off,
+    /// It creates the schema, and updates the functions if its role may.
+    On,
+    /// It does both, or fails.
+    Required,
+}
+
+/// The functions that a schema has.
+pub(super) struct Installed {
+    revision: u32,
+    /// Whether this role may replace them.
+    is_ours: bool,
+}
+
+impl Installed {
+    pub fn is_outdated(&self) -> bool {
+        self.revision < REVISION
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        self.is_outdated().then(|| {
+            format!(
+                "the database has revision {} of huey's functions, which can stall under load, and \
+                 this program has revision {REVISION}; run `consumer APP migrate` as their owner",
+                self.revision
+            )
+        })
+    }
+}
+
+/// The SQL that makes the schema or updates its functions. The schema's name is in double quotes.
 pub(crate) fn set_up(schema: &str) -> String {
-    let sql = format!("{}\nINSERT INTO huey.format VALUES ({FORMAT});\n", FILES.join("\n"));
-    sql.replace("\"huey\"", schema).replace("huey.", &format!("{schema}."))
+    // IF NOT EXISTS would ask for rights and locks even when there is nothing to create.
+    let unless = |exists: &str, sql: &str| {
+        format!("DO $once$ BEGIN IF {exists} IS NULL THEN\n\n{sql}\nEND IF; END $once$;\n")
+    };
+    let tables =
+        format!("{}\nINSERT INTO huey.format VALUES ({FORMAT});\n", include_str!("schema.sql"));
+    let parts = [
+        unless(r#"to_regnamespace('"huey"')"#, "CREATE SCHEMA \"huey\";\n"),
+        unless("to_regclass('huey.format')", &tables),
+        FUNCTIONS.join("\n"),
+        unless("to_regclass('huey.tasks')", include_str!("view.sql")),
+        format!("COMMENT ON FUNCTION huey.commit IS 'revision {REVISION}';\n"),
+    ];
+    parts.join("\n").replace("\"huey\"", schema).replace("huey.", &format!("{schema}."))
 }
 
-pub(super) fn ensure(client: &mut Client, schema: &str, may_create: bool) -> Result<()> {
-    if exists(client, schema)? {
-        return Ok(());
+pub(super) fn ensure(client: &mut Client, schema: &str, ddl: Ddl) -> Result<()> {
+    match (installed(client, schema)?, ddl) {
+        (None, Ddl::Off) => {
+            let message = format!(
+                "the schema {schema} is not set up, and ddl is off; run `consumer APP migrate`"
+            );
+            Err(Error::new(ErrorKind::Failed, message))
+        }
+        (None, _) => install(client, schema),
+        (Some(found), Ddl::Required) if found.is_outdated() => install(client, schema),
+        (Some(found), Ddl::On) if found.is_outdated() && found.is_ours => {
+            // The older functions still work, so this must not keep the program from starting.
+            if let Err(error) = install(client, schema) {
+                tracing::warn!(%error, "cannot update huey's functions in the schema {schema}");
+            }
+            Ok(())
+        }
+        (Some(_), _) => Ok(()),
     }
-    if !may_create {
-        let message = format!(
-            "the schema {schema} is not set up, and ddl is off; run `consumer APP migrate`"
-        );
-        return Err(Error::new(ErrorKind::Failed, message));
-    }
+}
+
+fn install(client: &mut Client, schema: &str) -> Result<()> {
     let level = postgres::IsolationLevel::ReadCommitted;
-    let mut creation = client.build_transaction().isolation_level(level).start()?;
-    creation.batch_execute(&format!("SELECT pg_advisory_xact_lock({LOCK})"))?;
-    if !exists(&mut creation, schema)? {
-        creation.batch_execute(&set_up(schema))?;
+    let mut change = client.build_transaction().isolation_level(level).start()?;
+    change.batch_execute(&format!("SELECT pg_advisory_xact_lock({LOCK})"))?;
+    if installed(&mut change, schema)?.is_none_or(|found| found.is_outdated()) {
+        change.batch_execute(&set_up(schema))?;
     }
-    Ok(creation.commit()?)
+    Ok(change.commit()?)
 }
 
-fn exists(client: &mut impl GenericClient, schema: &str) -> Result<bool> {
-    let exists = "SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'format'";
-    if client.query_typed(exists, &[(&schema.trim_matches('"'), Type::TEXT)])?.is_empty() {
-        return Ok(false);
-    }
+/// `None` if the schema has not been set up. One in another format is an error.
+pub(super) fn installed(
+    client: &mut impl GenericClient,
+    schema: &str,
+) -> Result<Option<Installed>> {
+    let found = "
+        SELECT substring(obj_description(p.oid, 'pg_proc') FROM '^revision ([0-9]{1,9})$')::bigint,
+               pg_has_role(proowner, 'USAGE') AND has_schema_privilege(n.oid, 'CREATE')
+        FROM pg_namespace n
+        JOIN pg_class c ON c.relnamespace = n.oid AND relname = 'format' AND relkind = 'r'
+        LEFT JOIN pg_proc p ON p.pronamespace = n.oid AND proname = 'commit'
+        WHERE nspname = $1";
+    let found = client.query_typed(found, &[(&schema.trim_matches('"'), Type::TEXT)])?;
+    let Some(functions) = found.first() else { return Ok(None) };
+
     let rows = client.query_typed(&format!("SELECT version::bigint FROM {schema}.format"), &[])?;
     match rows.first().map(|row| row.try_get::<_, i64>(0)).transpose()? {
-        Some(version) if version == i64::from(FORMAT) => Ok(true),
+        Some(version) if version == i64::from(FORMAT) => Ok(Some(Installed {
+            revision: functions.try_get::<_, Option<i64>>(0)?.map_or(1, |number| number as u32),
+            is_ours: functions.try_get::<_, Option<bool>>(1)?.unwrap_or(false),
+        })),
         Some(version) => Err(Error::other_format(version)),
         None => Err(Error::damaged(format!("the table {schema}.format is empty"))),
     }

@@ -5,13 +5,6 @@
 -- Every row here is soon dead, so each table is vacuumed after a small share of it has changed, and
 -- without pauses. A finished task's record is an entry, apart from the tasks that are claimed from.
 
--- IF NOT EXISTS would ask for the right to create it even then.
-DO $$ BEGIN
-    IF to_regnamespace('"huey"') IS NULL THEN
-        CREATE SCHEMA "huey";
-    END IF;
-END $$;
-
 CREATE TABLE huey.format (version integer NOT NULL);
 
 -- Unfinished tasks. `list` ends with the state's letter and the place.
@@ -81,27 +74,3 @@ CREATE UNLOGGED TABLE huey.listener (
     topic text COLLATE "C" PRIMARY KEY,
     until bigint NOT NULL
 );
-
-CREATE FUNCTION huey.now() RETURNS bigint LANGUAGE sql VOLATILE AS $$
-    SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
-$$;
-
--- A channel's name has at most 63 bytes.
-CREATE FUNCTION huey.channel(_instance text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
-    SELECT 'huey_' || left(encode(sha256(_instance::bytea), 'hex'), 32)
-$$;
-
-CREATE FUNCTION huey.announce(_instance text, _topic text, _news text) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    PERFORM pg_notify(huey.channel(_instance), _news)
-    FROM huey.listener
-    WHERE topic = _instance || '/' || _topic AND until > huey.now();
-END $$;
-
-CREATE FUNCTION huey.want(_instance text, _topic text, _life bigint) RETURNS void
-LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO huey.listener VALUES (_instance || '/' || _topic, huey.now() + _life)
-    ON CONFLICT (topic) DO UPDATE SET until = excluded.until;
-END $$;

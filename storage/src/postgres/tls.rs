@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use postgres::config::{Host, SslMode};
-use postgres::{Client, Config, NoTls};
+use postgres::{CancelToken, Client, Config, NoTls};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -82,6 +82,15 @@ impl Tls {
             Mode::Prefer => or(secure(SslMode::Prefer), &plain),
             _ => secure(SslMode::Require),
         }
+    }
+
+    /// Cancels a connection's statement. The token knows whether that connection uses TLS.
+    pub fn cancel(&self, token: &CancelToken) -> Result<()> {
+        Ok(match self.connector() {
+            Ok(connector) => token.cancel_query(connector),
+            // A connection without TLS works whatever is wrong with the certificates.
+            Err(_) => token.cancel_query(NoTls),
+        }?)
     }
 
     fn connector(&self) -> Result<MakeRustlsConnect> {

@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
+use super::schema::Ddl;
 use super::{Database, server};
 use crate::Result;
 use crate::watch::locked;
@@ -30,7 +31,7 @@ impl Vacuum {
         // Truncating would lock the table, and the space is soon needed again.
         let sql = format!("VACUUM (SKIP_LOCKED, TRUNCATE off) {tables}");
         *last = Some(thread::Builder::new().name("huey-vacuum".into()).spawn(move || {
-            let done = server::connect(&address, false).map(|mut it| it.batch_execute(&sql));
+            let done = server::connect(&address, Ddl::Off).map(|mut it| it.batch_execute(&sql));
             if let Err(error) = done.and_then(|done| Ok(done?)) {
                 tracing::debug!(%error, "cannot vacuum");
             }

@@ -36,6 +36,7 @@ pub(super) struct Address {
     /// How many replicas must have a new task before its enqueue returns.
     pub replicas: u32,
     pub timeout: Duration,
+    pub pool_size: usize,
 }
 
 impl Address {
@@ -90,11 +91,13 @@ impl Address {
             tls: (protocol == "rediss").then(|| Tls::take(&mut settings)).transpose()?,
             replicas: settings.parse("replicas", "a number", |it| it.parse().ok())?.unwrap_or(0),
             timeout: settings.timeout()?,
+            pool_size: settings.pool_size()?,
         };
         if !settings.0.is_empty() {
             return Err(Error::invalid(
-                "a setting is unknown: there are timeout and replicas; cacert, cert and key with rediss; \
-                 sentinel_username and sentinel_password with Sentinel; and db with a socket",
+                "a setting is unknown: there are timeout, pool_size and replicas; cacert, cert and \
+                 key with rediss; sentinel_username and sentinel_password with Sentinel; and db \
+                 with a socket",
             ));
         }
         Ok(address)

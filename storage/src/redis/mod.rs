@@ -13,6 +13,7 @@ use std::task::Waker;
 use redis::{Connection, FromRedisValue, Script};
 
 pub use self::server::Server;
+use self::server::with_parting_reply;
 use self::wire::Pack;
 use crate::export::{PAGE_BYTES, time_left};
 use crate::txn::ANSWER_LIFE;
@@ -65,7 +66,7 @@ impl Redis {
         let mut call = script.key(&self.prefix);
         call.arg(FORMAT).arg(packed);
         let done = self.server.with(|redis| {
-            let reply = call.invoke(redis)?;
+            let reply = call.invoke(redis).map_err(|error| with_parting_reply(redis, error))?;
             after(redis).map(|()| reply)
         });
         done.map_err(|error| error.at(&self.url))

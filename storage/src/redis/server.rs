@@ -8,7 +8,7 @@ use redis::io::tcp::TcpSettings;
 use redis::io::tcp::socket2::TcpKeepalive;
 use redis::{
     Client, ClientTlsConfig, Connection, ConnectionAddr, ConnectionInfo, IntoConnectionInfo,
-    RedisConnectionInfo, RedisError, TlsCertificates,
+    RedisConnectionInfo, RedisError, TlsCertificates, Value,
 };
 
 use super::address::{Address, Node, Tls};
@@ -29,7 +29,7 @@ impl Server {
     /// In a Cluster, the server is the one that has `key`. Nothing connects yet.
     pub fn new(url: &str, key: &str) -> Result<Self> {
         let address = Address::parse(url)?;
-        let (locator, pool) = (Locator::new(&address, key), Pool::new());
+        let (locator, pool) = (Locator::new(&address, key), Pool::new(address.pool_size));
         Ok(Self { address, locator, pool, bell: Bell::default() })
     }
 
@@ -141,6 +141,18 @@ fn relay(server: &Weak<Server>, channel: &str) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A server that will not read a command, such as one over its `proto-max-bulk-len`, says why and
+/// hangs up. Sending the rest then fails, and that error would hide the reason.
+pub(super) fn with_parting_reply(connection: &mut Connection, error: RedisError) -> RedisError {
+    if !error.is_connection_dropped() {
+        return error;
+    }
+    match connection.recv_response() {
+        Ok(Value::ServerError(reason)) => reason.into(),
+        _ => error,
+    }
 }
 
 impl From<RedisError> for Error {

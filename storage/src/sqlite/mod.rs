@@ -3,14 +3,14 @@
 mod tables;
 
 use std::path::PathBuf;
-use std::sync::Mutex;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::tables::Statements;
+use crate::local::locking::{LOCK_WAIT, LockQueue, poll_lock};
 use crate::local::tables::Tables;
-use crate::local::{Engine, LOCK_WAIT, Local, await_turn};
-use crate::watch::locked;
+use crate::local::{Engine, Local};
+use crate::semaphore::FairMutex;
 use crate::{Error, ErrorKind, FORMAT, Result, Sql};
 
 /// What sets a new database up.
@@ -28,9 +28,9 @@ pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
     let url = format!("sqlite://{}", path.display());
     let mut chime = path.clone().into_os_string();
     chime.push("-wake");
-    let (reader, writer) = Default::default();
+    let ((reader, writer), queue) = (Default::default(), LockQueue::new(chime.clone().into()));
     Local::on_disk(
-        Sqlite { path, instance: instance.into(), sync, reader, writer },
+        Sqlite { path, instance: instance.into(), sync, reader, writer, queue },
         url,
         chime.into(),
     )
@@ -41,8 +41,9 @@ pub(crate) struct Sqlite {
     instance: String,
     sync: bool,
     /// Apart from the writer, so that a read never waits for the write lock or the disk.
-    reader: Mutex<Option<Connection>>,
-    writer: Mutex<Option<Connection>>,
+    reader: FairMutex<Option<Connection>>,
+    writer: FairMutex<Option<Connection>>,
+    queue: LockQueue,
 }
 
 impl Sqlite {
@@ -50,17 +51,18 @@ impl Sqlite {
     /// closed, which rolls back.
     fn transact<T>(
         &self,
-        slot: &Mutex<Option<Connection>>,
+        slot: &FairMutex<Option<Connection>>,
         begin: impl FnOnce(&Connection) -> Result<()>,
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
-        let mut slot = locked(slot);
-        let connection = slot.take().map_or_else(|| self.connect(), Ok)?;
-        begin(&connection)?;
-        let done = work(&mut Statements::new(&connection, &self.instance))?;
-        connection.prepare_cached("COMMIT")?.execute([])?;
-        *slot = Some(connection);
-        Ok(done)
+        slot.with(|slot| {
+            let connection = slot.take().map_or_else(|| self.connect(), Ok)?;
+            begin(&connection)?;
+            let done = work(&mut Statements::new(&connection, &self.instance))?;
+            connection.prepare_cached("COMMIT")?.execute([])?;
+            *slot = Some(connection);
+            Ok(done)
+        })
     }
 
     fn connect(&self) -> Result<Connection> {
@@ -84,12 +86,12 @@ impl Sqlite {
         let set_up = has_schema(&connection)?;
         if connection.query_row("PRAGMA page_count", [], |row| row.get(0)) == Ok(0) {
             // Only a database that is made here; an application's own keeps its settings.
-            run_in_turn(&connection, "PRAGMA auto_vacuum = INCREMENTAL")?;
+            run_in_turn(&connection, "PRAGMA auto_vacuum = INCREMENTAL", None)?;
         }
-        run_in_turn(&connection, "PRAGMA journal_mode = WAL")?;
+        run_in_turn(&connection, "PRAGMA journal_mode = WAL", None)?;
         connection.execute_batch("PRAGMA journal_size_limit = 67108864; PRAGMA fullfsync = ON")?;
         if !set_up {
-            run_in_turn(&connection, "BEGIN IMMEDIATE")?;
+            run_in_turn(&connection, "BEGIN IMMEDIATE", None)?;
             ensure_schema(&connection)?;
             connection.execute_batch("COMMIT")?;
         }
@@ -109,15 +111,16 @@ fn has_schema(connection: &Connection) -> Result<bool> {
 
 /// Runs a statement that takes the write lock. SQLite's own waiting backs off to 100 ms between
 /// tries, which starves the waiter, and it does not cover a change of journal mode.
-fn run_in_turn(connection: &Connection, sql: &str) -> Result<()> {
+fn run_in_turn(connection: &Connection, sql: &str, queue: Option<&LockQueue>) -> Result<()> {
     connection.busy_timeout(std::time::Duration::ZERO)?;
-    await_turn(|| {
+    let attempt = || {
         let ran = connection.prepare_cached(sql).and_then(|mut it| it.exists([]));
         match ran.map_err(Error::from) {
             Err(error) if error.kind() == ErrorKind::Unavailable => Ok(None),
             ran => ran.map(Some),
         }
-    })?;
+    };
+    queue.map_or_else(|| poll_lock(attempt), |queue| queue.wait(attempt))?;
     Ok(connection.busy_timeout(LOCK_WAIT)?)
 }
 
@@ -138,7 +141,7 @@ impl Engine for Sqlite {
         let begin = |connection: &Connection| {
             let level = if durable && self.sync { "FULL" } else { "NORMAL" };
             connection.pragma_update(None, "synchronous", level)?;
-            run_in_turn(connection, "BEGIN IMMEDIATE")
+            run_in_turn(connection, "BEGIN IMMEDIATE", Some(&self.queue))
         };
         self.transact(&self.writer, begin, work)
     }

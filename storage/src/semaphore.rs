@@ -1,0 +1,139 @@
+//! Sharing a few connections, or one, among many threads. Callers are served in order of arrival,
+//! and a consumer's own threads never wait behind the threads that run its tasks.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::Mutex;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::time::Duration;
+
+use crate::watch::locked;
+
+thread_local! {
+    static HAS_PRIORITY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// From now on, this thread's calls to a built-in storage do not queue behind those of other
+/// threads. It is for the few threads that renew leases, claim tasks and commit outcomes.
+pub fn prioritize_this_thread() {
+    HAS_PRIORITY.set(true);
+}
+
+pub(crate) struct Semaphore {
+    size: usize,
+    /// Whether a thread with priority may take a permit when none is free.
+    can_grow: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    taken: usize,
+    ordinary: VecDeque<SyncSender<()>>,
+    prior: VecDeque<SyncSender<()>>,
+    /// The two queues alternate, so that neither starves.
+    is_prior_next: bool,
+}
+
+/// Dropping it passes it on to the next caller.
+pub(crate) struct Permit<'a>(&'a Semaphore);
+
+impl Semaphore {
+    /// For a pool of connections. A thread with priority opens one more if all are in use.
+    #[cfg(any(feature = "redis", feature = "postgres"))]
+    pub fn for_pool(size: usize) -> Self {
+        Self { size, can_grow: true, state: Mutex::default() }
+    }
+
+    /// `None` if no permit came free in time.
+    pub fn acquire(&self, timeout: Duration) -> Option<Permit<'_>> {
+        let mut state = locked(&self.state);
+        if state.taken < self.size || self.can_grow && HAS_PRIORITY.get() {
+            state.taken += 1;
+            return Some(Permit(self));
+        }
+        let (sender, granted) = sync_channel(1);
+        if HAS_PRIORITY.get() { &mut state.prior } else { &mut state.ordinary }.push_back(sender);
+        drop(state);
+        if granted.recv_timeout(timeout).is_ok() {
+            return Some(Permit(self));
+        }
+        // Under the lock, a permit has either been sent already or can no longer be sent.
+        let _state = locked(&self.state);
+        let is_granted = granted.try_recv().is_ok();
+        drop(granted);
+        is_granted.then(|| Permit(self))
+    }
+}
+
+impl State {
+    fn next_waiter(&mut self) -> Option<SyncSender<()>> {
+        self.is_prior_next = !self.is_prior_next;
+        let prior = self.prior.pop_front_if(|_| self.is_prior_next);
+        prior.or_else(|| self.ordinary.pop_front()).or_else(|| self.prior.pop_front())
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        let mut state = locked(&self.0.state);
+        while state.taken <= self.0.size
+            && let Some(waiter) = state.next_waiter()
+        {
+            if waiter.try_send(()).is_ok() {
+                return;
+            }
+        }
+        state.taken -= 1;
+    }
+}
+
+/// A mutex whose callers are served as those of a [`Semaphore`] are.
+pub(crate) struct FairMutex<T> {
+    turn: Semaphore,
+    value: Mutex<T>,
+}
+
+impl<T: Default> Default for FairMutex<T> {
+    fn default() -> Self {
+        let turn = Semaphore { size: 1, can_grow: false, state: Mutex::default() };
+        Self { turn, value: Mutex::default() }
+    }
+}
+
+impl<T> FairMutex<T> {
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        let _turn = self.turn.acquire(Duration::MAX);
+        work(&mut locked(&self.value))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn waiters_are_served_in_order_and_a_prior_one_goes_ahead() {
+        let order = FairMutex::<Vec<usize>>::default();
+        let queued = || {
+            let state = locked(&order.turn.state);
+            state.ordinary.len() + state.prior.len()
+        };
+        std::thread::scope(|scope| {
+            let _held = order.turn.acquire(Duration::ZERO).unwrap();
+            for number in 0..5 {
+                let order = &order;
+                scope.spawn(move || {
+                    HAS_PRIORITY.set(number == 4);
+                    order.with(|order| order.push(number));
+                });
+                while queued() <= number {
+                    std::thread::yield_now();
+                }
+            }
+            assert!(order.turn.acquire(Duration::ZERO).is_none());
+        });
+        assert_eq!(order.with(|order| order.clone()), [4, 0, 1, 2, 3]);
+        assert!(order.turn.acquire(Duration::ZERO).is_some());
+    }
+}
