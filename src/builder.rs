@@ -9,12 +9,11 @@ use huey_storage::Storage;
 
 use crate::envelope::{Sealer, Sealing};
 use crate::hooks::Hooks;
-use crate::instance::{Config, Huey};
-use crate::link::Link;
+use crate::instance::{Config, Huey, Source};
 use crate::registry::{Registry, TASKS};
 use crate::schedule::Statics;
 use crate::state::{Provisions, Setup, States};
-use crate::{Entry, Error, Failure, Options, Result, TaskDef, Worker};
+use crate::{Entry, Failure, Options, Result, TaskDef, Worker};
 
 /// Sets up a [`Huey`].
 #[must_use]
@@ -30,11 +29,6 @@ pub struct Builder {
     tasks: Option<Vec<&'static TaskDef>>,
     provisions: Provisions,
     pub(crate) hooks: Hooks,
-}
-
-enum Source {
-    Url(String),
-    Custom(Arc<dyn Storage>),
 }
 
 type BoxError = Box<dyn StdError>;
@@ -196,24 +190,15 @@ impl Builder {
             statistics: self.statistics,
             registry: Registry::new(self.tasks.as_deref().unwrap_or(&TASKS)),
             name: self.name,
+            source: self.storage,
+            results_url: self.results,
             defaults: self.defaults,
             provisions: self.provisions,
             hooks: self.hooks,
             statics: self.statics,
             progress: Default::default(),
         };
-        Huey::new(config, |name| {
-            let storage = match self.storage {
-                Some(Source::Url(url)) => huey_storage::open(&url, name)?,
-                Some(Source::Custom(storage)) => storage,
-                None => {
-                    let way_out = "call .storage(\"sqlite://tasks.db\") on the builder";
-                    return Err(Error::Invalid(format!("no storage is set; {way_out}")));
-                }
-            };
-            let results = self.results.map(|url| huey_storage::open(&url, name)).transpose()?;
-            Ok((Link::new(storage), results.map(Link::new)))
-        })
+        Huey::new(config)
     }
 }
 

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use futures_lite::FutureExt;
 use futures_timer::Delay;
 
-use crate::enqueue::Receipt;
 use crate::life::{Job, Outcome, Stop};
 use crate::link::locked;
 use crate::notices::Board;
@@ -74,15 +73,19 @@ impl Context {
         self.0.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    /// Whether the task should return as soon as it can: it has been revoked, its time is up, or
-    /// its consumer is stopping and has handed it back. Once it has been told so, what it returns
-    /// is not used.
+    /// Whether the task should return as soon as it can: it has been revoked, its time is up, its
+    /// consumer is stopping and has handed it back, or it has been taken from its consumer. Once it
+    /// has been told so, what it returns is not used.
     pub fn is_cancelled(&self) -> bool {
-        let is_revoked = self.job().is_revoked(&self.0.board.notices());
+        let notices = self.0.board.notices();
+        let is_revoked = self.job().is_revoked(&notices);
         if is_revoked {
             locked(&self.job().effects).was_told = true;
         }
-        is_revoked || self.0.board.is_halted() || self.is_late()
+        is_revoked
+            || notices.is_lost(&self.job().stored)
+            || self.0.board.is_halted()
+            || self.is_late()
     }
 
     /// Completes when [`is_cancelled`](Self::is_cancelled) is true.
@@ -128,15 +131,14 @@ impl Context {
     ///
     /// The handle is for its id: nothing is stored before this task has returned.
     pub fn enqueue<T>(&self, call: Call<T>) -> Result<Handle<T>> {
-        let mut plan = self.huey().plan(call.draft, Some(&Origin::Task(self.id())))?;
+        let plan = self.huey().plan(call.draft, Some(&Origin::Task(self.id())))?;
         if plan.main().header.chosen {
             return Err(Error::Invalid(
                 "a follow-up is enqueued only once, and takes no id".into(),
             ));
         }
-        let id = plan.main().task.id.as_str().into();
-        locked(&self.job().effects).follow_ups.messages.append(&mut plan.messages);
-        Ok(Handle::new(self.huey(), Receipt { id, is_duplicate: false }))
+        let receipt = locked(&self.job().effects).follow_ups.add(self.huey(), plan);
+        Ok(Handle::new(self.huey(), receipt))
     }
 
     fn is_late(&self) -> bool {

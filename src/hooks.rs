@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::error::Error;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tracing::Span;
 
 use crate::life::Stop;
+use crate::panics::{self, caught};
 use crate::{Builder, Context, Event, Failure, Record};
 
 type Headers = BTreeMap<String, String>;
@@ -27,7 +27,10 @@ pub struct Hooks {
 }
 
 impl Builder {
-    /// Runs before each attempt, where the task will. An error or a panic counts as the task's
+    /// Runs before each attempt, on the thread that a sync task will run on. An async task can move
+    /// between threads, so it cannot rely on a thread-local value that is set here.
+    ///
+    /// An error or a panic counts as the task's
     /// own, and the task does not run; so [`Control::cancel`](crate::Control::cancel) cancels it.
     pub fn before_task(
         mut self,
@@ -38,7 +41,7 @@ impl Builder {
     }
 
     /// Runs after each attempt that its worker survives, with the result as JSON or the failure.
-    /// The outcome is not stored yet.
+    /// The outcome is not stored yet. For a sync task it runs on the task's own thread.
     pub fn after_task(
         mut self,
         hook: impl Fn(&Context, Result<&str, &Failure>) + Send + Sync + 'static,
@@ -121,10 +124,5 @@ impl Hooks {
 }
 
 fn shielded<T>(hook: impl FnOnce() -> T) -> Option<T> {
-    caught(hook).inspect_err(|panic| tracing::error!("a hook {panic}")).ok()
-}
-
-/// Turns a panic into a failure.
-pub fn caught<T>(work: impl FnOnce() -> T) -> Result<T, Failure> {
-    catch_unwind(AssertUnwindSafe(work)).map_err(|payload| Failure::from_panic(&*payload))
+    panics::logged("a hook", hook)
 }

@@ -5,14 +5,17 @@ use std::fmt;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use huey_storage::Time;
+use huey_storage::{Storage, Time, redact};
 
+use crate::enqueue::Duplicate;
 use crate::envelope::Sealer;
+use crate::handle::Look;
 use crate::hooks::Hooks;
+use crate::link::batcher::Batcher;
 use crate::link::{Link, Rig};
 use crate::registry::{Definition, Registry};
 use crate::state::Provisions;
-use crate::{Options, Result};
+use crate::{Error, Options, Result};
 
 /// A named task queue on a storage. It is cheap to clone, and connects on first use.
 #[derive(Clone)]
@@ -23,10 +26,19 @@ pub struct Huey {
     pub(crate) producer: Arc<Link>,
     /// Where results are kept, if not beside the tasks.
     pub(crate) results: Option<Arc<Link>>,
+    pub(crate) batchers: Arc<Batchers>,
+}
+
+/// The work that concurrent callers share, beside commits.
+pub(crate) struct Batchers {
+    pub duplicates: Arc<Batcher<Duplicate>>,
+    pub looks: Arc<Batcher<Look>>,
 }
 
 pub(crate) struct Config {
     pub name: String,
+    pub source: Option<Source>,
+    pub results_url: Option<String>,
     pub sealer: Sealer,
     pub patience: Option<Duration>,
     pub statistics: bool,
@@ -38,32 +50,75 @@ pub(crate) struct Config {
     pub progress: crate::progress::Outbox,
 }
 
-/// The instance that this process's command line serves. A task that calls the application's
-/// `huey()` again must reach the same storage, also when `--engine` has replaced it.
-static SERVED: OnceLock<Huey> = OnceLock::new();
+/// The storage that a builder was given.
+pub(crate) enum Source {
+    Url(String),
+    Custom(Arc<dyn Storage>),
+}
+
+/// The instance that this process's command line serves, and the URL given with `--engine`.
+static SERVED: OnceLock<(Huey, Option<String>)> = OnceLock::new();
 
 thread_local! {
-    /// The same for the instances that tests on this thread have rigged.
+    /// The instances that tests on this thread have put on a storage in memory.
     static RIGGED: RefCell<Vec<Weak<Huey>>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Huey {
-    pub(crate) fn new(
-        config: Config,
-        open: impl FnOnce(&str) -> Result<(Arc<Link>, Option<Arc<Link>>)>,
-    ) -> Result<Self> {
-        let is_same = |other: &Self| other.name() == config.name;
-        let rigged = RIGGED
-            .with_borrow(|all| all.iter().rev().filter_map(Weak::upgrade).find(|it| is_same(it)));
-        let (link, results) = match rigged.as_deref().or(SERVED.get().filter(|it| is_same(it))) {
-            Some(other) => (other.link.clone(), other.results.clone()),
-            None => open(&config.name)?,
+    pub(crate) fn new(config: Config) -> Result<Self> {
+        let is_namesake = |other: &Self| other.name() == config.name;
+        let rigged = RIGGED.with_borrow(|all| {
+            all.iter().rev().filter_map(Weak::upgrade).find(|it| is_namesake(it))
+        });
+        if let Some(rigged) = rigged {
+            return Ok(Self::on(Arc::new(config), rigged.link.clone(), None));
+        }
+        let open = |url: &str| huey_storage::open(url, &config.name).map(Link::new);
+        let served = SERVED.get().filter(|(served, engine)| {
+            is_namesake(served) && served.is_reached_by(config.source.as_ref(), engine.as_deref())
+        });
+        let served = served.map(|(served, _)| served);
+        let link = match (served, &config.source) {
+            (Some(served), _) => served.link.clone(),
+            (None, Some(Source::Url(url))) => open(url)?,
+            (None, Some(Source::Custom(storage))) => Link::new(storage.clone()),
+            (None, None) => {
+                let way_out = "call .storage(\"sqlite://tasks.db\") on the builder";
+                return Err(Error::Invalid(format!("no storage is set; {way_out}")));
+            }
+        };
+        let has_same_results = |served: &&Self| {
+            config.results_url.is_none() || config.results_url == served.config.results_url
+        };
+        let results = match served.filter(has_same_results) {
+            Some(served) => served.results.clone(),
+            None => config.results_url.as_deref().map(open).transpose()?,
         };
         Ok(Self::on(Arc::new(config), link, results))
     }
 
+    /// Whether a new instance of the same name means the storage of this one, which is served.
+    /// A task that calls the application's `huey()` again must reach that storage, also when
+    /// `--engine` has replaced it. An instance with another URL is another instance.
+    fn is_reached_by(&self, source: Option<&Source>, engine: Option<&str>) -> bool {
+        match (source, &self.config.source) {
+            (None, _) | (Some(Source::Custom(_)), Some(Source::Custom(_))) => true,
+            (Some(Source::Url(url)), _) if engine == Some(url) => true,
+            // The application may read a new password each time that it builds its instance.
+            (Some(Source::Url(url)), Some(Source::Url(own))) if engine.is_some() => {
+                redact(url) == redact(own)
+            }
+            (Some(Source::Url(url)), Some(Source::Url(own))) => url == own,
+            _ => false,
+        }
+    }
+
     fn on(config: Arc<Config>, link: Arc<Link>, results: Option<Arc<Link>>) -> Self {
-        Self { producer: link.with_patience(config.patience), config, link, results }
+        let batchers = Arc::new(Batchers {
+            duplicates: Batcher::new("huey-unique", Duplicate::answer_all),
+            looks: Batcher::new("huey-results", Look::answer_all),
+        });
+        Self { producer: link.with_patience(config.patience), config, link, results, batchers }
     }
 
     /// Sets the storage up now and not on first use, also one that may run no DDL by itself.
@@ -90,7 +145,7 @@ impl Huey {
             let link = Link::new(huey_storage::open(url, self.name())?);
             self = Self::on(self.config, link, self.results);
         }
-        let _ = SERVED.set(self.clone());
+        let _ = SERVED.set((self.clone(), engine.map(Into::into)));
         Ok(self)
     }
 

@@ -53,6 +53,7 @@ mod moment;
 #[allow(missing_docs)]
 mod notices;
 mod options;
+mod panics;
 mod progress;
 mod record;
 #[allow(missing_docs)]
@@ -65,6 +66,7 @@ mod state;
 pub mod statistics;
 mod steer;
 mod transfer;
+mod unknown_fields;
 mod value;
 mod worker;
 mod workflow;

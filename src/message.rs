@@ -2,16 +2,19 @@
 //! name, queue, group and priority that are stored beside them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use huey_storage::{Capacity, Place, Task, Time, Txn};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::envelope::{self, Part, Refusal, Sealer};
 use crate::flow::{Held, Twin};
 use crate::life::Lane;
 use crate::options::check_name;
-use crate::{Failure, Options, Origin, keys};
+use crate::{Failure, Options, Origin, keys, unknown_fields};
 
 /// The most bytes in a task's arguments, and in its result.
 pub(crate) const LARGEST: usize = 16 << 20;
@@ -69,9 +72,9 @@ pub(crate) struct Header {
     /// When it is to start, if it had to be stored on a line first.
     #[serde(skip_serializing_if = "is_default")]
     pub start: Option<Start>,
-    /// What a later release wrote, which a retry must carry on.
-    #[serde(flatten)]
-    pub unknown: serde_json::Map<String, serde_json::Value>,
+    /// The JSON that this was read from. It may have fields of a later release, which are kept.
+    #[serde(skip)]
+    pub original: Option<Arc<[u8]>>,
 }
 
 /// One run of a task, or how it ended without one.
@@ -161,6 +164,31 @@ impl Gate {
 }
 
 impl Header {
+    fn read(json: &[u8]) -> Result<Self, Refusal> {
+        match serde_json::from_slice(json) {
+            Ok(header) => Ok(Self { original: Some(json.into()), ..header }),
+            // serde has no other way to tell this error from others.
+            Err(error) if error.to_string().starts_with("unknown variant") => {
+                Err(Refusal::UnknownValue)
+            }
+            Err(_) => Err(Refusal::Malformed),
+        }
+    }
+
+    fn write(&self) -> Vec<u8> {
+        let with_unknown_fields = |original: &[u8]| {
+            let known = header_json(&serde_json::from_slice::<Self>(original).ok()?);
+            if known == original {
+                return None;
+            }
+            let [known, original] = [&known, original].map(serde_json::from_slice::<Value>);
+            let mut new = serde_json::to_value(self).ok()?;
+            unknown_fields::restore(&mut new, &known.ok()?, &original.ok()?);
+            Some(header_json(&new))
+        };
+        self.original.as_deref().and_then(with_unknown_fields).unwrap_or_else(|| header_json(self))
+    }
+
     /// The gate of a step of the same workflow.
     pub fn gate(&self, id: &str) -> Gate {
         Gate(format!("{id}@{}", self.created.micros()))
@@ -219,7 +247,7 @@ fn bound<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
 
 /// A copy of `task` with a body made of `header` and `arguments`.
 pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u8]) -> Task {
-    let (parts, outline) = ([&header_json(header), arguments], || header_json(&header.holdings()));
+    let (parts, outline) = ([&header.write(), arguments], || header_json(&header.holdings()));
     let body = bound(task, |bound| sealer.seal_with_outline(bound, &parts, outline));
     let [id, name, queue, group] =
         [&task.id, &task.name, &task.queue, &task.group].map(Clone::clone);
@@ -229,22 +257,36 @@ pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u
 /// The header and the arguments.
 pub(crate) fn open(sealer: &Sealer, task: &Task) -> Result<(Header, Part), Refusal> {
     let [header, arguments] = bound(task, |bound| sealer.open(bound, &task.body))?;
-    let header = serde_json::from_slice(header.of(&task.body)).map_err(|_| Refusal::Malformed)?;
-    Ok((header, arguments))
+    Ok((Header::read(header.of(&task.body))?, arguments))
 }
 
 /// What a task says that it holds in the storage, whether or not its message can be trusted.
 pub(crate) fn holdings(task: &Task) -> Header {
-    serde_json::from_slice::<Header>(envelope::outline(&task.body)).unwrap_or_default().holdings()
+    read_holdings(&serde_json::from_slice(envelope::outline(&task.body)).unwrap_or_default())
+}
+
+/// Each field is read by itself, so that one which cannot be read does not hide the others.
+fn read_holdings(header: &Value) -> Header {
+    fn field<T: DeserializeOwned + Default>(header: &Value, name: &str) -> T {
+        T::deserialize(&header[name]).unwrap_or_default()
+    }
+    let header = Header {
+        created: field(header, "created"),
+        chosen: field(header, "chosen"),
+        waits: field(header, "waits"),
+        feeds: field(header, "feeds"),
+        unique: field(header, "unique"),
+        ..Header::default()
+    };
+    header.holdings()
 }
 
 /// The body as it would be sealed now, if that differs. What cannot be trusted is refused.
 pub(crate) fn renewed(sealer: &Sealer, task: &Task) -> Result<Option<Vec<u8>>, Refusal> {
     bound(task, |bound| {
         sealer.renew(bound, &task.body, |parts| {
-            let header =
-                serde_json::from_slice::<Header>(&parts[0]).map_err(|_| Refusal::Malformed)?;
-            Ok((header_json(&header.holdings()), false))
+            let header = serde_json::from_slice(&parts[0]).map_err(|_| Refusal::Malformed)?;
+            Ok((header_json(&read_holdings(&header)), false))
         })
     })
 }

@@ -1,12 +1,12 @@
 //! What every consumer must know before it starts a task, such as which are revoked. A consumer
 //! keeps all notices in memory, and after each claim reads one key to see whether they changed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use event_listener::Event;
-use huey_storage::{Time, Txn};
+use huey_storage::{Stored, Time, Token, Txn};
 use serde::{Deserialize, Serialize};
 
 use crate::link::{Link, locked};
@@ -84,6 +84,8 @@ pub struct Notices {
     /// When the first of them ends.
     stale_at: Option<Time>,
     by_subject: [HashMap<String, Notice>; SUBJECTS.len()],
+    /// The claims of running tasks that the storage has given to someone else, or deleted.
+    lost: HashSet<(String, Token)>,
 }
 
 impl Notices {
@@ -93,6 +95,10 @@ impl Notices {
 
     pub fn get(&self, subject: Subject, name: &str) -> Option<Notice> {
         self.about(subject).get(name).copied()
+    }
+
+    pub(crate) fn is_lost(&self, stored: &Stored) -> bool {
+        !self.lost.is_empty() && self.lost.contains(&(stored.task.id.clone(), stored.token))
     }
 }
 
@@ -125,7 +131,7 @@ impl Board {
         if count == known.count && known.stale_at.is_none_or(|at| at > seen.now) {
             return Ok(known);
         }
-        let mut notices = Notices { count, ..Notices::default() };
+        let mut notices = Notices { count, lost: known.lost.clone(), ..Notices::default() };
         for (key, json) in link.scan_all(keys::NOTICES)? {
             let mut names = SUBJECTS.iter().zip(&mut notices.by_subject);
             if let Some((name, all)) =
@@ -139,6 +145,14 @@ impl Board {
         }
         self.set(Arc::new(notices));
         Ok(self.notices())
+    }
+
+    /// Tells the tasks that run under these claims that they have lost them.
+    pub fn set_lost(&self, lost: HashSet<(String, Token)>) {
+        let (_reading, known) = (locked(&self.reading), self.notices());
+        if lost != known.lost {
+            self.set(Arc::new(Notices { lost, ..Notices::clone(&known) }));
+        }
     }
 
     pub fn halt(&self) {

@@ -61,7 +61,10 @@ impl Progress {
         let mut outbox = locked(&huey.config.progress.0);
         if outbox.is_none() {
             let huey = huey.clone();
-            blocking::unblock(move || write(&huey)).detach();
+            let thread = std::thread::Builder::new().name("huey-progress".into());
+            if let Err(error) = thread.spawn(move || write(&huey)) {
+                return tracing::warn!(%error, "cannot report progress");
+            }
         }
         outbox.get_or_insert_default().insert(task.id.clone(), txn);
     }

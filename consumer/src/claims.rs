@@ -38,6 +38,11 @@ impl Claims {
         }
     }
 
+    /// Notes that one more task of this claim has yet to be ended.
+    pub fn reopen(&self, token: Token) {
+        *locked(&self.open).entry(token).or_default() += 1;
+    }
+
     pub fn knows(&self, token: Token) -> bool {
         locked(&self.open).contains_key(&token)
     }

@@ -63,6 +63,7 @@ pub(crate) fn examine(huey: &Huey) -> Result<Vec<Finding>> {
         vec![fine("format", format!("version {FORMAT}"))],
         or_fine(skew(there, took, &consumers), "clocks", "they agree with the storage's"),
         or_fine(warnings, "server", "no sign of eviction, vacuum lag or a network file system"),
+        or_fine(without_progress(&consumers), "consumers", "none is stalled"),
         or_fine(stalled(&queues), "queues", "each that has tasks is served"),
         or_fine(
             [set_aside(&queues), unknown(huey, &queues)?].into_iter().flatten().collect(),
@@ -94,6 +95,19 @@ fn skew(storage: Time, round_trip: f64, consumers: &[Consumer]) -> Vec<Finding> 
         .chain(theirs)
         .filter_map(judge)
         .collect()
+}
+
+pub(crate) fn without_progress(consumers: &[Consumer]) -> Vec<Finding> {
+    let judge = |consumer: &Consumer| {
+        let detail =
+            format!("consumer {} is stalled: {}", consumer.name, consumer.stalled.as_ref()?);
+        Some(problem(
+            "consumers",
+            detail,
+            "see its log; it goes on by itself once the cause is gone",
+        ))
+    };
+    consumers.iter().filter_map(judge).collect()
 }
 
 pub(crate) fn stalled(queues: &[Queue]) -> Vec<Finding> {

@@ -46,9 +46,7 @@ impl Shared {
 
 fn renewal(shared: &Shared, started: Time) -> Result<Txn> {
     let settings = &shared.settings;
-    let running = locked(&shared.running).clone();
-    let mut longest: Vec<_> = running.into_iter().collect();
-    longest.sort_by_key(|(_, started)| *started);
+    let longest = shared.running.longest_first();
     let presence = Presence {
         host: identity::host(),
         pid: std::process::id(),
@@ -61,7 +59,8 @@ fn renewal(shared: &Shared, started: Time) -> Result<Txn> {
         queues: settings.queues.iter().map(|(queue, _)| queue.clone()).collect(),
         periodic: settings.periodic,
         busy: longest.len(),
-        running: longest.into_iter().take(MOST_NAMED).collect(),
+        running: longest.into_iter().take(MOST_NAMED).map(|((id, _), at)| (id, at)).collect(),
+        stalled: shared.stall(),
     };
     let holder = Holder { presence, process: Process::own().cloned() };
     let holder = serde_json::to_vec(&holder).map_err(crate::Error::new)?;
@@ -96,9 +95,8 @@ pub(crate) fn give_up(shared: &Shared) -> Result<()> {
     for_each_page(&shared.huey, &shared.lease, |held| {
         tracing::warn!("handing back {} unfinished tasks", held.len());
         link.commit_all(&held.iter().map(|stored| hand_back(stored).txn).collect::<Vec<_>>())?;
-        let running = locked(&shared.running).clone();
         held.iter()
-            .filter(|it| running.contains_key(&it.task.id))
+            .filter(|it| shared.running.contains(&it.task.id, it.token))
             .for_each(|it| shared.huey.interrupted(it));
         Ok(true)
     })?;

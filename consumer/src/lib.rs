@@ -22,6 +22,7 @@
 //!  └─ completer    endings → one commit for all that are waiting
 //! ```
 
+mod cancellation;
 mod claims;
 mod cli;
 mod completer;
@@ -38,7 +39,9 @@ mod lease;
 mod listing;
 mod master;
 mod metrics;
+mod progress;
 mod recovery;
+mod running;
 mod scheduler;
 mod settings;
 mod shared;

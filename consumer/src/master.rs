@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use huey::internal::caught;
+use huey::storage::prioritize_this_thread;
 
 use crate::dispatch::Dispatcher;
 use crate::shared::{Event, Inboxes, Latch, Shared, locked, spawn};
 use crate::workers::{Backoff, Exit, Pool, memory_in_use};
-use crate::{Error, Kind, Result, completer, lease, scheduler, upkeep};
+use crate::{Error, Kind, Result, cancellation, completer, lease, scheduler, upkeep};
 
 /// The longest that the master sleeps.
 pub(crate) const TICK: Duration = Duration::from_millis(500);
@@ -49,6 +50,7 @@ impl Vital {
     ) -> Self {
         let ((sender, receiver), shared) = (bounded(1), shared.clone());
         let started = spawn(&format!("huey-{name}"), move || {
+            prioritize_this_thread();
             let done =
                 caught(|| work(&shared)).map_err(|it| Error::new(format!("the {name} {it}")));
             let _ = sender.send(done.flatten());
@@ -144,7 +146,7 @@ impl Master {
             .iter()
             .try_for_each(|extra| upkeep::flush_locks(shared, extra))?;
         restarting(shared, "upkeep", upkeep::run)?;
-        restarting(shared, "sentry", upkeep::watch_notices)?;
+        restarting(shared, "canceller", cancellation::watch)?;
         match (shared.settings.periodic, shared.settings.burst) {
             (false, _) => {}
             // Before the dispatcher starts, so that a burst runs the ticks that were due.
@@ -177,6 +179,11 @@ impl Master {
         if let Some(is_ready) = self.is_ready.take_if(|_| self.pool.has_started) {
             tracing::info!("ready");
             let _ = is_ready.send(());
+        }
+        if self.shared.lacks_workers() && !self.shared.stopping.is_set() {
+            self.shared.progress.starting_workers.begin();
+        } else {
+            self.shared.progress.starting_workers.succeed();
         }
         let tended = self.pool.tend();
         let next = tended.clone().ok().flatten();
@@ -223,6 +230,7 @@ fn restarting(
 ) -> Result<JoinHandle<()>> {
     let (shared, mut backoff) = (shared.clone(), Backoff::default());
     let thread = move || loop {
+        prioritize_this_thread();
         let born = Instant::now();
         let Err(error) = caught(|| work(&shared)) else { return };
         tracing::error!(%error, "the {name} died");

@@ -86,13 +86,13 @@ async fn liveness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
 }
 
 async fn readiness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let has_no_worker = shared.settings.workers > 0 && shared.load.slots.load(SeqCst) == 0;
     let troubles = [
         (shared.stopping.is_set(), "stopping"),
         (!shared.is_connected(), "the storage is unreachable"),
-        (has_no_worker, "no worker has started"),
+        (shared.lacks_workers(), "no worker has started"),
     ];
-    verdict(troubles.into_iter().find(|it| it.0).map(|it| it.1))
+    let stall = shared.stall().map(|why| format!("stalled: {why}"));
+    verdict(troubles.into_iter().find(|it| it.0).map(|it| it.1).or(stall.as_deref()))
 }
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {

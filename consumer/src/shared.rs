@@ -1,7 +1,6 @@
 //! What a consumer's threads have in common: the channels between them, and the count of what
 //! they hold. Every claimed task leaves through [`Shared::end`], exactly once.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
@@ -11,11 +10,13 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 pub(crate) use huey::internal::locked;
 use huey::internal::{Ending, Job, LEASES};
-use huey::storage::{Storage, Time};
+use huey::storage::Storage;
 use huey::{EventKind, Huey};
 
 use crate::claims::Claims;
 use crate::lease::Health;
+use crate::progress::Progress;
+use crate::running::RunningTasks;
 use crate::settings::Settings;
 use crate::statistics::Statistics;
 use crate::workers::{Bench, Exit};
@@ -47,8 +48,8 @@ pub(crate) struct Shared {
     pub load: Load,
     /// Claimed tasks that have not started, each with the count of recalls before its claim.
     pub jobs: Receiver<(u64, Job)>,
-    /// When each running task started, by id.
-    pub running: Mutex<HashMap<String, Time>>,
+    pub running: RunningTasks,
+    pub progress: Progress,
     pub claims: Claims,
     pub statistics: Statistics,
     /// No more tasks are to be claimed or started.
@@ -109,7 +110,8 @@ impl Shared {
             health: Mutex::default(),
             load: Load::default(),
             jobs: jobs.1,
-            running: Mutex::default(),
+            running: RunningTasks::default(),
+            progress: Progress::default(),
             claims: Claims::default(),
             statistics: Statistics::default(),
             stopping: Latch::new(),
@@ -133,6 +135,16 @@ impl Shared {
         locked(&self.pulse).elapsed() < 8 * crate::master::TICK
     }
 
+    /// Whether it should have workers, and none is ready.
+    pub fn lacks_workers(&self) -> bool {
+        self.settings.workers > 0 && self.load.slots.load(SeqCst) == 0
+    }
+
+    /// Why this consumer has made no progress for as long as its lease lasts, if it has not.
+    pub fn stall(&self) -> Option<String> {
+        self.progress.stall(self.settings.lease)
+    }
+
     pub fn tell(&self, event: Event) {
         // Nobody listens once the master has ended, and then nothing is left to do.
         let _ = self.events.send(event);
@@ -151,7 +163,7 @@ impl Shared {
 
     /// Counts a waiting task as running.
     pub fn start(&self, job: &Job) {
-        locked(&self.running).insert(job.stored.task.id.clone(), Time::now());
+        self.running.insert(&job.stored.task.id, job.stored.token);
         if self.huey.hooks().listens() {
             self.huey.hooks().tell(&huey::Event::of(
                 EventKind::Executing,
@@ -166,7 +178,7 @@ impl Shared {
 
     /// Counts as waiting a task that turns out not to have started.
     pub fn unstart(&self, job: &Job) {
-        locked(&self.running).remove(&job.stored.task.id);
+        self.running.remove(&job.stored.task.id, job.stored.token);
         self.load.waiting.fetch_add(1, SeqCst);
         self.load.started.fetch_sub(1, SeqCst);
         self.load.running.fetch_sub(1, SeqCst);
@@ -178,7 +190,7 @@ impl Shared {
         self.load.ran.fetch_add(1, SeqCst);
         // A cancelled task may have returned early, and it has been handed back.
         if !self.halting.is_set() {
-            locked(&self.running).remove(ending.id());
+            self.running.remove(ending.id(), ending.token().unwrap_or_default());
             self.end(ending);
         }
         self.load.running.fetch_sub(1, SeqCst);
@@ -189,11 +201,9 @@ impl Shared {
 
     /// Ends the claim on a waiting task.
     pub fn hand_back(&self, job: &Job) {
-        let mut ending = job.hand_back();
-        ending.is_returning = true;
-        self.load.returning.fetch_add(1, SeqCst);
+        self.end(job.hand_back());
         self.load.waiting.fetch_sub(1, SeqCst);
-        self.end(ending);
+        self.nudge();
     }
 
     /// Hands back every waiting task.
@@ -212,6 +222,9 @@ impl Shared {
     }
 
     pub fn end(&self, ending: Ending) {
+        if ending.is_returning {
+            self.load.returning.fetch_add(1, SeqCst);
+        }
         let _ = self.endings.send(ending);
     }
 }

@@ -13,7 +13,6 @@ use crate::shared::{Outage, Shared};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(5);
 const SWEEP_SIZE: usize = 1000;
-const NOTICE_POLL: Duration = Duration::from_millis(100);
 
 pub(crate) fn run(shared: &Shared) {
     let (mut outage, heartbeat) = (Outage::of("do upkeep"), shared.settings.heartbeat());
@@ -45,18 +44,6 @@ pub(crate) fn run(shared: &Shared) {
         outage.note(chores());
         if !shared.stopping.sleep(heartbeat.saturating_sub(round.elapsed())) {
             return;
-        }
-    }
-}
-
-/// Keeps the notices fresh while any task is held, so that a revocation reaches it in time. This
-/// polls, since a wake-up can be lost and would have every commit announce its keys.
-pub(crate) fn watch_notices(shared: &Shared) {
-    while shared.halting.sleep(NOTICE_POLL) {
-        if shared.load.held.load(SeqCst) > 0 {
-            // The other threads report an outage.
-            let _ = shared.bench.board.refresh(shared.huey.link());
-            shared.nudge();
         }
     }
 }

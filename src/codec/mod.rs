@@ -38,7 +38,8 @@ pub(crate) fn shown(convert: Option<Convert>, encoded: &[u8]) -> Option<Box<RawV
     match convert.and_then(|convert| convert(encoded).ok()) {
         Some(json) => serde_json::from_slice(&json).ok(),
         None => {
-            serde_json::value::to_raw_value(&tree::decode::<serde_json::Value>(encoded).ok()?).ok()
+            let value = crate::panics::as_error(|| tree::decode::<serde_json::Value>(encoded));
+            serde_json::value::to_raw_value(&value.ok()?).ok()
         }
     }
 }

@@ -7,7 +7,7 @@ use super::{Codec, by_name, decode, encode, json, tree};
 use crate::call::{Draft, Target};
 use crate::life::{Outcome, Stop};
 use crate::message::LARGEST;
-use crate::{Call, Context, Failure, FailureKind, Piped, TaskDef};
+use crate::{Call, Context, Failure, FailureKind, Piped, TaskDef, panics};
 
 /// What can be a task's argument or result.
 #[diagnostic::on_unimplemented(
@@ -54,7 +54,7 @@ impl<T> Typed<T> {
     }
 
     pub fn json(&self, encoded: &[u8]) -> Result<Vec<u8>, String> {
-        (self.to_json)(&(self.decode)(encoded)?)
+        panics::as_error(|| (self.to_json)(&(self.decode)(encoded)?))
     }
 
     pub fn call<R>(&self, def: &'static TaskDef, arguments: &T) -> Call<R> {
@@ -67,10 +67,10 @@ impl<T> Typed<T> {
 
     /// Stricter than a consumer's reading: at enqueue, a name that fits nothing is a misspelling.
     pub fn check(&self, json: &[u8]) -> Result<(), String> {
-        match (self.strays)(json).first() {
+        panics::as_error(|| match (self.strays)(json).first() {
             Some(stray) => Err(format!("there is no parameter {stray:?}")),
             None => (self.decode)(json).map(drop),
-        }
+        })
     }
 
     pub fn arguments(&self, context: &Context) -> Result<T, Stop> {

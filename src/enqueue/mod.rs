@@ -1,5 +1,7 @@
 //! Storing calls. Concurrent callers share commits.
 
+mod duplicates;
+mod follow_ups;
 mod plan;
 mod stage;
 mod transaction;
@@ -10,6 +12,8 @@ use std::thread;
 
 use huey_storage::{ErrorKind, Txn, Verdict};
 
+pub(crate) use self::duplicates::Duplicate;
+pub(crate) use self::follow_ups::FollowUps;
 pub(crate) use self::plan::{Message, Plan};
 use self::stage::BATCH;
 pub(crate) use self::stage::clear_abandoned;
@@ -39,9 +43,15 @@ impl Huey {
         let receipt = if plan.is_involved() {
             self.unblock(|huey| huey.store(plan)).await?
         } else {
-            match self.producer.share_async(self.whole(&plan)).await? {
-                Verdict::Applied => self.stored(&plan),
-                refusal => self.unblock(|huey| huey.receipt(plan, refusal)).await?,
+            let verdict = self.producer.share_async(self.whole(&plan)).await?;
+            match plan.judge(verdict) {
+                Ok(receipt) => self.announce(&plan, receipt),
+                Err(found) => {
+                    let (duplicate, answer) = Duplicate::new(self, plan, found);
+                    self.batchers.duplicates.submit(duplicate);
+                    let (plan, receipt) = answer.wait_async().await?;
+                    self.announce(&plan, receipt)
+                }
             }
         };
         if self.link().is_immediate() {
@@ -79,11 +89,19 @@ impl Huey {
         if plan.is_broadcast {
             let Message { task, header, arguments, .. } = plan.main();
             self.producer.commit_all(&self.copies(task, header, arguments)?)?;
-            return Ok(self.stored(&plan));
+            return Ok(self.announce(&plan, plan.receipt()));
         }
         if !plan.is_large() {
             let verdict = self.producer.share(self.whole(&plan))?;
-            return self.receipt(plan, verdict);
+            let (plan, receipt) = match plan.judge(verdict) {
+                Ok(receipt) => (plan, receipt),
+                Err(found) => {
+                    let (duplicate, answer) = Duplicate::new(self, plan, found);
+                    self.batchers.duplicates.submit_blocking(duplicate);
+                    answer.wait()?
+                }
+            };
+            return Ok(self.announce(&plan, receipt));
         }
         let (id, guards) = (plan.main().task.id.as_str().into(), plan.chosen());
         let events = plan.events(self);
@@ -146,9 +164,7 @@ impl Huey {
                     (self.batch(&mut plans), commit.join().unwrap_or_else(|it| resume_unwind(it)))
                 }),
             };
-            for (plan, verdict) in batch.into_iter().zip(verdicts?) {
-                receipts.push(self.receipt(plan, verdict)?);
-            }
+            self.collect_receipts(batch, verdicts?, receipts)?;
             (batch, txns) = next;
         }
     }
@@ -179,18 +195,37 @@ impl Huey {
         })
     }
 
-    fn receipt(&self, plan: Plan, verdict: Verdict) -> Result<Receipt> {
-        match verdict {
-            Verdict::Applied => Ok(self.stored(&plan)),
-            Verdict::Refused { guard, .. } if guard < plan.chosen().guards().len() => {
-                Ok(plan.duplicate())
+    /// Adds the receipts of a batch that has been committed, in order.
+    fn collect_receipts(
+        &self,
+        batch: Vec<Plan>,
+        verdicts: Vec<Verdict>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<()> {
+        let mut duplicates = Vec::new();
+        let judge = |(plan, verdict): (Plan, Verdict)| match plan.judge(verdict) {
+            Ok(receipt) => Ok(self.announce(&plan, receipt)),
+            Err(found) => {
+                let (duplicate, answer) = Duplicate::new(self, plan, found);
+                duplicates.push(duplicate);
+                Err(answer)
             }
-            Verdict::Refused { found, .. } => self.duplicate(plan, found),
+        };
+        let judged: Vec<_> = batch.into_iter().zip(verdicts).map(judge).collect();
+        Duplicate::answer_all(duplicates);
+        for receipt in judged {
+            receipts.push(receipt.or_else(|answer| {
+                answer.wait().map(|(plan, receipt)| self.announce(&plan, receipt))
+            })?);
         }
+        Ok(())
     }
 
-    pub(crate) fn stored(&self, plan: &Plan) -> Receipt {
-        plan.events(self).iter().for_each(|event| self.hooks().tell(event));
-        Receipt { id: plan.main().task.id.as_str().into(), is_duplicate: false }
+    /// Tells the listeners of a call that has been stored.
+    fn announce(&self, plan: &Plan, receipt: Receipt) -> Receipt {
+        if !receipt.is_duplicate {
+            plan.events(self).iter().for_each(|event| self.hooks().tell(event));
+        }
+        receipt
     }
 }

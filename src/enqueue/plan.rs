@@ -1,13 +1,13 @@
 //! From a call to its messages. Whatever is wrong with a call is found here, before anything is
 //! stored.
 
-use huey_storage::{Place, Task, Txn};
+use huey_storage::{Place, Task, Txn, Verdict};
 
 use super::Receipt;
 use crate::call::{Draft, Step, Target};
 use crate::envelope::Sealer;
 use crate::flow::Held;
-use crate::message::{self, Feed, Header, LARGEST, MOST_FEEDS, Shape};
+use crate::message::{self, Feed, Header, LARGEST, MOST_FEEDS, Shape, Start};
 use crate::options::check_name;
 use crate::registry::Definition;
 use crate::{
@@ -22,12 +22,13 @@ pub(crate) struct Plan {
     pub messages: Vec<Message>,
     /// The one whose result is the call's.
     pub main: usize,
-    /// The key that it takes as it is stored, and the options in force.
+    /// If it is one unique task: its key, and the options in force.
     pub unique: Option<(Held, Box<Options>)>,
     /// It is sent to every consumer now.
     pub is_broadcast: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Message {
     /// Without its body.
     pub task: Task,
@@ -52,7 +53,7 @@ impl Huey {
         self.hooks().add_headers(&mut common.headers);
 
         // Any other step is looked at by the consumer that claims it, once its arguments are whole.
-        let is_direct = steps.len() == 1 && origin.is_none();
+        let (is_single, is_direct) = (steps.len() == 1, steps.len() == 1 && origin.is_none());
         let mut plan = Plan { main, messages: Vec::with_capacity(steps.len()), ..Plan::default() };
         for (at, step) in steps.into_iter().enumerate() {
             let mut header = Header { origin: origins[at].take(), ..common.clone() };
@@ -67,11 +68,11 @@ impl Huey {
                 plan.is_broadcast =
                     message.place == Place::Now && !message.header.chosen && !options.is_unique();
             }
-            if is_direct && options.is_unique() {
+            if is_single && options.is_unique() {
                 let arguments = codec::comparable(definition, &message.arguments);
                 let held = Held::new(self.canonical(&message.task.name), &options, &arguments);
-                (message.header.unique, plan.unique) =
-                    (Some(held.clone()), Some((held, options.into())));
+                message.header.unique = is_direct.then(|| held.clone());
+                plan.unique = Some((held, options.into()));
             }
             plan.messages.push(message);
         }
@@ -159,6 +160,14 @@ impl Message {
         self.header.hold_gates().push(task, self.place.clone())
     }
 
+    /// Stores a unique task without its key, at the head of its queue. The consumer that claims it
+    /// asks for the key, and then gives it its own priority and start time.
+    pub fn ask_for_key_later(&mut self) {
+        self.header.unique = None;
+        self.header.arriving = Some(std::mem::replace(&mut self.task.priority, i32::MAX));
+        self.header.start = Start::of(&std::mem::replace(&mut self.place, Place::Now));
+    }
+
     /// About what it adds to a transaction, in operations and bytes.
     pub fn size(&self) -> (usize, usize) {
         let headers: usize = self.header.headers.values().map(String::len).sum();
@@ -171,9 +180,25 @@ impl Plan {
         &self.messages[self.main]
     }
 
+    /// What it is once it has been stored.
+    pub fn receipt(&self) -> Receipt {
+        Receipt { id: self.main().task.id.as_str().into(), is_duplicate: false }
+    }
+
     /// What it is if its chosen id is in use.
     pub fn duplicate(&self) -> Receipt {
-        Receipt { id: self.main().task.id.as_str().into(), is_duplicate: true }
+        Receipt { is_duplicate: true, ..self.receipt() }
+    }
+
+    /// What it is after this verdict, or else the value that was found at its unique key.
+    pub fn judge(&self, verdict: Verdict) -> Result<Receipt, Option<Vec<u8>>> {
+        match verdict {
+            Verdict::Applied => Ok(self.receipt()),
+            Verdict::Refused { guard, .. } if guard < self.chosen().guards().len() => {
+                Ok(self.duplicate())
+            }
+            Verdict::Refused { found, .. } => Err(found),
+        }
     }
 
     /// Whether it takes more than one transaction, or a read, to store it.

@@ -44,7 +44,7 @@ impl Plan {
             let shut = Place::Line(line.clone(), Capacity::Limit(0));
             match std::mem::replace(&mut message.place, shut) {
                 Place::Line(..) => message.header.staged = true,
-                place => message.header.start = Start::of(&place),
+                place => message.header.start = Start::of(&place).or(message.header.start),
             }
             size = (size.0 + message.size().0, size.1 + message.size().1);
             batch = batch.and(message.push(sealer));

@@ -5,10 +5,8 @@
 
 use std::fmt;
 
-use huey_storage::{Place, Sql, SqlTransaction};
+use huey_storage::{Sql, SqlTransaction};
 
-use super::Receipt;
-use crate::message::Start;
 use crate::{Call, Error, Handle, Huey, Result};
 
 /// `&mut postgres::Transaction` or `&rusqlite::Transaction`, for [`Huey::enqueue_in`].
@@ -69,11 +67,10 @@ impl Huey {
             let message = "in a transaction a call takes no id; give it a `unique_key` instead";
             return Err(Error::Invalid(message.into()));
         }
-        if main.header.unique.take().is_some() {
-            main.header.arriving = Some(std::mem::replace(&mut main.task.priority, i32::MAX));
-            main.header.start = Start::of(&std::mem::replace(&mut main.place, Place::Now));
+        if plan.unique.is_some() {
+            main.ask_for_key_later();
         }
-        let receipt = Receipt { id: main.task.id.as_str().into(), is_duplicate: false };
+        let receipt = plan.receipt();
         let parameter = sql.batch(&plan.pushes(&self.config.sealer))?;
         Ok(Statement { sql, parameter, handle: Handle::new(self, receipt) })
     }

@@ -30,6 +30,8 @@ pub(crate) enum Refusal {
     Forged,
     #[error("it is in format {0}, which needs a newer huey-rs")]
     Newer(u8),
+    #[error("it has a setting that needs a newer huey-rs")]
+    UnknownValue,
     #[error("it is encrypted, and this instance has no secret")]
     Encrypted,
 }
@@ -54,6 +56,7 @@ pub(crate) struct Sealer {
 }
 
 /// One part of an envelope that has been opened.
+#[derive(Clone)]
 pub(crate) enum Part {
     Within(Range<usize>),
     Unpacked(Vec<u8>),

@@ -16,7 +16,8 @@ impl Huey {
         header: &Header,
         arguments: &[u8],
     ) -> Result<Vec<Txn>> {
-        let Header { created, options, expires_at, headers, origin, tick, .. } = header.clone();
+        let Header { created, options, expires_at, headers, origin, tick, original, .. } =
+            header.clone();
         let unkept = Options::new().keep(Duration::ZERO).keep_failed(Duration::ZERO).unique(false);
         let header = Header {
             created,
@@ -25,6 +26,7 @@ impl Huey {
             headers,
             origin,
             tick,
+            original,
             ..Header::default()
         };
         let mut consumers = self.presences()?;

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use futures_lite::{FutureExt, future};
 use futures_timer::Delay;
 use huey_storage::{Txn, Verdict};
 
@@ -17,6 +18,8 @@ use crate::{Error, Huey, Result, TaskId, keys};
 const LIFE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
+/// A timer cannot be set as far ahead as a timeout can.
+const LONGEST_TIMER: Duration = Duration::from_secs(3600);
 
 /// A lock across every process of an instance, shared with the tasks whose
 /// [`lock`](crate::Options::lock) has its name.
@@ -34,6 +37,7 @@ pub struct LockGuard {
     holder: String,
     /// Dropping it must not block.
     is_async: bool,
+    was_granted: bool,
     is_released: bool,
 }
 
@@ -89,23 +93,41 @@ impl Lock {
 
     /// Waits for the lock, or gives [`Error::Locked`] after `timeout`. Waiting tasks go first.
     pub fn acquire(&self, timeout: Duration) -> Result<LockGuard> {
-        let started = Instant::now();
-        loop {
-            match self.try_acquire()? {
-                Some(guard) => return Ok(guard),
-                None => std::thread::sleep(self.pause(started, timeout)?),
-            }
-        }
+        future::block_on(self.wait_for(timeout, || future::ready(self.try_acquire())))
     }
 
     /// [`acquire`](Self::acquire) without blocking.
     pub async fn acquire_async(&self, timeout: Duration) -> Result<LockGuard> {
+        self.wait_for(timeout, || self.try_acquire_async()).await
+    }
+
+    /// Of the callers in this process that wait for one lock, only the first keeps asking for it.
+    async fn wait_for<F>(&self, timeout: Duration, attempt: impl Fn() -> F) -> Result<LockGuard>
+    where
+        F: Future<Output = Result<Option<LockGuard>>>,
+    {
         let started = Instant::now();
-        loop {
-            match self.try_acquire_async().await? {
-                Some(guard) => return Ok(guard),
-                None => Delay::new(self.pause(started, timeout)?).await,
+        if let Some(guard) = attempt().await? {
+            return Ok(guard);
+        }
+        let taken = || Error::Locked(self.name.clone());
+        let time_left = || timeout.checked_sub(started.elapsed()).ok_or_else(taken);
+        let time_is_up = async {
+            loop {
+                Delay::new(time_left()?.min(LONGEST_TIMER)).await;
             }
+        };
+        let turn =
+            async { Result::<_>::Ok(self.huey.link().turns.take(lock_line(&self.name)).await) };
+        let (turn, first_since) = (turn.or(time_is_up).await?, Instant::now());
+        loop {
+            let released_here = turn.notified();
+            if let Some(guard) = attempt().await? {
+                return Ok(guard);
+            }
+            let pause = (first_since.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL);
+            let pause = pause.mul_f64(0.5 + fastrand::f64()).min(time_left()?);
+            released_here.or(Delay::new(pause)).await;
         }
     }
 
@@ -136,15 +158,8 @@ impl Lock {
             (self.line()?, format!("process {} {}", std::process::id(), TaskId::fresh()));
         let txn =
             Txn::new().if_room(&line, &holder, 1).take(line, &holder, Some(LIFE.min(self.expires)));
-        Ok((LockGuard { lock: self.clone(), holder, is_async, is_released: false }, txn))
-    }
-
-    fn pause(&self, started: Instant, timeout: Duration) -> Result<Duration> {
-        let left = timeout
-            .checked_sub(started.elapsed())
-            .ok_or_else(|| Error::Locked(self.name.clone()))?;
-        let pause = (started.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL);
-        Ok(pause.mul_f64(0.5 + fastrand::f64()).min(left))
+        let lock = self.clone();
+        Ok((LockGuard { lock, holder, is_async, was_granted: false, is_released: false }, txn))
     }
 }
 
@@ -154,6 +169,7 @@ impl LockGuard {
             self.is_released = true;
             return Ok(None);
         }
+        self.was_granted = true;
         let Lock { huey, name, expires } = &self.lock;
         let mut guards = locked(&huey.link().guards.0);
         if guards.is_none() {
@@ -195,19 +211,24 @@ impl LockGuard {
 
 impl Drop for LockGuard {
     fn drop(&mut self) {
-        if self.is_released {
-            return;
+        let link = self.lock.huey.link().clone();
+        if !self.is_released {
+            let txn = self.give_up();
+            if self.is_async {
+                link.post(txn);
+            } else if let Err(error) = link.share(txn) {
+                let lock = &self.lock.name;
+                tracing::warn!(lock, %error, "cannot release a lock; it will expire");
+            }
         }
-        let txn = self.give_up();
-        if self.is_async {
-            self.lock.huey.link().post(txn);
-        } else if let Err(error) = self.lock.huey.link().share(txn) {
-            tracing::warn!(lock = self.lock.name, %error, "cannot release a lock; it will expire");
+        if self.was_granted {
+            link.turns.notify(&lock_line(&self.lock.name));
         }
     }
 }
 
 fn renew(huey: &Huey) {
+    huey_storage::prioritize_this_thread();
     loop {
         std::thread::sleep(RENEWAL);
         let mut guards = locked(&huey.link().guards.0);

@@ -6,6 +6,7 @@ pub(crate) mod canonical;
 mod group;
 mod limit;
 mod lock;
+mod merge;
 #[allow(missing_docs)]
 pub(crate) mod survey;
 mod unique;
@@ -19,7 +20,8 @@ pub(crate) use self::limit::lines;
 pub use self::limit::{Limit, Usage};
 pub(crate) use self::lock::{Keeper, lock_line};
 pub use self::lock::{Lock, LockGuard};
-pub(crate) use self::unique::{Held, Meeting, Twin};
+pub(crate) use self::merge::Merge;
+pub(crate) use self::unique::{Held, Twin, waiters_line};
 
 /// What a crash means for a task, and who runs it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,20 +1,17 @@
-//! Learning whether tasks have ended, and waiting between looks.
+//! Reads whether tasks have ended. Callers that ask at the same time share one read.
 
-use std::sync::Arc;
-use std::task::{Wake, Waker};
-use std::time::{Duration, Instant};
+use std::collections::HashMap;
 
-use event_listener::{Event, EventListener};
-use huey_storage::{ErrorKind, State, Stored, Topic, Watch};
+use huey_storage::{State, Stored};
 
 use crate::life::Opened;
+use crate::link::batcher::{Pending, Reply, reply};
 use crate::notices::{Notice, Subject};
 use crate::record::Kept;
-use crate::{Error, Failure, Huey, Result, TaskId, keys};
+use crate::{Error, Failure, Huey, Result, TaskId};
 
-/// A waiter that is not woken looks again after this long, and then twice as long up to a second.
-const FIRST_POLL: Duration = Duration::from_millis(50);
-const LONGEST_POLL: Duration = Duration::from_secs(1);
+/// The most tasks in one shared read.
+const MOST_SHARED: usize = 1000;
 
 /// A task's record, or why it will have no result; `None` while it may yet have one.
 pub(super) type Seen = Option<Result<Kept>>;
@@ -33,7 +30,7 @@ pub(super) fn look(huey: &Huey, ids: &[&TaskId], is_thorough: bool) -> Result<Ve
     // The time first: a task that was unclaimed after it cannot have been claimed before it.
     let (now, wanted): (_, Vec<_>) =
         (huey.link().time()?, open.iter().map(|&at| ids[at]).collect());
-    let mut revoked = std::collections::HashMap::new();
+    let mut revoked = HashMap::new();
     let mut gone = Vec::new();
     for (at, found) in open.into_iter().zip(huey.link().read(|storage| storage.find(&wanted))?) {
         match found {
@@ -60,67 +57,57 @@ pub(super) fn look(huey: &Huey, ids: &[&TaskId], is_thorough: bool) -> Result<Ve
     Ok(seen)
 }
 
-/// One wait: its wake-ups, its polls and its deadline.
-pub(super) struct Vigil {
-    bell: Arc<Bell>,
-    _watches: Vec<Watch>,
-    started: Instant,
-    timeout: Duration,
-    /// When the next thorough look is due, and the pause after that one.
-    poll: (Instant, Duration),
+/// A task's encoded result, or `None` while it has not ended.
+type Answer = Result<Option<Vec<u8>>>;
+
+/// One caller's question about one task.
+pub(crate) struct Request {
+    huey: Huey,
+    id: TaskId,
+    is_thorough: bool,
+    reply: Reply<Answer>,
 }
 
-struct Bell(Event);
-
-impl Wake for Bell {
-    fn wake(self: Arc<Self>) {
-        self.0.notify(usize::MAX);
-    }
-}
-
-impl Vigil {
-    pub fn new<'a>(huey: &Huey, ids: impl Iterator<Item = &'a TaskId>, timeout: Duration) -> Self {
-        let bell = Arc::new(Bell(Event::new()));
-        let watch =
-            |key: String| huey.link().storage().watch(Topic::Key(&key), Waker::from(bell.clone()));
-        let _watches = ids.flat_map(|id| keys::records(id.as_str())).map(watch).collect();
-        Self {
-            bell,
-            _watches,
-            started: Instant::now(),
-            timeout,
-            poll: (Instant::now(), FIRST_POLL),
+impl Request {
+    pub(super) fn new(
+        huey: &Huey,
+        id: &TaskId,
+        is_thorough: bool,
+    ) -> Result<(Self, Pending<Answer>)> {
+        if !id.is_possible() {
+            return Err(Error::NotFound(id.clone()));
         }
+        let (reply, answer) = reply();
+        Ok((Self { huey: huey.clone(), id: id.clone(), is_thorough, reply }, answer))
     }
 
-    /// Call this before a look. It gives what to wait on afterwards, and whether to be thorough:
-    /// a wake-up is only about the record.
-    pub fn round(&mut self) -> (EventListener, bool) {
-        let (due, pause) = self.poll;
-        let is_poll = due <= Instant::now();
-        if is_poll {
-            self.poll = (Instant::now() + pause, LONGEST_POLL.min(pause * 2));
+    pub(crate) fn answer_all(requests: Vec<Self>) {
+        let Some(huey) = requests.first().map(|request| request.huey.clone()) else { return };
+        // The first is for quick looks, and the second for thorough ones.
+        let mut kinds: [HashMap<TaskId, Vec<Reply<Answer>>>; 2] = Default::default();
+        for Self { id, is_thorough, reply, .. } in requests {
+            let [quick, thorough] = &mut kinds;
+            if is_thorough { thorough } else { quick }.entry(id).or_default().push(reply);
         }
-        (self.bell.0.listen(), is_poll)
-    }
-
-    /// An outage ends a wait only once its time is up.
-    pub fn endure<T>(&self, looked: Result<Option<T>>) -> Result<Option<T>> {
-        match looked {
-            Err(Error::Storage(error))
-                if error.kind() == ErrorKind::Unavailable
-                    && self.started.elapsed() < self.timeout =>
+        let mut outage = None;
+        for (by_task, is_thorough) in kinds.into_iter().zip([false, true]) {
+            let mut by_task = by_task.into_iter();
+            while let chunk @ [_, ..] =
+                &mut by_task.by_ref().take(MOST_SHARED).collect::<Vec<_>>()[..]
             {
-                Ok(None)
+                let ids: Vec<_> = chunk.iter().map(|(id, _)| id).collect();
+                // After one read has failed, the rest do not wait for the storage again.
+                let seen = outage.clone().map_or_else(|| look(&huey, &ids, is_thorough), Err);
+                let seen = seen.unwrap_or_else(|error| {
+                    let error = outage.insert(error);
+                    ids.iter().map(|_| Some(Err(error.clone()))).collect()
+                });
+                for ((_, replies), seen) in chunk.iter_mut().zip(seen) {
+                    let answer = seen.map(|kept| Ok(kept?.outcome(&huey)??)).transpose();
+                    let answers = std::iter::repeat_n(answer, replies.len());
+                    replies.drain(..).zip(answers).for_each(|(reply, it)| reply.send(it));
+                }
             }
-            looked => looked,
         }
-    }
-
-    /// How long to wait for a wake-up, unless the time is up for `id`.
-    pub fn pause(&self, id: &TaskId) -> Result<Duration> {
-        let left = self.timeout.checked_sub(self.started.elapsed());
-        let left = left.ok_or_else(|| Error::Timeout { id: id.clone(), waited: self.timeout })?;
-        Ok(left.min(self.poll.0.saturating_duration_since(Instant::now())))
     }
 }

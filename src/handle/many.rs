@@ -5,10 +5,10 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
-use event_listener::Listener;
 use serde::de::DeserializeOwned;
 
-use super::look::{Vigil, look};
+use super::look::look;
+use super::waiter::Waiter;
 use crate::{Error, Handle, Result};
 
 /// How many records are read at once, and how many tasks are watched. The rest are polled.
@@ -53,24 +53,26 @@ impl<T: DeserializeOwned> Handles<T> {
     pub fn as_finished(&self, timeout: Duration) -> impl Iterator<Item = (usize, Result<T>)> {
         let (mut open, mut come): (Vec<_>, _) = ((0..self.len()).collect(), VecDeque::new());
         let watched = self.iter().take(WATCHED).map(Handle::id);
-        let mut vigil = self.first().map(|first| Vigil::new(&first.huey, watched, timeout));
+        let mut waiter = self.first().map(|first| Waiter::new(&first.huey, watched, timeout));
         std::iter::from_fn(move || {
-            let vigil = vigil.as_mut()?;
+            let waiter = waiter.as_mut()?;
             while come.is_empty() && !open.is_empty() {
-                let (woken, is_thorough) = vigil.round();
+                let (woken, is_thorough) = waiter.round();
                 for stretch in std::mem::take(&mut open).chunks(STRIDE) {
                     let handles: Vec<_> = stretch.iter().map(|&at| &self[at]).collect();
                     for (&at, outcome) in stretch.iter().zip(Self::outcomes(&handles, is_thorough))
                     {
-                        let outcome = vigil.endure(outcome.transpose()).transpose();
-                        match outcome.or_else(|| vigil.pause(self[at].id()).err().map(Err)) {
+                        let outcome = waiter.endure(outcome.transpose()).transpose();
+                        match outcome.or_else(|| waiter.pause(self[at].id()).err().map(Err)) {
                             Some(outcome) => come.push_back((at, outcome)),
                             None => open.push(at),
                         }
                     }
                 }
-                if come.is_empty() {
-                    woken.wait_timeout(vigil.pause(self[0].id()).unwrap_or_default());
+                if come.is_empty()
+                    && let Ok(pause) = waiter.pause(self[0].id())
+                {
+                    pause.wait(woken);
                 }
             }
             come.pop_front()

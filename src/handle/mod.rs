@@ -2,20 +2,20 @@
 
 mod look;
 mod many;
+mod waiter;
 
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use event_listener::Listener;
-use futures_lite::FutureExt;
-use futures_timer::Delay;
 use huey_storage::Txn;
 use serde::de::DeserializeOwned;
 
-use self::look::{Vigil, look};
+pub(crate) use self::look::Request as Look;
+use self::look::look;
 pub use self::many::Handles;
+use self::waiter::Waiter;
 use crate::enqueue::Receipt;
 use crate::record::Kept;
 use crate::{Error, Huey, Progress, Record, Result, TaskId, codec};
@@ -78,13 +78,21 @@ impl<T> Handle<T> {
         blocking::unblock(move || work(&handle)).await
     }
 
-    fn kept(&self, is_thorough: bool) -> Result<Option<Kept>> {
-        look(&self.huey, &[&self.id], is_thorough)?.pop().flatten().transpose()
+    fn kept(&self) -> Result<Option<Kept>> {
+        look(&self.huey, &[&self.id], true)?.pop().flatten().transpose()
     }
 
     /// The encoded result.
     fn json(&self, is_thorough: bool) -> Result<Option<Vec<u8>>> {
-        self.kept(is_thorough)?.map(|kept| Ok(kept.outcome(&self.huey)??)).transpose()
+        let (request, answer) = Look::new(&self.huey, &self.id, is_thorough)?;
+        self.huey.batchers.looks.submit_blocking(request);
+        answer.wait()
+    }
+
+    async fn json_async(&self, is_thorough: bool) -> Result<Option<Vec<u8>>> {
+        let (request, answer) = Look::new(&self.huey, &self.id, is_thorough)?;
+        self.huey.batchers.looks.submit(request);
+        answer.wait_async().await
     }
 }
 
@@ -97,37 +105,37 @@ impl<T: DeserializeOwned> Handle<T> {
 
     /// [`poll`](Self::poll) without blocking.
     pub async fn poll_async(&self) -> Result<Option<T>> {
-        self.unblock(|it| it.json(true)).await?.map(|json| self.decode(&json)).transpose()
+        self.json_async(true).await?.map(|json| self.decode(&json)).transpose()
     }
 
     /// Blocks until the task has ended, after any retries, or until `timeout` has passed.
     pub fn wait(&self, timeout: Duration) -> Result<T> {
-        let mut vigil = Vigil::new(&self.huey, [&self.id].into_iter(), timeout);
+        let mut waiter = Waiter::new(&self.huey, [&self.id].into_iter(), timeout);
         loop {
-            let (woken, is_thorough) = vigil.round();
-            if let Some(json) = vigil.endure(self.json(is_thorough))? {
+            let (woken, is_thorough) = waiter.round();
+            if let Some(json) = waiter.endure(self.json(is_thorough))? {
                 return self.decode(&json);
             }
-            woken.wait_timeout(vigil.pause(&self.id)?);
+            waiter.pause(&self.id)?.wait(woken);
         }
     }
 
     /// [`wait`](Self::wait) without blocking. It holds no thread while it waits.
     pub async fn wait_async(&self, timeout: Duration) -> Result<T> {
-        let mut vigil = Vigil::new(&self.huey, [&self.id].into_iter(), timeout);
+        let mut waiter = Waiter::new(&self.huey, [&self.id].into_iter(), timeout);
         loop {
-            let (woken, is_thorough) = vigil.round();
-            if let Some(json) = vigil.endure(self.unblock(move |it| it.json(is_thorough)).await)? {
+            let (woken, is_thorough) = waiter.round();
+            if let Some(json) = waiter.endure(self.json_async(is_thorough).await)? {
                 return self.decode(&json);
             }
-            woken.or(Delay::new(vigil.pause(&self.id)?)).await;
+            waiter.pause(&self.id)?.wait_async(woken).await;
         }
     }
 
     /// Like [`poll`](Self::poll), and deletes the record, also that of a failure.
     /// Of several callers, one gets it and the others get [`Error::NotFound`].
     pub fn take(&self) -> Result<Option<T>> {
-        while let Some(kept) = self.kept(true)? {
+        while let Some(kept) = self.kept()? {
             // A result of another type is not deleted.
             let outcome = match kept.outcome(&self.huey)? {
                 Ok(json) => Ok(Some(self.decode(&json)?)),

@@ -3,13 +3,14 @@
 
 use std::collections::HashMap;
 
-use huey_storage::{Capacity, Claimed, Error, ErrorKind, Time, Txn, Verdict};
+use huey_storage::{Capacity, Claimed, Error, ErrorKind, Stored, Time, Txn, Verdict};
 
 use super::inputs::Reader;
 use super::recovery::MOST_CRASHES;
+use super::twins::Twins;
 use super::{Ending, Job, Lane, Report, Stop, hand_back};
 use crate::flow::group_line;
-use crate::link::fitting;
+use crate::link::Uncommitted;
 use crate::message::Header;
 use crate::notices::{Board, Notice, Notices, Subject};
 use crate::{Delivery, Failure, Huey, Result};
@@ -24,7 +25,7 @@ pub struct Site<'a> {
     pub board: &'a Board,
     pub lease: &'a str,
     /// Whether this task of its own is running, with a worker free to start another beside it.
-    pub would_overlap: &'a dyn Fn(&str) -> bool,
+    pub would_overlap: &'a dyn Fn(&Stored) -> bool,
     /// Whether it has given up waiting for the storage.
     pub is_halting: &'a dyn Fn() -> bool,
 }
@@ -36,6 +37,8 @@ pub struct Admitted {
     pub endings: Vec<Ending>,
     /// Some of the endings only hand a task back, so claiming more at once would not help.
     pub has_handed_back: bool,
+    /// Why some tasks were handed back, if a call to the storage failed.
+    pub error: Option<crate::Error>,
 }
 
 pub(super) struct Admission<'a> {
@@ -55,9 +58,12 @@ pub fn admit(huey: &Huey, site: Site<'_>, claimed: Claimed, report: Report<'_>) 
     if claimed.tasks.is_empty() {
         return Admitted::default();
     }
-    let Ok(notices) = site.board.refresh(huey.link()) else {
-        let endings = claimed.tasks.iter().map(hand_back).collect();
-        return Admitted { jobs: Vec::new(), endings, has_handed_back: true };
+    let notices = match site.board.refresh(huey.link()) {
+        Ok(notices) => notices,
+        Err(error) => {
+            let (endings, error) = (claimed.tasks.iter().map(hand_back).collect(), Some(error));
+            return Admitted { jobs: Vec::new(), endings, has_handed_back: true, error };
+        }
     };
     let (holds, admitted) = Default::default();
     let mut admission =
@@ -72,10 +78,16 @@ pub fn admit(huey: &Huey, site: Site<'_>, claimed: Claimed, report: Report<'_>) 
             .inspect(|job| bytes += job.arguments().len())
     };
     let jobs: Vec<_> = claimed.tasks.into_iter().filter_map(open).collect();
-    let jobs = admission.receive(jobs);
+    let is_arriving = |job: &Job| job.header.arriving.is_some() && !job.is_revoked(&notices);
+    let jobs = admission.take_keys(jobs, is_arriving);
     let jobs = admission.sift(jobs, |admission, job| Ok(admission.unstage(job)));
     let jobs = admission.fill(jobs);
-    let jobs = admission.sift(jobs, Admission::turn_away);
+    let jobs = admission.sift(jobs, |admission, job| Ok(admission.end_unwanted(job)));
+    let jobs = admission.follow_twins(jobs);
+    let jobs = admission.sift(jobs, Admission::postpone);
+    let jobs = admission.take_keys(jobs, |it| it.options.is_unique() && it.header.unique.is_none());
+    let jobs = admission.sift(jobs, Admission::broadcast);
+    let jobs = admission.sift(jobs, |admission, job| Ok(admission.revoke_once(job)));
     let jobs = admission.permit(jobs);
     Admitted { jobs, ..admission.admitted }
 }
@@ -86,7 +98,7 @@ impl Admission<'_> {
     }
 
     pub fn hand_back(&mut self, job: &Job) {
-        self.admitted.endings.push(hand_back(&job.stored));
+        self.admitted.endings.push(job.return_to_place(self.waiting_place(job).as_ref()));
         self.admitted.has_handed_back = true;
     }
 
@@ -94,31 +106,35 @@ impl Admission<'_> {
     fn sift(
         &mut self,
         mut jobs: Vec<Job>,
-        judge: impl Fn(&mut Self, &Job) -> Result<Option<Ending>>,
+        mut judge: impl FnMut(&mut Self, &Job) -> Result<Option<Ending>>,
     ) -> Vec<Job> {
         jobs.retain(|job| {
             match judge(self, job) {
                 Ok(None) => return true,
                 Ok(Some(ending)) => self.admitted.endings.push(ending),
-                Err(_) => self.hand_back(job),
+                Err(error) => {
+                    self.admitted.error = Some(error);
+                    self.hand_back(job);
+                }
             }
             false
         });
         jobs
     }
 
-    /// The verdicts, as far as there are any. It waits out an outage, since a mark whose answer
-    /// was lost would fail a task that never started.
-    pub fn commit(&self, mut txns: &[Txn]) -> Vec<Verdict> {
-        let again =
+    /// This waits out an outage, since a mark whose answer was lost would fail a task that never
+    /// started.
+    pub fn commit(&self, txns: &[Txn]) -> Vec<Result<Verdict, Uncommitted>> {
+        let mut again =
             |error: &Error| error.kind() == ErrorKind::Unavailable && !(self.site.is_halting)();
-        let mut verdicts = Vec::new();
-        while let Some(batch @ [_, ..]) = txns.split_off(..fitting(txns.iter().map(Txn::size)))
-            && let Ok(more) = self.huey.link().commit_while(batch, again)
-        {
-            verdicts.extend(more);
-        }
-        verdicts
+        self.huey.link().commit_each(txns, &mut again)
+    }
+
+    /// The verdict of each transaction, or `None` for one that could not be committed.
+    pub fn verdicts(&mut self, txns: &[Txn]) -> Vec<Option<Verdict>> {
+        let answers = self.commit(txns).into_iter();
+        let mut note = |why: Uncommitted| self.admitted.error = Some(Error::from(why).into());
+        answers.map(|answer| answer.map_err(&mut note).ok()).collect()
     }
 
     fn unstage(&self, job: &Job) -> Option<Ending> {
@@ -138,7 +154,8 @@ impl Admission<'_> {
             if job.header.waits.is_none() {
                 return Some(job);
             }
-            let gathered = reader.as_mut().and_then(|reader| job.gather(huey, reader).ok());
+            let gathered = reader.as_mut().map(|reader| job.gather(huey, reader)).transpose();
+            let gathered = gathered.map_err(|it| self.admitted.error = Some(it)).ok().flatten();
             reader.take_if(|reader| gathered.is_none() || reader.bytes > MOST_INPUT_BYTES);
             self.keep(match gathered {
                 Some(gathered) => job.fill(huey, gathered, report),
@@ -148,36 +165,39 @@ impl Admission<'_> {
         jobs.into_iter().filter_map(fill).collect()
     }
 
-    /// The reasons for which a task does not start, or not yet.
-    fn turn_away(&mut self, job: &Job) -> Result<Option<Ending>> {
-        let (Self { huey, report, notices, .. }, task) = (&*self, &job.stored.task);
-        let (huey, report, notices, lane) = (*huey, *report, *notices, Lane::parse(&task.queue));
-        Ok(Some(if job.strikes().crashes >= MOST_CRASHES {
-            job.end(
-                huey,
-                Err(Stop::Crashed("its consumer died while running nothing else".into())),
-                report,
-            )
-        } else if job.is_revoked(notices) {
-            job.close(huey, report, Err(Failure::revoked()))
-        } else if job.has_expired(self.now) {
-            job.close(huey, report, Err(Failure::expired()))
-        } else if let Some(ending) = job.follow_twin(huey, report)? {
-            ending
-        } else if let Some(start) = job.header.start {
-            job.replace(huey, Header { start: None, ..job.header.clone() }, start.into())
-        } else if notices.get(Subject::Queue, lane.queue).is_some() {
-            self.admitted.has_handed_back = true;
-            hand_back(&job.stored)
-        } else if self.is_held(&task.group)? {
-            job.park(group_line(&task.group), Capacity::Gate, 0)
-        } else if let Some(ending) = job.meet_twin(huey, report)? {
-            ending
-        } else if job.options.delivery == Some(Delivery::Broadcast) && lane.addressee().is_none() {
-            self.broadcast(job)?
+    /// Ends a task that must not start at all.
+    fn end_unwanted(&self, job: &Job) -> Option<Ending> {
+        let Self { huey, report, .. } = *self;
+        if job.strikes().crashes >= MOST_CRASHES {
+            let how = "its consumer died while running nothing else".into();
+            Some(job.end(huey, Err(Stop::Crashed(how)), report))
+        } else if job.is_revoked(self.notices) {
+            Some(job.close(huey, report, Err(Failure::revoked())))
         } else {
-            return Ok(self.revoke_once(job));
-        }))
+            job.has_expired(self.now).then(|| job.close(huey, report, Err(Failure::expired())))
+        }
+    }
+
+    fn follow_twins(&mut self, jobs: Vec<Job>) -> Vec<Job> {
+        let mut twins = Twins::read(self.huey, &jobs);
+        self.sift(jobs, |admission, job| match (&job.header.twin, &mut twins) {
+            (None, _) => Ok(None),
+            (Some(_), Ok(twins)) => Ok(twins.follow(admission.huey, job, admission.report)),
+            (Some(_), Err(error)) => Err(error.clone()),
+        })
+    }
+
+    /// Puts off a task whose time has not come, or whose queue or group is held up.
+    fn postpone(&mut self, job: &Job) -> Result<Option<Ending>> {
+        let task = &job.stored.task;
+        Ok(if let Some(start) = job.header.start {
+            Some(job.replace(self.huey, Header { start: None, ..job.header.clone() }, start.into()))
+        } else if self.notices.get(Subject::Queue, Lane::parse(&task.queue).queue).is_some() {
+            self.admitted.has_handed_back = true;
+            Some(job.return_to_place(self.waiting_place(job).as_ref()))
+        } else {
+            self.is_held(&task.group)?.then(|| job.park(group_line(&task.group), Capacity::Gate, 0))
+        })
     }
 
     fn is_held(&mut self, group: &str) -> Result<bool> {
@@ -191,25 +211,33 @@ impl Admission<'_> {
     }
 
     /// A broadcast that had to wait for something is sent now.
-    fn broadcast(&self, job: &Job) -> Result<Ending> {
+    fn broadcast(&mut self, job: &Job) -> Result<Option<Ending>> {
         let (task, token) = (&job.stored.task, job.stored.token);
-        let copies = self.huey.copies(task, &job.header, job.arguments())?;
+        if job.options.delivery != Some(Delivery::Broadcast)
+            || Lane::parse(&task.queue).addressee().is_some()
+        {
+            return Ok(None);
+        }
+        let copies = self.huey.copies(task, &job.header, job.arguments())?.into_iter();
         let sent = Report { started: Some(self.report.finished), ..self.report };
         let mut ending = job.erase(self.huey, sent, Ok(b"null"));
-        ending.beside.extend(copies.into_iter().map(|copy| copy.if_token(&task.id, token)));
-        Ok(ending)
+        ending.stage.extend(copies.map(|copy| copy.if_token(&task.id, token)));
+        Ok(Some(ending))
     }
 
     /// Of the tasks that meet such a notice, the first uses it up.
-    fn revoke_once(&self, job: &Job) -> Option<Ending> {
+    fn revoke_once(&mut self, job: &Job) -> Option<Ending> {
         let (name, id) = (job.definition.name, &job.stored.task.id);
         let notice = self.notices.get(Subject::Task, name)?;
         let use_up = Subject::Task.if_still(name, Some(notice)).and(Subject::Task.withdraw(name));
         // The revocation moves onto this task, so that a crash just now cannot lose it.
         let own = Subject::Claim.post(id, Notice::lasting(job.header.created.micros()), self.now);
-        match self.commit(&[Txn::new().if_token(id, job.stored.token).and(use_up).and(own)])[..] {
-            [Verdict::Applied] => Some(job.close(self.huey, self.report, Err(Failure::revoked()))),
-            [Verdict::Refused { guard: 1, found: None }] => None,
+        let txn = Txn::new().if_token(id, job.stored.token).and(use_up).and(own);
+        match self.verdicts(&[txn]).pop().flatten() {
+            Some(Verdict::Applied) => {
+                Some(job.close(self.huey, self.report, Err(Failure::revoked())))
+            }
+            Some(Verdict::Refused { guard: 1, found: None }) => None,
             _ => Some(hand_back(&job.stored)),
         }
     }

@@ -3,6 +3,7 @@
 
 use huey_storage::Txn;
 
+use super::log::LogLine;
 use super::{Ending, Opened, Report};
 use crate::link::locked;
 use crate::statistics::Outcome;
@@ -19,11 +20,12 @@ impl Opened {
         let (result, last) = (*outcome.as_ref().unwrap_or(&&[][..]), report.attempt(outcome.err()));
         let (failure, id) = (last.failure.as_ref(), self.stored.task.id.as_str());
         let state = TaskState::after(failure);
-        self.log(report, state, failure);
 
         let mut ending = self.erase(huey, report, failure.map_or(Ok(result), Err));
         ending.txn = ending.txn.add([keys::COUNTS, state.name()].concat(), 1, None);
         ending.sample = self.sample(huey, report, Outcome::of(state));
+        let took = report.finished.since(report.started.unwrap_or(report.finished));
+        ending.log = LogLine::ended(&self.stored.task.name, took, failure);
         let keep = self.options.keep_time(failure.is_none());
         let is_mourned = huey.hooks().mourns() && failure.is_some_and(is_final_failure);
         if !keep.is_zero() || is_mourned {
@@ -63,6 +65,7 @@ impl Opened {
         let beside = held.map(|held| held.free(&self.stored)).collect();
         Ending {
             beside,
+            started: report.started,
             ..Ending::of(&self.stored, txn.and(self.forget_progress()).and(self.unmark()))
         }
     }
@@ -77,8 +80,8 @@ impl Opened {
                 pause,
             );
         }
-        let plan = std::mem::take(&mut locked(&self.effects).follow_ups);
-        ending.tidings.events.extend(plan.events(huey));
+        let (plan, events) = std::mem::take(&mut locked(&self.effects).follow_ups).finish(huey);
+        ending.tidings.events.extend(events);
         if !plan.is_large() {
             ending.txn = ending.txn.and(plan.pushes(&huey.config.sealer));
             return ending;
@@ -107,20 +110,6 @@ impl Opened {
             report.started.map(|started| (started.since(self.stored.due), at.since(started)));
         let sample = || Sample { id: task.id.clone(), task: task.name.clone(), outcome, at, times };
         huey.config.statistics.then(sample)
-    }
-
-    fn log(&self, report: Report<'_>, state: TaskState, failure: Option<&Failure>) {
-        let (task, id) = (&self.stored.task.name, &self.stored.task.id);
-        match (state, failure) {
-            (_, None) => {
-                let took = report.finished.since(report.started.unwrap_or(report.finished));
-                tracing::info!(task, id, ?took, "completed");
-            }
-            (TaskState::Failed | TaskState::Rejected, Some(failure)) => {
-                tracing::error!(task, id, error = format!("{failure:#}"), "failed");
-            }
-            (_, Some(why)) => tracing::info!(task, id, why = format!("{why:#}"), "{state}"),
-        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use huey_storage::{Capacity, Place, Txn};
 
+use super::log::LogLine;
 use super::recovery::{self, MOST_CRASHES};
 use super::{Ending, Job, Lane, Opened, Outcome, Report, Stop, aside};
 use crate::flow::{group_line, hold};
@@ -21,9 +22,9 @@ impl Job {
         match stop {
             Stop::Failed(_) | Stop::TimedOut if !self.is_last_attempt() => {
                 let wait = self.options.retry_wait(self.header.retried);
-                tracing::warn!(task, id, error = format!("{failure:#}"), ?wait, "will be retried");
+                let log = Some(LogLine::retried(task, &failure, wait));
                 let place = if wait.is_zero() { Place::Now } else { Place::After(wait) };
-                self.retry(huey, report, failure, place, true)
+                Ending { log, ..self.retry(huey, report, failure, place, true) }
             }
             Stop::Again(place, _) => {
                 tracing::info!(task, id, "will run again, as it asked");
@@ -98,7 +99,7 @@ impl Job {
         header.remember(report.attempt(Some(why.clone())));
         let is_later = matches!(place, Place::At(_) | Place::After(_));
         let mut ending = self.replace(huey, header, place);
-        ending.txn = ending.txn.and(self.unmark());
+        (ending.txn, ending.started) = (ending.txn.and(self.unmark()), report.started);
         let outcome =
             if is_spent { statistics::Outcome::Retried } else { statistics::Outcome::Postponed };
         ending.sample = self.sample(huey, report, outcome);
@@ -117,17 +118,23 @@ impl Job {
 impl Opened {
     /// Stores the task again with another header, at the back of `place`.
     pub(super) fn replace(&self, huey: &Huey, mut header: Header, place: Place) -> Ending {
-        let mut txn = Txn::new().remove(&self.stored.task.id, self.stored.token);
-        // The outcomes that it waited for are among its arguments now.
-        if header.waits.take_if(|waits| waits.read).is_some() {
-            txn = txn.and(self.spend_inputs());
-        }
+        let txn = self.removal(&mut header);
         let mut next =
             message::seal(&huey.config.sealer, &self.stored.task, &header, self.arguments());
         if Lane::parse(&next.queue).addressee().is_none() {
             next.queue = Lane::parse(&next.queue).queue.into();
         }
         Ending::of(&self.stored, txn.push(next, place).and(self.forget_progress()))
+    }
+
+    /// Removes the task, so that it can be stored again with `header`.
+    pub(super) fn removal(&self, header: &mut Header) -> Txn {
+        let txn = Txn::new().remove(&self.stored.task.id, self.stored.token);
+        // The outcomes that it waited for are among its arguments now.
+        match header.waits.take_if(|waits| waits.read) {
+            Some(_) => txn.and(self.spend_inputs()),
+            None => txn,
+        }
     }
 
     pub(super) fn telling(

@@ -7,8 +7,10 @@ mod aside;
 mod close;
 mod ending;
 mod inputs;
+mod log;
 mod permits;
 mod recovery;
+mod rejected;
 mod settle;
 mod twins;
 
@@ -23,8 +25,10 @@ pub use self::admission::{Admitted, Site, admit};
 pub use self::aside::Lane;
 pub(crate) use self::inputs::clear_spent;
 pub use self::recovery::{Strikes, hand_back, mark_key, recover};
-pub use self::settle::{Ending, Tidings, settle};
-use crate::enqueue::Plan;
+pub use self::rejected::settle;
+pub(crate) use self::settle::settle_once;
+pub use self::settle::{Ending, Settled, Tidings};
+use crate::enqueue::FollowUps;
 use crate::envelope::{Part, Refusal};
 use crate::message::{self, Header};
 use crate::notices::{Notices, Subject};
@@ -80,10 +84,23 @@ pub struct Opened {
 /// What a task has done through its context.
 #[derive(Default)]
 pub(crate) struct Effects {
-    pub follow_ups: Plan,
+    pub follow_ups: FollowUps,
     pub progress: Option<Progress>,
     /// It has seen that it is revoked.
     pub was_told: bool,
+}
+
+/// The copy has done nothing through a context.
+impl Clone for Opened {
+    fn clone(&self) -> Self {
+        Self {
+            stored: self.stored.clone(),
+            header: self.header.clone(),
+            arguments: self.arguments.clone(),
+            options: self.options.clone(),
+            effects: Mutex::default(),
+        }
+    }
 }
 
 impl Opened {
@@ -134,6 +151,8 @@ pub struct Job {
     /// Boxed, since a job is moved many times on its way to a worker.
     opened: Box<Opened>,
     definition: &'static Definition,
+    /// Where it waits if it is handed back, once admission has looked at its limits.
+    return_to: Option<Box<permits::WaitingPlace>>,
 }
 
 impl Deref for Job {
@@ -149,7 +168,7 @@ impl Job {
     pub fn open(huey: &Huey, stored: Stored, report: Report<'_>) -> Result<Self, Box<Ending>> {
         let (opened, refusal) = Opened::new(huey, stored);
         let ending = match (refusal, huey.registry().get(&opened.stored.task.name)) {
-            (Some(why @ (Refusal::Newer(_) | Refusal::Encrypted)), _) => {
+            (Some(why @ (Refusal::Newer(_) | Refusal::UnknownValue | Refusal::Encrypted)), _) => {
                 aside::unreadable(huey, &opened, report, &why.to_string())
             }
             (Some(why), _) => {
@@ -157,7 +176,9 @@ impl Job {
                 opened.close(huey, report, Err(Failure::new(FailureKind::Rejected, message)))
             }
             (None, None) => aside::unknown(huey, &opened),
-            (None, Some(definition)) => return Ok(Self { opened: opened.into(), definition }),
+            (None, Some(definition)) => {
+                return Ok(Self { opened: opened.into(), definition, return_to: None });
+            }
         };
         Err(ending.into())
     }

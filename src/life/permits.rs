@@ -35,6 +35,14 @@ struct Need {
     capacity: u32,
 }
 
+/// The first line on which a task waits for its turn.
+pub(super) struct WaitingPlace {
+    line: String,
+    capacity: u32,
+    /// Holds only while that is still the line's capacity.
+    if_current: Txn,
+}
+
 impl Opened {
     pub(super) fn is_at_most_once(&self) -> bool {
         self.options.delivery == Some(Delivery::AtMostOnce)
@@ -65,7 +73,10 @@ impl Job {
             capacity: 1,
         }));
         if options.concurrency.is_some() || options.rate.is_some() {
-            let [line, rate_line] = flow::lines(self.definition.name, options, &self.comparable());
+            // Reading the arguments runs the application's code, so it is done only if needed.
+            let arguments =
+                options.limit_by.as_ref().map(|_| self.comparable()).unwrap_or_default();
+            let [line, rate_line] = flow::lines(self.definition.name, options, &arguments);
             needs.extend(options.concurrency.map(|capacity| Need {
                 kind: Kind::Concurrency,
                 line,
@@ -97,12 +108,22 @@ impl Job {
 
     /// Returns an admitted task that has not started to its place, at no cost to it.
     pub fn hand_back(&self) -> Ending {
-        let mut ending = hand_back(&self.stored);
+        let mut ending = self.return_to_place(self.return_to.as_deref());
         ending.txn =
             self.rate().into_iter().fold(ending.txn.and(self.unmark()), |txn, (line, _)| {
                 txn.release(line, self.start_name())
             });
         ending
+    }
+
+    /// A task with a limit goes back to the head of its line. In its queue it would have no permit,
+    /// and the tasks that are parked behind it would overtake it.
+    pub(super) fn return_to_place(&self, place: Option<&WaitingPlace>) -> Ending {
+        let Some(WaitingPlace { line, capacity, if_current }) = place else {
+            return hand_back(&self.stored);
+        };
+        self.park(line.clone(), Capacity::Limit(*capacity), 0)
+            .provided(&self.stored, if_current.clone())
     }
 
     /// Parks it, keeping its permits on only the first `kept` of its lines.
@@ -115,13 +136,9 @@ impl Job {
             Place::Line(line, capacity),
             stored.strikes,
         );
-        Ending::of(
-            stored,
-            self.needs()
-                .into_iter()
-                .skip(kept)
-                .fold(txn, |txn, need| txn.release(need.line, &task.id)),
-        )
+        let given_up = self.needs().into_iter().skip(kept);
+        let txn = given_up.fold(txn, |txn, need| txn.release(need.line, &task.id));
+        Ending { is_returning: true, ..Ending::of(stored, txn) }
     }
 }
 
@@ -158,26 +175,34 @@ impl Admission<'_> {
                 bids.push((job, Ok(Some(obstacles))));
             }
         }
-        let mut verdicts = self.commit(&txns).into_iter();
+        let mut verdicts = self.verdicts(&txns).into_iter();
         let mut granted = Vec::new();
-        for (job, bid) in bids {
-            let obstacle =
-                bid.and_then(|obstacles| match obstacles.map(|all| (all, verdicts.next())) {
+        for (mut job, bid) in bids {
+            let obstacle = bid.and_then(|obstacles| {
+                match obstacles.map(|all| (all, verdicts.next().flatten())) {
                     None | Some((_, Some(Verdict::Applied))) => Ok(()),
                     Some((all, Some(Verdict::Refused { guard, .. }))) => Err(all[guard]),
                     Some((_, None)) => Err(Obstacle::Stale),
-                });
+                }
+            });
             match obstacle.map_err(|obstacle| self.refuse(&job, obstacle)) {
-                Ok(()) => granted.push(job),
+                Ok(()) => {
+                    job.return_to = self.waiting_place(&job).map(Box::new);
+                    granted.push(job);
+                }
                 Err(Ok(Some(ending))) => self.admitted.endings.push(ending),
-                Err(_) => self.hand_back(&job),
+                Err(Ok(None)) => self.hand_back(&job),
+                Err(Err(error)) => {
+                    self.admitted.error = Some(error);
+                    self.hand_back(&job);
+                }
             }
         }
         let held = granted
             .iter()
             .filter(|job| frees_key(job))
             .filter_map(|job| Some((job, job.header.unique.as_ref()?)));
-        self.commit(
+        self.verdicts(
             &held
                 .filter(|it| !it.1.is_window)
                 .map(|(job, held)| held.free(&job.stored))
@@ -194,6 +219,13 @@ impl Admission<'_> {
             .into_iter()
             .map(|need| Need { capacity: set(&need).unwrap_or(need.capacity), ..need })
             .collect()
+    }
+
+    pub(super) fn waiting_place(&self, job: &Job) -> Option<WaitingPlace> {
+        let waits = |need: &Need| need.kind != Kind::Lock || job.options.lock_wait == Some(true);
+        let need = self.needs(job).into_iter().find(waits)?;
+        let if_current = if need.kind == Kind::Lock { Txn::new() } else { self.if_current(&need) };
+        Some(WaitingPlace { line: need.line, capacity: need.capacity, if_current })
     }
 
     /// Holds only if a limit's capacity is still what this consumer believes.
@@ -265,7 +297,7 @@ impl Admission<'_> {
         let holder = || link.read(|storage| storage.holders(line)).map(|mut all| all.pop());
         let Some(first) = holder()? else { return Ok(false) };
         Ok(match link.find(&first)? {
-            Some(task) if task.place == self.site.lease => (self.site.would_overlap)(&first),
+            Some(task) if task.place == self.site.lease => (self.site.would_overlap)(&task),
             // It may have finished or been handed back since the first look.
             _ => holder()? == Some(first),
         })

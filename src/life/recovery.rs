@@ -72,7 +72,7 @@ impl Job {
 
 /// Returns a task to its place in its queue, at no cost to it.
 pub fn hand_back(stored: &Stored) -> Ending {
-    Ending::of(stored, requeue(stored, stored.strikes.into()))
+    Ending { is_returning: true, ..Ending::of(stored, requeue(stored, stored.strikes.into())) }
 }
 
 /// Returns a dead consumer's task, given the value at its [`mark_key`], unless that consumer has

@@ -1,10 +1,11 @@
 //! How a claim ends, and committing that.
 
-use huey_storage::{Error, Stored, Txn, Verdict};
+use huey_storage::{Error, Stored, Time, Txn, Verdict};
 use serde::{Deserialize, Serialize};
 
+use super::log::LogLine;
 use super::{Strikes, recovery};
-use crate::link::{Link, fitting};
+use crate::link::{Again, Link, Uncommitted};
 use crate::record::Kept;
 use crate::statistics::tally::Sample;
 use crate::{Event, Huey, Result, TaskId};
@@ -16,18 +17,22 @@ pub struct Ending {
     pub txn: Txn,
     /// The size of the claimed body, for the consumer's count of what it holds.
     pub bytes: usize,
-    /// It hands the task back, and the consumer claims no more until it is committed.
+    /// It puts the task back in a queue or on a line. The consumer claims no more until it is
+    /// committed, because a later task could otherwise overtake this one.
     pub is_returning: bool,
     /// For the storage of results, first.
     pub(crate) result: Option<Txn>,
-    /// A stage that `txn` opens.
+    /// What is too large to go with `txn` and is committed before it, such as a stage that it opens.
     pub(crate) stage: Vec<Txn>,
-    /// What may be refused without stopping `txn`. These go just before it, in the same commit.
+    /// What may be refused without stopping `txn`. These are committed just before it.
     pub(crate) beside: Vec<Txn>,
     /// For when a guard other than the token refuses `txn`.
     pub(crate) otherwise: Option<Txn>,
     pub(crate) tidings: Tidings,
     pub(crate) sample: Option<Sample>,
+    pub(crate) log: Option<LogLine>,
+    /// When the task started, if it ran.
+    pub(crate) started: Option<Time>,
     /// The claim has been ended already, and this only says so.
     pub(crate) is_committed: bool,
 }
@@ -93,60 +98,101 @@ impl Ending {
     }
 }
 
-/// Commits endings, for as long as `again` agrees to try. Returns how many were applied and their
-/// samples, having passed to `tell` whatever listeners are to hear of those.
-pub fn settle(
+/// What committing some endings has come to.
+#[derive(Default)]
+pub struct Settled {
+    pub applied: usize,
+    pub samples: Vec<Sample>,
+    /// The endings that the storage does not accept, each with the storage's reason.
+    pub rejected: Vec<(Ending, Error)>,
+}
+
+/// Commits endings, for as long as `again` agrees to try. What listeners are to hear of those that
+/// were applied is passed to `tell`.
+pub(crate) fn settle_once(
     huey: &Huey,
     mut endings: Vec<Ending>,
-    again: &mut dyn FnMut(&Error) -> bool,
+    again: &mut Again<'_>,
     tell: &mut dyn FnMut(Tidings),
-) -> Result<(usize, Vec<Sample>)> {
-    let mut commit = |link: &Link, mut txns: &[Txn]| {
-        while let Some(batch @ [_, ..]) = txns.split_off(..fitting(txns.iter().map(Txn::size))) {
-            link.commit_while(batch, &mut *again)?;
-        }
-        Ok::<_, Error>(())
-    };
-    let mut applied = endings.extract_if(.., |ending| ending.is_committed).count();
+) -> Result<Settled> {
+    let applied = endings.extract_if(.., |ending| ending.is_committed).count();
+    let mut settled = Settled { applied, ..Settled::default() };
     if let Some(link) = &huey.results {
-        commit(link, &endings.iter_mut().filter_map(|it| it.result.take()).collect::<Vec<_>>())?;
+        let rejected = commit_part(link, &mut endings, |it| it.result.as_mut_slice(), again)?;
+        settled.rejected.extend(rejected);
     }
-    endings.iter_mut().try_for_each(|it| commit(huey.link(), &std::mem::take(&mut it.stage)))?;
+    let rejected = commit_part(huey.link(), &mut endings, |it| &mut it.stage[..], again)?;
+    settled.rejected.extend(rejected);
 
-    let mut samples = Vec::with_capacity(endings.len());
-    let mut rest = &mut endings[..];
-    while let Some(batch @ [_, ..]) = rest.split_off_mut(..fitting(rest.iter().map(Ending::size))) {
-        let (mut txns, mut own) =
-            (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len()));
-        for ending in batch.iter_mut() {
-            txns.append(&mut ending.beside);
-            own.push(txns.len());
-            txns.push(std::mem::take(&mut ending.txn));
+    let mut txns = Vec::with_capacity(endings.len());
+    for ending in &mut endings {
+        txns.extend(ending.beside.iter_mut().chain([&mut ending.txn]).map(std::mem::take));
+    }
+    let answers = huey.link().commit_each(&txns, again);
+    let (mut committed, mut others) = (txns.into_iter().zip(answers), Vec::new());
+    for mut ending in endings {
+        let mut verdict = Ok(Verdict::Applied);
+        let places = ending.beside.iter_mut().chain([&mut ending.txn]);
+        for (place, (txn, answer)) in places.zip(&mut committed) {
+            (*place, verdict) = (txn, answer);
         }
-        let verdicts = huey.link().commit_while(&txns, &mut *again)?;
-        let mut others = Vec::new();
-        for (ending, at) in batch.iter_mut().zip(own) {
-            let Tidings { events, failed } = &ending.tidings;
-            match verdicts[at] {
-                Verdict::Applied if events.is_empty() && failed.is_none() => {}
-                Verdict::Applied => tell(std::mem::take(&mut ending.tidings)),
-                Verdict::Refused { guard: 0, .. } => {
-                    ending.txn = std::mem::take(&mut txns[at]);
-                    tracing::warn!(
-                        id = ending.id(),
-                        "the outcome was refused, because the task has changed hands"
-                    );
+        match verdict {
+            Ok(Verdict::Applied) => {
+                settled.applied += 1;
+                ending.log.as_ref().inspect(|line| line.write(ending.id()));
+                settled.samples.extend(ending.sample);
+                if !ending.tidings.events.is_empty() || ending.tidings.failed.is_some() {
+                    tell(ending.tidings);
                 }
-                Verdict::Refused { .. } => others.extend(ending.otherwise.take()),
             }
-            if verdicts[at] == Verdict::Applied {
-                applied += 1;
-                samples.extend(ending.sample.take());
+            Ok(Verdict::Refused { guard: 0, .. }) => {
+                let id = ending.id();
+                tracing::warn!(id, "the outcome was refused, because the task has changed hands");
             }
-        }
-        if !others.is_empty() {
-            huey.link().commit_while(&others, &mut *again)?;
+            Ok(Verdict::Refused { .. }) => others.extend(ending.otherwise),
+            Err(Uncommitted::Rejected(error)) => settled.rejected.push((ending, error)),
+            Err(Uncommitted::GaveUp(error)) => return Err(error.into()),
         }
     }
-    Ok((applied, samples))
+    for (answer, txn) in huey.link().commit_each(&others, again).into_iter().zip(others) {
+        match answer {
+            Ok(_) => {}
+            Err(Uncommitted::Rejected(error)) => {
+                settled.rejected.push((Ending { txn, ..Ending::default() }, error));
+            }
+            Err(Uncommitted::GaveUp(error)) => return Err(error.into()),
+        }
+    }
+    Ok(settled)
+}
+
+/// Commits one part of each ending. The endings whose part is rejected are removed and returned.
+fn commit_part(
+    link: &Link,
+    endings: &mut Vec<Ending>,
+    part: fn(&mut Ending) -> &mut [Txn],
+    again: &mut Again<'_>,
+) -> Result<Vec<(Ending, Error)>> {
+    let txns: Vec<_> = endings.iter_mut().flat_map(part).map(std::mem::take).collect();
+    if txns.is_empty() {
+        return Ok(Vec::new());
+    }
+    let answers = link.commit_each(&txns, again);
+    let (mut committed, mut rejected) = (txns.into_iter().zip(answers), Vec::new());
+    for mut ending in std::mem::take(endings) {
+        let mut rejection = None;
+        for (place, (txn, answer)) in part(&mut ending).iter_mut().zip(&mut committed) {
+            *place = txn;
+            match answer {
+                Ok(_) => {}
+                Err(Uncommitted::Rejected(error)) => rejection = Some(error),
+                Err(Uncommitted::GaveUp(error)) => return Err(error.into()),
+            }
+        }
+        match rejection {
+            Some(error) => rejected.push((ending, error)),
+            None => endings.push(ending),
+        }
+    }
+    Ok(rejected)
 }

@@ -1,74 +1,62 @@
-//! Unique tasks that were stored without their key: steps of a workflow, follow-ups, ticks, calls
-//! by name, and calls in a transaction. Such a task takes the key when it is claimed. If another has
-//! it, this one waits for that one and takes its outcome, so a workflow goes on with that result.
+//! Tasks that wait for another with the same unique key, their twin. A duplicate then takes its
+//! twin's outcome, so that its handle and its workflow get that result. A debounced call runs.
 
-use huey_storage::{Capacity, Place, Stored, Txn};
+use std::collections::HashMap;
 
-use super::{Ending, Job, Report};
-use crate::flow::{Held, Twin};
-use crate::message::Header;
+use huey_storage::{Capacity, Token, Txn};
+
+use super::{Ending, Job, Report, hand_back};
+use crate::flow::{Twin, waiters_line};
 use crate::record::Kept;
-use crate::{Huey, Result, TaskId, TaskState, keys};
+use crate::{Failure, Huey, Result, TaskState};
 
-impl Job {
-    /// How the claim ends, if the task has a twin that it waits for or takes its outcome from.
-    pub(super) fn follow_twin(&self, huey: &Huey, report: Report<'_>) -> Result<Option<Ending>> {
-        let Some(Twin { id, adopts }) = &self.header.twin else { return Ok(None) };
-        match huey.link().find(id)? {
-            Some(twin) => Ok(Some(self.wait_for(&twin))),
-            None if *adopts => self.adopt(huey, id, report),
-            None => Ok(None),
-        }
-    }
+/// Once the results copied for one claim amount to this, its further duplicates are handed back.
+const MOST_COPIED_BYTES: usize = 16 << 20;
 
-    /// How the claim ends, unless the task is free to start.
-    pub(super) fn meet_twin(&self, huey: &Huey, report: Report<'_>) -> Result<Option<Ending>> {
-        if self.header.unique.is_some() || !self.options.is_unique() {
-            return Ok(None);
-        }
-        let held = Held::new(self.definition.name, &self.options, &self.comparable());
-        let found = huey.link().value(&held.key())?;
-        let first = found.as_deref().map(|id| TaskId::from(&*String::from_utf8_lossy(id)));
-        let adopts = self.options.debounce != Some(true);
-        if let Some(first) =
-            first.filter(|id| id.is_possible() && id.as_str() != self.stored.task.id)
-        {
-            if huey.link().find(first.as_str())?.is_some() {
-                let twin = Some(Twin { id: first.to_string(), adopts });
-                return Ok(Some(self.replace(
-                    huey,
-                    Header { twin, ..self.header.clone() },
-                    Place::Now,
-                )));
-            }
-            if adopts && held.is_window {
-                let unkept = || self.close(huey, report, Err(crate::Failure::duplicate(&first)));
-                return Ok(Some(self.adopt(huey, first.as_str(), report)?.unwrap_or_else(unkept)));
-            }
-        }
-        let take = held.take(&self.stored.task.id, &self.options, found);
-        let header = Header { unique: Some(held), twin: None, ..self.header.clone() };
-        Ok(Some(self.replace(huey, header, Place::Now).provided(&self.stored, take)))
-    }
+/// What has become of the twins of one claim's tasks. Those that left nothing are not listed.
+#[derive(Default)]
+pub(super) struct Twins {
+    unfinished: HashMap<String, Token>,
+    outcomes: HashMap<String, Result<Vec<u8>, Failure>>,
+    copied_bytes: usize,
+}
 
-    /// A permit under the twin's id ends whenever its claim does, and this task then looks again.
-    fn wait_for(&self, twin: &Stored) -> Ending {
-        let line = [keys::TWINS, &self.stored.task.id].concat();
-        let hold = Txn::new().if_token(&twin.task.id, twin.token).take(&line, &twin.task.id, None);
-        self.park(line, Capacity::Gate, 0).provided(&self.stored, hold)
-    }
+impl Twins {
+    pub fn read(huey: &Huey, jobs: &[Job]) -> Result<Self> {
+        let twins = || jobs.iter().filter_map(|job| job.header.twin.as_ref());
+        let distinct = |mut ids: Vec<_>| {
+            ids.sort_unstable();
+            ids.dedup();
+            ids
+        };
+        let found = huey.link().find_all(&distinct(twins().map(|it| &*it.id).collect()))?;
+        let unfinished: HashMap<_, _> =
+            found.into_iter().flatten().map(|stored| (stored.task.id, stored.token)).collect();
 
-    /// Ends as the twin did, if that ran and left a record.
-    fn adopt(&self, huey: &Huey, twin: &str, report: Report<'_>) -> Result<Option<Ending>> {
+        let ended = twins().filter(|twin| twin.adopts && !unfinished.contains_key(&twin.id));
+        let records = Kept::read(huey, &distinct(ended.map(|it| &*it.id).collect()))?;
         let has_run =
             |kept: &Kept| matches!(kept.state(), TaskState::Completed | TaskState::Failed);
-        let kept = Kept::read(huey, &[twin])?.pop().flatten().and_then(Result::ok).filter(has_run);
-        Ok(kept.and_then(|kept| kept.outcome(huey).ok()).map(|outcome| {
-            self.close(
-                huey,
-                report,
-                outcome.as_deref().map_err(|failure| failure.clone().passed_on(twin)),
-            )
-        }))
+        let records = records.into_iter().flatten().flatten().filter(has_run);
+        let outcomes = records.filter_map(|kept| Some((kept.outcome(huey).ok()?, kept.id)));
+        let outcomes = outcomes.map(|(outcome, id)| (id, outcome)).collect();
+        Ok(Self { unfinished, outcomes, copied_bytes: 0 })
+    }
+
+    /// How a job's claim ends, if it waits for its twin or takes that one's outcome.
+    pub fn follow(&mut self, huey: &Huey, job: &Job, report: Report<'_>) -> Option<Ending> {
+        let Twin { id, adopts } = job.header.twin.as_ref()?;
+        if let Some(token) = self.unfinished.get(id) {
+            // A permit under the twin's id ends whenever its claim does. The job then looks again.
+            let hold = Txn::new().if_token(id, *token).take(waiters_line(id), id, None);
+            return Some(job.park(waiters_line(id), Capacity::Gate, 0).provided(&job.stored, hold));
+        }
+        let outcome = self.outcomes.get(id).filter(|_| *adopts)?;
+        if self.copied_bytes > MOST_COPIED_BYTES {
+            return Some(hand_back(&job.stored));
+        }
+        self.copied_bytes += outcome.as_ref().map_or(0, Vec::len);
+        let outcome = outcome.as_deref().map_err(|failure| failure.clone().passed_on(id));
+        Some(job.close(huey, report, outcome))
     }
 }

@@ -1,12 +1,19 @@
 //! The way to the storage: calls are tried again through a short outage, and a commit keeps its
 //! id while that goes on, so that a lost reply doubles nothing.
 
+pub(crate) mod batcher;
+mod isolate;
 mod share;
+mod turns;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use huey_storage::{Clock, CommitId, Error, ErrorKind, Result, Storage, Time, Txn, Verdict};
+
+use self::batcher::Batcher;
+pub use self::isolate::{Again, Uncommitted};
+use self::turns::Turns;
 
 /// How long a call goes on trying, unless it is an enqueue that has been told otherwise.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -19,10 +26,11 @@ pub struct Link {
     /// The next commit of each sender that is not in use. Reusing them keeps the storage's
     /// remembered answers as few as this process's concurrent calls.
     senders: Mutex<Vec<CommitId>>,
-    waiting: Mutex<share::Waiting>,
+    commits: Arc<Batcher<share::Request>>,
     rig: Option<Rig>,
     patience: Duration,
     pub(crate) guards: crate::flow::Keeper,
+    pub(crate) turns: Turns,
 }
 
 /// What a test puts in place of the clock and the consumer.
@@ -47,8 +55,9 @@ impl Link {
     }
 
     fn with(storage: Arc<dyn Storage>, rig: Option<Rig>, patience: Duration) -> Arc<Self> {
-        let (senders, waiting, guards) = Default::default();
-        Arc::new(Self { storage, senders, waiting, rig, patience, guards })
+        let (senders, guards, turns) = Default::default();
+        let commits = Batcher::new("huey-commits", share::commit);
+        Arc::new(Self { storage, senders, commits, rig, patience, guards, turns })
     }
 
     /// This machine's time, or a test's.
@@ -87,6 +96,15 @@ impl Link {
         Ok(self.read(|storage| storage.find(&[id]))?.pop().flatten())
     }
 
+    /// Any number of tasks by id.
+    pub(crate) fn find_all(&self, ids: &[&str]) -> Result<Vec<Option<huey_storage::Stored>>> {
+        let mut found = Vec::with_capacity(ids.len());
+        for ids in ids.chunks(READ) {
+            found.extend(self.read(|storage| storage.find(ids))?);
+        }
+        Ok(found)
+    }
+
     /// Every key with a prefix, without that prefix.
     pub fn scan_all(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>> {
         let (mut all, mut after) = (Vec::new(), String::new());
@@ -116,7 +134,7 @@ impl Link {
         move |error| error.kind() == ErrorKind::Unavailable && started.elapsed() < self.patience
     }
 
-    fn gave_up(&self, error: Error) -> Error {
+    pub(crate) fn gave_up(&self, error: Error) -> Error {
         match error.kind() {
             kind @ ErrorKind::Unavailable => {
                 Error::new(kind, format!("{error}; tried for {:?}", self.patience))
@@ -169,12 +187,22 @@ pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 fn persist<T>(call: impl Fn() -> Result<T>, mut again: impl FnMut(&Error) -> bool) -> Result<T> {
-    let mut pause = Duration::from_millis(5);
+    let mut pauses = Pauses::default();
     loop {
         match call() {
-            Err(error) if again(&error) => std::thread::sleep(pause.mul_f64(0.5 + fastrand::f64())),
+            Err(error) if again(&error) => pauses.sleep(),
             done => return done,
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
+    }
+}
+
+/// The pauses between the tries of one call. They grow, and vary so that callers spread out.
+#[derive(Default)]
+struct Pauses(Duration);
+
+impl Pauses {
+    fn sleep(&mut self) {
+        self.0 = (self.0 * 2).clamp(Duration::from_millis(5), LONGEST_PAUSE);
+        std::thread::sleep(self.0.mul_f64(0.5 + fastrand::f64()));
     }
 }

@@ -62,7 +62,7 @@ pub(crate) fn seal(
 ) -> (Vec<u8>, Option<Entry>) {
     let (sealer, stored, task) = (&huey.config.sealer, &opened.stored, &opened.stored.task);
     let effects = locked(&opened.effects);
-    let children = effects.follow_ups.messages.iter().filter(|_| last.failure.is_none());
+    let children = effects.follow_ups.messages().iter().filter(|_| last.failure.is_none());
     let header = Header {
         children: children.take(MOST_CHILDREN).map(|it| it.task.id.clone()).collect(),
         task: task.name.as_str().into(),

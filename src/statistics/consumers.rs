@@ -28,6 +28,8 @@ pub struct Presence {
     /// How many tasks are running, and when some of them started.
     pub busy: usize,
     pub running: BTreeMap<String, Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<String>,
 }
 
 /// A consumer whose lease has not run out.
@@ -60,6 +62,8 @@ pub struct Consumer {
     pub queues: Vec<String>,
     /// Whether it enqueues periodic tasks.
     pub periodic: bool,
+    /// Why it has made no progress for as long as its lease lasts, if it has not.
+    pub stalled: Option<String>,
 }
 
 impl Consumer {
@@ -79,7 +83,17 @@ impl Huey {
     pub fn consumers(&self) -> Result<Vec<Consumer>> {
         let consumer = |(name, it): (String, Presence)| {
             let Presence {
-                host, pid, lease, version, kind, workers, busy, queues, periodic, ..
+                host,
+                pid,
+                lease,
+                version,
+                kind,
+                workers,
+                busy,
+                queues,
+                periodic,
+                stalled,
+                ..
             } = it;
             let (started, seen) = (it.started.into(), it.renewed.into());
             Consumer {
@@ -95,6 +109,7 @@ impl Huey {
                 busy,
                 queues,
                 periodic,
+                stalled,
             }
         };
         Ok(self.presences()?.into_iter().map(consumer).collect())

@@ -5,12 +5,13 @@ mod bulk;
 mod revive;
 mod revoke;
 
+use futures_lite::future::block_on;
 use huey_storage::{Place, State, Stored, Txn};
 
 pub use self::bulk::Action;
 pub use self::revoke::{Revocation, Revoked};
 use crate::enqueue::clear_abandoned;
-use crate::life::{Ending, Report, clear_spent, settle};
+use crate::life::{Ending, Report, clear_spent, settle_once};
 use crate::notices::Board;
 use crate::{Handle, Huey, Moment, Result};
 
@@ -19,6 +20,7 @@ impl<T> Handle<T> {
     /// in any other state.
     pub fn reschedule<K>(&self, time: impl Moment<K>) -> Result<bool> {
         let place = Place::At(time.time().into());
+        let _turn = block_on(self.huey.link().turns.take(format!("task/{}", self.id())));
         while let Some(Stored {
             task,
             token,
@@ -70,7 +72,8 @@ impl Huey {
     /// Commits endings and tells the listeners. Returns how many were applied.
     fn end_all(&self, endings: Vec<Ending>) -> Result<usize> {
         let mut again = self.link().patiently();
-        Ok(settle(self, endings, &mut again, &mut |tidings| tidings.tell(self))?.0)
+        let mut settled = settle_once(self, endings, &mut again, &mut |it| it.tell(self))?;
+        settled.rejected.pop().map_or(Ok(settled.applied), |(_, error)| Err(error.into()))
     }
 
     fn report(&self) -> Report<'static> {

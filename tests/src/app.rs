@@ -57,6 +57,7 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
         hog::DEF,
         spawn_sleeper::DEF,
         nested::DEF,
+        elsewhere::DEF,
         greet::DEF,
         ticked::DEF,
         overdue::DEF,
@@ -64,7 +65,12 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
         overdue_watchful::DEF,
     ];
     Huey::builder(name).storage(url).state(Scene(directory.into())).tasks(
-        tasks.into_iter().chain(crate::steps::ALL).chain(crate::flow::ALL).chain(crate::coded::ALL),
+        tasks
+            .into_iter()
+            .chain(crate::steps::ALL)
+            .chain(crate::flow::ALL)
+            .chain(crate::coded::ALL)
+            .chain(crate::loads::ALL),
     )
 }
 
@@ -94,6 +100,9 @@ pub fn huey() -> anyhow::Result<Huey> {
                     Rule::every(Duration::from_secs(1)),
                 );
                 builder.schedule(entry.missed(Missed::CatchUp(1000)))
+            }
+            "after-task" => {
+                builder.after_task(|ctx, it| scene(ctx).note(format_args!("after {}", it.is_ok())))
             }
             "hooks" => builder.on_worker_start(start_hook).on_worker_stop(stop_hook),
             "listeners" => listen(builder, directory.clone()),
@@ -248,6 +257,13 @@ pub fn spawn_sleeper(ctx: &Context) -> std::io::Result<()> {
 pub fn nested(words: String) -> anyhow::Result<()> {
     huey()?.enqueue(note::task(words))?;
     Ok(())
+}
+
+/// Enqueues to an instance that has the application's name and another storage.
+#[task]
+pub fn elsewhere(ctx: &Context, url: String) -> huey::Result<()> {
+    let other = Huey::builder(ctx.huey().name()).storage(url).build()?;
+    other.enqueue(add::task(1, 2)).map(drop)
 }
 
 #[task(every = "1s")]

@@ -3,6 +3,7 @@
 pub mod app;
 pub mod coded;
 pub mod flow;
+pub mod loads;
 pub mod pooled;
 pub mod steps;
 

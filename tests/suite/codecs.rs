@@ -3,9 +3,10 @@
 use huey::{Call, Entry, Error, Rule, chord, task};
 use huey_tests::app::add;
 use huey_tests::coded::{compact, count, grid, mirrored, packed};
+use huey_tests::loads::{Trap, returns_trap, takes_trap};
 use huey_tests::steps::{sum, unless_open};
 
-use crate::world::{HOUR, World, result};
+use crate::world::{HOUR, World, failure, result};
 
 /// `compact` as it was before a deploy: with another codec, and one more parameter.
 #[task(name = "compact", codec = huey::MessagePack)]
@@ -78,4 +79,27 @@ fn keys_the_schedule_and_the_command_line_do_not_depend_on_the_codec() {
     assert!(
         matches!(wrong, Err(Error::Invalid(why)) if why.contains("is no alloc::string::String"))
     );
+}
+
+#[test]
+fn a_panic_while_decoding_fails_only_its_own_task() {
+    for kind in ["thread", "process", "async"] {
+        let world = World::new();
+        let calls = [
+            takes_trap::task(Trap(1)),
+            takes_trap::task(Trap(2)).limit_by("trap"),
+            takes_trap::task(Trap(3)).unique(true),
+        ];
+        let trapped = world.huey.enqueue_all(calls).unwrap();
+        let step = world.enqueue(add::task(1, 1).then(takes_trap::task(Trap(4)).unique(true)));
+        let returned = world.enqueue(returns_trap::task());
+        let mut consumer = world.variant("after-task", &format!("-k {kind}"));
+        for handle in trapped.iter().chain([&step]) {
+            assert_eq!(failure(handle).to_string(), "panicked: a bad Deserialize");
+        }
+        world.await_counts([0, 0, 0, 2, 4]);
+        assert_eq!(world.notes("after true").len(), 2);
+        world.prints(&format!("show {}", returned.id()), &["completed"]);
+        consumer.stop();
+    }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
-use huey::storage::{ErrorKind, Txn};
+use huey::storage::{CommitId, ErrorKind, Txn};
 use huey::{Error, Huey};
 use huey_test_support::servers::Server;
 use huey_tests::app::{add, note};
@@ -168,4 +168,21 @@ fn another_format_on_a_server_is_refused_by_name() {
     let mut postgres = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
     postgres.batch_execute("UPDATE huey.format SET version = 2").unwrap();
     assert_refuses_format_two(&world);
+}
+
+#[test]
+fn a_failed_call_does_not_make_a_process_read_the_whole_log_again() {
+    let world = World::on("file");
+    let (storage, id) = (world.huey.link().storage(), CommitId::fresh());
+    storage.commit(id.next(), &[Txn::new().put("key", vec![1; 1000], None)]).unwrap();
+    world.enqueue(add::task(1, 1));
+    // Only a process that reads the log again can notice this.
+    fs::File::options()
+        .write(true)
+        .open(log_of(&world))
+        .unwrap()
+        .write_all_at(b"damage", 500)
+        .unwrap();
+    assert!(storage.commit(id, &[Txn::new().delete("key")]).is_err());
+    assert_eq!(world.huey.stats().unwrap().pending, 1);
 }

@@ -1,9 +1,10 @@
-//! A wrapper around a real storage that can go away, stall or lose replies.
+//! A wrapper around a real storage that can go away, stall, lose replies or reject commits, and
+//! that counts the work it is given.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -29,6 +30,14 @@ pub struct Flaky {
     pub is_stalled: AtomicBool,
     pub lease_reads: AtomicUsize,
     pub countings: AtomicUsize,
+    /// A commit with such an operation fails, as one that is too large for a server does.
+    pub rejects: Mutex<fn(&Op) -> bool>,
+    /// Reads of the keys with this prefix fail.
+    pub unreadable: Mutex<Option<&'static str>>,
+    /// The calls to `get` and `find`.
+    pub reads: AtomicUsize,
+    /// The transactions committed, keys and tasks read, and tasks claimed.
+    pub work: AtomicUsize,
 }
 
 impl Flaky {
@@ -46,6 +55,10 @@ impl Flaky {
             is_stalled,
             lease_reads,
             countings,
+            rejects: Mutex::new(|_| false),
+            unreadable: Mutex::default(),
+            reads: 0.into(),
+            work: 0.into(),
         });
         (flaky.clone(), world.builder().custom_storage(flaky).build().unwrap())
     }
@@ -54,6 +67,11 @@ impl Flaky {
         until("the stall to end", || !self.is_stalled.load(SeqCst));
         let away = Error::new(ErrorKind::Unavailable, "away");
         if self.is_away.load(SeqCst) { Err(away) } else { Ok(&*self.real) }
+    }
+
+    fn count_read(&self, names: &[&str]) {
+        self.reads.fetch_add(1, SeqCst);
+        self.work.fetch_add(names.len(), SeqCst);
     }
 
     fn reply<T>(&self, kind: usize, reply: T) -> Result<T> {
@@ -79,11 +97,16 @@ impl Storage for Flaky {
         if requeues && self.is_slow_to_requeue.load(SeqCst) {
             std::thread::sleep(Duration::from_millis(200));
         }
+        self.work.fetch_add(txns.len(), SeqCst);
+        if txns.iter().flat_map(Txn::ops).any(*self.rejects.lock().unwrap()) {
+            return Err(Error::new(ErrorKind::Failed, "not allowed here"));
+        }
         self.reply(0, self.reach()?.commit(id, txns)?)
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
         let claimed = self.reach()?.claim(claim)?;
+        self.work.fetch_add(claimed.tasks.len(), SeqCst);
         if claimed.tasks.is_empty() { Ok(claimed) } else { self.reply(1, claimed) }
     }
 
@@ -91,6 +114,11 @@ impl Storage for Flaky {
         if keys.iter().any(|key| key.starts_with("lease/")) {
             self.lease_reads.fetch_add(1, SeqCst);
             self.is_stalled.fetch_or(self.stalls_at_a_lease.swap(false, SeqCst), SeqCst);
+        }
+        self.count_read(keys);
+        let unreadable = *self.unreadable.lock().unwrap();
+        if unreadable.is_some_and(|prefix| keys.iter().any(|key| key.starts_with(prefix))) {
+            return Err(Error::new(ErrorKind::Failed, "not readable now"));
         }
         self.reach()?.get(keys)
     }
@@ -104,6 +132,7 @@ impl Storage for Flaky {
     }
 
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
+        self.count_read(ids);
         self.reach()?.find(ids)
     }
 

@@ -1,5 +1,6 @@
 //! Hooks, events and headers.
 
+use std::cell::RefCell;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -127,4 +128,25 @@ fn headers_travel_with_every_step() {
     assert_eq!(read(header::task("b".into()).header("b", "own")).unwrap(), "own");
     assert_eq!(read(header::task("c".into())), None);
     assert!(huey.enqueue(add::task(1, 1).header("a", "x".repeat(70_000))).is_err());
+}
+
+#[test]
+fn a_sync_task_and_its_hooks_share_a_thread_under_async_workers() {
+    thread_local!(static CURRENT: RefCell<Option<huey::TaskId>> = const { RefCell::new(None) });
+    let (world, same) = (World::on("memory"), Arc::new(Mutex::new(Vec::new())));
+    let seen = same.clone();
+    let builder = world
+        .builder()
+        .before_task(|ctx| {
+            CURRENT.set(Some(ctx.id()));
+            Ok(())
+        })
+        .after_task(move |ctx, _| seen.lock().unwrap().push(CURRENT.take() == Some(ctx.id())));
+    let consumer = Consumer::new(&builder.build().unwrap()).kind(huey_consumer::Kind::Async);
+    let _consumer = consumer.workers(12).spawn().unwrap();
+    world.huey.enqueue_all((0..12).map(|_| hold::task("gate".into()))).unwrap();
+    world.await_notes("start", 12);
+    world.open("gate");
+    world.await_counts([0, 0, 0, 12, 0]);
+    assert_eq!(*same.lock().unwrap(), [true; 12]);
 }

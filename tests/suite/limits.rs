@@ -1,21 +1,30 @@
 //! Concurrency and rate limits across consumers.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use huey::storage::{Op, Part};
 use huey::{Call, Rate};
+use huey_consumer::Consumer;
 use huey_consumer::testing::Kit;
 use huey_test_support::{PATIENCE, until};
 use huey_tests::app::{add, hold};
 use huey_tests::flow::{per_host, three_at_once};
+use huey_tests::loads::in_turn;
 
+use crate::flaky::Flaky;
 use crate::world::{HOUR, World, result};
 
 on_storages!(shared:
     a_limit_of_three_is_never_exceeded_and_is_fully_used_after_a_kill,
     a_rate_holds_in_every_window_when_consumers_start_on_a_backlog,
 );
-on_storages!(all: each_key_has_its_own_limit_which_can_be_changed, tasks_with_a_lock_and_limits_all_finish);
+on_storages!(all:
+    each_key_has_its_own_limit_which_can_be_changed,
+    tasks_with_a_lock_and_limits_all_finish,
+    tasks_that_wait_for_a_limit_or_a_lock_keep_their_order,
+    a_limited_task_that_is_handed_back_keeps_its_turn,
+);
 
 fn start(world: &World, words: &str) -> [huey_test_support::process::Process; 3] {
     ["thread", "process", "async"]
@@ -133,4 +142,41 @@ fn a_rate_is_fully_used_and_a_deploy_can_raise_it() {
     kit.huey().enqueue(call(9)).unwrap();
     assert!(kit.drain() > 0);
     assert!(kit.huey().enqueue(call(0)).is_err());
+}
+
+fn assert_in_order(world: &World, keys: u8, count: usize) {
+    world.await_notes("turn", usize::from(keys) * count);
+    for key in 0..keys {
+        let turns = world.notes(&format!("turn {key} ")).into_iter().map(|note| note.words);
+        let expected = (0..count).map(|number| format!("turn {key} {number}"));
+        assert_eq!(turns.collect::<Vec<_>>(), expected.collect::<Vec<_>>());
+    }
+}
+
+fn tasks_that_wait_for_a_limit_or_a_lock_keep_their_order(world: &World) {
+    // A slow commit of the tasks that are parked leaves the most time for others to overtake them.
+    let (storage, huey) = Flaky::around(world);
+    storage.is_slow_to_requeue.store(true, SeqCst);
+    let _consumer = Consumer::new(&huey).workers(4).spawn().unwrap();
+    for number in 0..30 {
+        for key in 0..3 {
+            world.enqueue(in_turn::task(key, number).concurrency(1).limit_by("key"));
+        }
+        world.enqueue(in_turn::task(3, number).lock("turns").lock_wait(true));
+    }
+    assert_in_order(world, 4, 30);
+}
+
+fn a_limited_task_that_is_handed_back_keeps_its_turn(world: &World) {
+    let call = |number| in_turn::task(0, number).concurrency(1).queue("limited");
+    world.huey.enqueue_all((0..60).map(call)).unwrap();
+    let _consumer = world.in_process(2);
+    for _ in 0..10 {
+        let ran = world.notes("turn").len().min(59);
+        world.await_notes("turn", ran + 1);
+        world.huey.pause("limited").unwrap();
+        result(&world.enqueue(add::task(1, 2)));
+        world.huey.resume("limited").unwrap();
+    }
+    assert_in_order(world, 1, 60);
 }

@@ -14,12 +14,12 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  consumer my_app::huey doctor")]
     Doctor(Format),
 
-    /// Fail unless the storage answers, for a container's probe
+    /// Fail unless the storage answers and no consumer is stalled, for a container's probe
     #[command(
         after_help = "Example:\n  HEALTHCHECK CMD [\"my-app-consumer\", \"health\", \"--local\"]"
     )]
     Health {
-        /// Also unless a consumer on this host has a lease
+        /// Look only at this host's consumers, and fail unless one has a lease
         #[arg(long)]
         local: bool,
         #[command(flatten)]
@@ -47,13 +47,16 @@ impl Command {
                 findings.iter().all(|finding| finding.ok)
             }
             Self::Health { local, format } => {
-                let (consumers, host) = (huey.consumers()?, identity::host());
-                if local && !consumers.iter().any(|consumer| consumer.host == host) {
+                let (mut consumers, host) = (huey.consumers()?, identity::host());
+                let count = consumers.len();
+                consumers.retain(|consumer| !local || consumer.host == host);
+                if local && consumers.is_empty() {
                     return Err(Error::new(format!("no consumer on {host} has a lease")));
                 }
-                format
-                    .either(&json!({"ok": true, "consumers": consumers.len()}), "ok")
-                    .map(|()| true)?
+                if let Some(stall) = doctor::without_progress(&consumers).pop() {
+                    return Err(Error::new(stall.detail));
+                }
+                format.either(&json!({"ok": true, "consumers": count}), "ok").map(|()| true)?
             }
         };
         Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })

@@ -44,8 +44,12 @@ impl Systemd {
             notify(&[NotifyState::Watchdog]);
         }
         let (running, ran) = (shared.load.running.load(SeqCst), shared.load.ran.load(SeqCst));
-        let outage = if shared.is_connected() { "" } else { "the storage is unreachable; " };
-        let status = format!("{outage}{running} running, {ran} finished");
+        let trouble = match (shared.is_connected(), shared.stall()) {
+            (false, _) => "the storage is unreachable; ",
+            (true, Some(_)) => "stalled; ",
+            (true, None) => "",
+        };
+        let status = format!("{trouble}{running} running, {ran} finished");
         if status != self.status {
             notify(&[NotifyState::Status(&status)]);
             self.status = status;

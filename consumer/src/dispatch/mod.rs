@@ -21,7 +21,7 @@ use self::queues::Queues;
 use self::suspects::Quarantine;
 use crate::Result;
 use crate::recovery::for_each_page;
-use crate::shared::{Event, Outage, Shared, locked};
+use crate::shared::{Event, Outage, Shared};
 
 const CLAIM_BYTES: usize = 4 << 20;
 /// The first pause after a claim that saw tasks and could take none: others had them locked.
@@ -55,6 +55,8 @@ pub(crate) struct Dispatcher<'a> {
     look_at: Instant,
     pause: Duration,
     outage: Outage,
+    /// The most tasks in a claim. A failed claim halves it, since its size may be the cause.
+    largest_claim: usize,
     /// The notices under which the jobs in the channel were admitted.
     notices: Arc<Notices>,
 }
@@ -73,6 +75,7 @@ impl<'a> Dispatcher<'a> {
             look_at: Instant::now(),
             pause: Duration::ZERO,
             outage: Outage::of("claim tasks"),
+            largest_claim: Claim::MAX,
             notices: Arc::default(),
         }
     }
@@ -105,6 +108,7 @@ impl<'a> Dispatcher<'a> {
         }
         let wanted = if self.quarantine.is_on() { 0 } else { self.pace.wanted(shared) };
         if wanted == 0 || shared.load.returning.load(SeqCst) > 0 {
+            shared.progress.claiming.succeed();
             return wake_by(now + shared.settings.heartbeat());
         }
         let is_drained = shared.settings.burst && shared.load.held.load(SeqCst) == 0;
@@ -114,7 +118,20 @@ impl<'a> Dispatcher<'a> {
 
         // Others first: a task that they hand back or lose then shows in the claim.
         let is_alone = is_drained && self.outage.note(nothing_is_under_way(shared)) == Some(true);
+        let wanted = wanted.min(self.largest_claim);
+        shared.progress.claiming.begin();
         let claimed = self.claim(wanted);
+        match &claimed {
+            Ok(_) => {
+                shared.progress.claiming.succeed();
+                self.largest_claim =
+                    Claim::MAX.min(self.largest_claim + 1 + self.largest_claim / 4);
+            }
+            Err(error) => {
+                shared.progress.claiming.fail(error);
+                self.largest_claim = wanted.div_ceil(2);
+            }
+        }
         match self.outage.note(claimed) {
             Some(0) if is_alone && self.is_exhausted() => shared.tell(Event::Stop(None)),
             Some(_) => {}
@@ -148,7 +165,7 @@ impl<'a> Dispatcher<'a> {
         let (taken, answered) = (claimed.tasks.len(), Instant::now());
         let waiting = std::mem::take(&mut claimed.waiting);
         let next_due = claimed.next_due.map(|due| due.since(claimed.now));
-        self.dispatch(claimed);
+        self.dispatch(claimed)?;
         let found_queue = self.queues.update(shared, waiting);
         if taken > 0 {
             self.pause = Duration::ZERO;
@@ -177,11 +194,13 @@ impl<'a> Dispatcher<'a> {
         self.look_at = Instant::now() + self.pause;
     }
 
-    fn dispatch(&mut self, claimed: Claimed) {
+    /// Passes on or ends every task of a claim, also when it returns an error.
+    fn dispatch(&mut self, claimed: Claimed) -> Result<()> {
         let (shared, load) = (self.shared, &self.shared.load);
         let idle = Pace::idle(shared);
         load.held.fetch_add(claimed.tasks.len(), SeqCst);
-        let would_overlap = |id: &str| idle > 0 && locked(&shared.running).contains_key(id);
+        let would_overlap =
+            |it: &Stored| idle > 0 && shared.running.contains(&it.task.id, it.token);
         let is_halting = || shared.halting.is_set();
         let site = Site {
             board: &shared.bench.board,
@@ -189,7 +208,7 @@ impl<'a> Dispatcher<'a> {
             would_overlap: &would_overlap,
             is_halting: &is_halting,
         };
-        let Admitted { mut jobs, endings, has_handed_back } =
+        let Admitted { mut jobs, endings, has_handed_back, error } =
             admit(&shared.huey, site, claimed, shared.bench.report(None));
         if self.flow_has_changed() {
             self.hand_back_waiting();
@@ -207,6 +226,7 @@ impl<'a> Dispatcher<'a> {
             jobs = self.quarantine.screen(shared, idle, jobs);
         }
         self.send(jobs);
+        error.map_or(Ok(()), |error| Err(error.into()))
     }
 
     fn send(&mut self, jobs: Vec<Job>) {

@@ -72,7 +72,9 @@ impl Quarantine {
 fn mark(shared: &Shared, mut jobs: Vec<Job>, alone: bool) -> Vec<Job> {
     let suspects = jobs.iter().filter(|job| job.strikes().is_suspect());
     let marks: Vec<_> = suspects.map(|job| job.start_mark(alone)).collect();
-    let mut verdicts = shared.huey.link().commit_all(&marks).unwrap_or_default().into_iter();
+    let verdicts = shared.huey.link().commit_all(&marks);
+    let verdicts = verdicts.inspect_err(|error| tracing::warn!(%error, "cannot mark suspects"));
+    let mut verdicts = verdicts.unwrap_or_default().into_iter();
     jobs.retain(|job| {
         let may_start = !job.strikes().is_suspect() || verdicts.next() == Some(Verdict::Applied);
         if !may_start {

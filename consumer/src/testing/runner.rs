@@ -101,7 +101,9 @@ impl Runner {
                 would_overlap: &|_| true,
                 is_halting: &|| true,
             };
-            let Admitted { jobs, mut endings, .. } = admit(huey, site, claimed, bench.report(None));
+            let Admitted { jobs, mut endings, error, .. } =
+                admit(huey, site, claimed, bench.report(None));
+            error.map_or(Ok(()), Err)?;
             for job in jobs {
                 let worker = self.worker.get_or_init(|| bench.start_worker(1)).clone()?;
                 huey.hooks().tell(&Event::of(
@@ -112,7 +114,10 @@ impl Runner {
                 endings.push(bench.complete(&worker, job));
                 runs += 1;
             }
-            settle(huey, endings, &mut |_| false, &mut |tidings| tidings.tell(huey))?;
+            let report = bench.report(None);
+            let mut settled =
+                settle(huey, endings, report, &mut |_| false, &mut |it| it.tell(huey))?;
+            settled.rejected.pop().map_or(Ok(()), |(_, error)| Err(error))?;
         }
     }
 }

@@ -2,7 +2,6 @@
 //! the process's one tokio runtime. A panic stops here.
 
 use std::future::poll_fn;
-
 use std::sync::{Arc, Mutex, OnceLock};
 use std::task::Poll;
 use std::time::Instant;
@@ -158,7 +157,7 @@ pub(crate) async fn run_async(
 ) -> Outcome {
     let span = context.huey().hooks().span(context);
     span.in_scope(|| context.before())?;
-    let mut task = Some(body(context.clone()));
+    let mut task = Some(caught(|| body(context.clone())).map_err(Stop::Failed)?);
     let polled = poll_fn(|waker| {
         let poll = || task.as_mut().map_or(Poll::Pending, |task| task.as_mut().poll(waker));
         caught(poll).unwrap_or_else(|panic| Poll::Ready(Err(Stop::Failed(panic))))

@@ -56,6 +56,7 @@ impl Seat {
         if !self.replaced.load(SeqCst) {
             self.has_started.store(true, SeqCst);
             self.ready.store(true, SeqCst);
+            shared.progress.starting_workers.succeed();
             shared.load.slots.fetch_add(slots_each(shared), SeqCst);
             shared.tell(Event::WorkerReady);
             shared.nudge();
@@ -253,6 +254,7 @@ impl Pool {
             }
             (Exit::Died(error), Some(longest)) => {
                 let wait = backoff.next(member.born.elapsed(), longest);
+                self.shared.progress.starting_workers.fail(&error);
                 tracing::error!(worker = number, %error, ?wait, "a worker died and will be replaced");
                 wait
             }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_channel::{Sender, select_biased, unbounded};
-use huey::internal::{Body, Outcome, Stop};
-use huey::{Context, Failure, FailureKind};
+use huey::internal::{Body, Ending, Stop};
+use huey::{Failure, FailureKind};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::timeout;
 
@@ -51,24 +51,28 @@ pub(super) fn work(shared: &Arc<Shared>, seat: &Seat) -> Result<()> {
 }
 
 async fn run(shared: Arc<Shared>, attempt: Attempt, freed: Sender<()>) {
-    let context = &attempt.context;
-    let outcome = match context.job().definition().body {
-        Body::Async(body) => run_async(body, context).await,
-        Body::Sync(_) => run_blocking(&shared, context, &freed).await,
+    let ending = match attempt.context.job().definition().body {
+        Body::Async(body) => {
+            shared.bench.conclude(&attempt, run_async(body, &attempt.context).await)
+        }
+        Body::Sync(_) => run_blocking(&shared, &attempt, &freed).await,
     };
-    shared.finish(shared.bench.conclude(&attempt, outcome), attempt.began.elapsed());
+    shared.finish(ending, attempt.began.elapsed());
     let _ = freed.send(());
 }
 
-async fn run_blocking(shared: &Arc<Shared>, context: &Context, freed: &Sender<()>) -> Outcome {
-    let (on_thread, its_context) = (shared.clone(), context.clone());
-    let mut thread = spawn_blocking(move || on_thread.bench.run(&its_context));
-    let joined = match context.time_left() {
+/// The hooks before and after a sync task run on its thread, so they can use thread-local values.
+async fn run_blocking(shared: &Arc<Shared>, attempt: &Attempt, freed: &Sender<()>) -> Ending {
+    let mut thread = spawn_blocking({
+        let (shared, attempt) = (shared.clone(), attempt.clone());
+        move || shared.bench.conclude(&attempt, shared.bench.run(&attempt.context))
+    });
+    let joined = match attempt.context.time_left() {
         None => thread.await,
         Some(left) => match timeout(left.saturating_add(LEEWAY), &mut thread).await {
             Ok(joined) => joined,
             Err(_) => {
-                report_overrun(context);
+                report_overrun(&attempt.context);
                 let is_replaced = admit_overrun(shared);
                 let _ = freed.send(());
                 let joined = thread.await;
@@ -77,5 +81,7 @@ async fn run_blocking(shared: &Arc<Shared>, context: &Context, freed: &Sender<()
             }
         },
     };
-    joined.unwrap_or_else(|error| Err(Stop::Failed(Failure::new(FailureKind::Panic, error))))
+    joined.unwrap_or_else(|error| {
+        shared.bench.conclude(attempt, Err(Stop::Failed(Failure::new(FailureKind::Panic, error))))
+    })
 }

@@ -23,6 +23,8 @@ pub struct Faults {
     pub is_stalled: AtomicBool,
     /// So many replies are dropped, each with its connection.
     pub replies_to_lose: AtomicUsize,
+    /// Each reply is held back for so many milliseconds.
+    pub latency: AtomicU16,
     open: Mutex<Vec<Weak<TcpStream>>>,
 }
 
@@ -80,6 +82,9 @@ fn relay(faults: &Arc<Faults>, from: &Arc<TcpStream>, to: &Arc<TcpStream>, is_re
         {
             while faults.is_stalled.load(SeqCst) {
                 thread::sleep(Duration::from_millis(2));
+            }
+            if is_reply {
+                thread::sleep(Duration::from_millis(faults.latency.load(SeqCst).into()));
             }
             let lose =
                 || faults.replies_to_lose.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1));

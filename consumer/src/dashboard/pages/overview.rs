@@ -18,6 +18,7 @@ pub(super) fn render(view: &View) -> Result<Markup> {
     let (stats, queues, activity) = (huey.stats()?, huey.queues()?, huey.activity(last)?);
     let (consumers, recent) = (huey.consumers()?, huey.recent()?);
     let problems = [
+        doctor::without_progress(&consumers),
         doctor::stalled(&queues),
         doctor::set_aside(&queues),
         doctor::unscheduled(huey, &consumers)?,

@@ -1,0 +1,41 @@
+//! The calls that a running task has made through its context. They are stored by the commit that
+//! completes the task. That commit must not fail over a unique key, so it takes none.
+
+use std::collections::HashMap;
+
+use super::{Message, Plan, Receipt};
+use crate::{Event, Huey};
+
+#[derive(Default)]
+pub(crate) struct FollowUps {
+    plan: Plan,
+    /// The positions of the unique tasks in the plan, by key.
+    unique: HashMap<String, usize>,
+}
+
+impl FollowUps {
+    /// Adds a call, unless it is a duplicate of an earlier one.
+    pub fn add(&mut self, huey: &Huey, mut call: Plan) -> Receipt {
+        let (receipt, messages) = (call.receipt(), &mut self.plan.messages);
+        if let Some((held, options)) = call.unique {
+            let position = *self.unique.entry(held.digest).or_insert(messages.len());
+            if let Some(first) = messages.get_mut(position) {
+                first.absorb(call.messages.swap_remove(call.main), &options, huey.now());
+                return Receipt { id: first.task.id.as_str().into(), is_duplicate: true };
+            }
+        }
+        messages.append(&mut call.messages);
+        receipt
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        &self.plan.messages
+    }
+
+    /// What to store, and what listeners are told afterwards.
+    pub fn finish(mut self, huey: &Huey) -> (Plan, Vec<Event>) {
+        let events = self.plan.events(huey);
+        self.unique.into_values().for_each(|at| self.plan.messages[at].ask_for_key_later());
+        (self.plan, events)
+    }
+}
