@@ -30,8 +30,8 @@ impl Builder {
     /// Runs before each attempt, on the thread that a sync task will run on. An async task can move
     /// between threads, so it cannot rely on a thread-local value that is set here.
     ///
-    /// An error or a panic counts as the task's
-    /// own, and the task does not run; so [`Control::cancel`](crate::Control::cancel) cancels it.
+    /// An error or a panic counts as the task's own, and the task does not run. So
+    /// [`Control::cancel`](crate::Control::cancel) cancels it.
     pub fn before_task(
         mut self,
         hook: impl Fn(&Context) -> Result<(), Box<dyn Error>> + Send + Sync + 'static,

@@ -7,7 +7,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::app::scene;
 
-pub const ALL: [&TaskDef; 7] = [
+pub const ALL: [&TaskDef; 8] = [
+    length::DEF,
     large_result::DEF,
     in_turn::DEF,
     reads_values::DEF,
@@ -22,6 +23,11 @@ pub fn large_result(kilobytes: usize) -> String {
     // Postgres would compress a repeated letter to almost nothing.
     let mut random = fastrand::Rng::with_seed(1);
     (0..kilobytes << 10).map(|_| random.alphanumeric()).collect()
+}
+
+#[task]
+pub fn length(text: String) -> usize {
+    text.len()
 }
 
 #[task]

@@ -10,15 +10,16 @@ use std::time::Duration;
 
 use huey::Huey;
 use huey::storage::{
-    self, Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Op, Part, Result, State, Storage,
-    Stored, Topic, Txn, Values, Verdict, Watch,
+    Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Op, Part, Result, State, Storage, Stored,
+    Topic, Txn, Values, Verdict, Watch,
 };
 use huey_test_support::until;
 
 use crate::world::World;
 
 pub struct Flaky {
-    pub real: Arc<dyn Storage>,
+    /// An instance on the real storage.
+    pub real: Huey,
     pub is_away: AtomicBool,
     /// Of the commits, and of the claims that took tasks, every second loses its reply.
     pub loses_replies: AtomicBool,
@@ -42,7 +43,8 @@ pub struct Flaky {
 
 impl Flaky {
     pub fn around(world: &World) -> (Arc<Self>, Huey) {
-        let real = storage::open(&world.url, &world.name).unwrap();
+        let is_in_memory = world.url == "memory://";
+        let real = if is_in_memory { world.huey.clone() } else { world.builder().build().unwrap() };
         let (is_away, loses_replies, is_slow_to_requeue, calls) = Default::default();
         let (stalls_at_a_lease, is_stalled, lease_reads, countings) = Default::default();
         let flaky = Arc::new(Self {
@@ -66,7 +68,7 @@ impl Flaky {
     fn reach(&self) -> Result<&dyn Storage> {
         until("the stall to end", || !self.is_stalled.load(SeqCst));
         let away = Error::new(ErrorKind::Unavailable, "away");
-        if self.is_away.load(SeqCst) { Err(away) } else { Ok(&*self.real) }
+        if self.is_away.load(SeqCst) { Err(away) } else { Ok(self.real.link().storage()) }
     }
 
     fn count_read(&self, names: &[&str]) {
@@ -160,7 +162,7 @@ impl Storage for Flaky {
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        self.real.watch(topic, waker)
+        self.real.link().storage().watch(topic, waker)
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {

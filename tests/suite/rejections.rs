@@ -100,10 +100,10 @@ fn a_large_broadcast_that_had_to_wait_reaches_many_consumers() {
     let world = World::on("memory");
     let heard = std::sync::Arc::new(std::sync::atomic::AtomicUsize::new(0));
     let count = heard.clone();
-    let huey =
-        world.builder().after_task(move |_, _| _ = count.fetch_add(1, SeqCst)).build().unwrap();
+    let builder = world.builder().custom_storage(Flaky::around(&world).0);
+    let huey = builder.after_task(move |_, _| _ = count.fetch_add(1, SeqCst)).build().unwrap();
     let _consumers = [(); 10].map(|()| Consumer::new(&huey).spawn().unwrap());
-    let call = huey_tests::app::note::task("x".repeat(14 << 20)).delivery(Delivery::Broadcast);
+    let call = huey_tests::loads::length::task("x".repeat(14 << 20)).delivery(Delivery::Broadcast);
     world.enqueue(call.delay(Duration::from_millis(1)));
     until("each to run its copy", || heard.load(SeqCst) == 10);
     world.await_tidy();

@@ -84,7 +84,7 @@ fn a_busy_writer_does_not_keep_others_from_the_file_lock() {
     let world = World::on("file");
     let (writer, is_done) = (world.builder().build().unwrap(), AtomicBool::new(false));
     let commits = AtomicUsize::new(0);
-    let heavy = [(0..15_000).fold(Txn::new(), |txn, n| txn.delete(format!("absent/{n}")))];
+    let heavy = [(0..15_000).fold(Txn::new(), |txn, n| txn.if_key(format!("absent/{n}"), None))];
     let overtaken = std::thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| {

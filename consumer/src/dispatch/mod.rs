@@ -107,8 +107,12 @@ impl<'a> Dispatcher<'a> {
             shared.tell(Event::Stop(None));
         }
         let wanted = if self.quarantine.is_on() { 0 } else { self.pace.wanted(shared) };
-        if wanted == 0 || shared.load.returning.load(SeqCst) > 0 {
+        // Tasks are also handed back when their admission fails, which is no progress.
+        let is_returning = shared.load.returning.load(SeqCst) > 0;
+        if wanted == 0 && !is_returning {
             shared.progress.claiming.succeed();
+        }
+        if wanted == 0 || is_returning {
             return wake_by(now + shared.settings.heartbeat());
         }
         let is_drained = shared.settings.burst && shared.load.held.load(SeqCst) == 0;
