@@ -24,13 +24,16 @@ pub enum Error {
     Failed(#[from] Failure),
 
     /// The task had not ended when the wait did. It may still run.
-    #[error("task {id} has not finished after {waited:?}; is a consumer running?")]
+    #[error("task {id} has not finished after {waited:?}; {}", timeout_hint(*is_set_aside))]
     #[non_exhaustive]
     Timeout {
         /// The task.
         id: TaskId,
         /// How long the wait was.
         waited: Duration,
+        /// Whether a consumer had set the task aside.
+        #[doc(hidden)]
+        is_set_aside: bool,
     },
 
     /// Neither the task nor a record of it is stored.
@@ -54,4 +57,12 @@ pub enum Error {
         /// What stopped the rest. If it is a lost connection, the next batch may have gone in too.
         cause: Box<Error>,
     },
+}
+
+fn timeout_hint(is_set_aside: bool) -> &'static str {
+    if is_set_aside {
+        "it is set aside, because a consumer does not know its name or cannot read its arguments"
+    } else {
+        "is a consumer running?"
+    }
 }

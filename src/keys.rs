@@ -67,3 +67,9 @@ pub(crate) const STAGING: &str = "staging/";
 pub(crate) fn records(id: &str) -> [String; 3] {
     [DONE, FAILED, DROPPED].map(|prefix| [prefix, id].concat())
 }
+
+/// The first name after all the keys that start with `prefix`, which ends in a slash. It is ASCII,
+/// so that a database in any encoding can compare with it.
+pub(crate) fn end_of(prefix: &str) -> String {
+    format!("{}0", prefix.trim_end_matches('/'))
+}

@@ -1,6 +1,7 @@
 //! A small HTTP server on a thread and a runtime of its own, so that no task can hold it up.
 
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::thread::JoinHandle;
 
 use axum::Router;
@@ -17,7 +18,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub fn start(address: SocketAddr, router: Router) -> Result<Self> {
-        let listener = TcpListener::bind(address)
+        let listener = bind(address)
             .map_err(|error| Error::new(format!("cannot listen on {address}: {error}")))?;
         listener.set_nonblocking(true)?;
         let (address, (stop, stopped)) = (listener.local_addr()?, oneshot::channel());
@@ -40,6 +41,17 @@ impl Server {
         has_started.recv().map_err(Error::new)??;
         Ok(Self { address, running: Some((stop, thread)) })
     }
+}
+
+/// `[::]` takes both IPv6 and IPv4 connections. On a host without IPv6 it means IPv4 alone.
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    TcpListener::bind(address).or_else(|error| {
+        if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse {
+            TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port()))
+        } else {
+            Err(error)
+        }
+    })
 }
 
 impl Drop for Server {

@@ -47,6 +47,7 @@ mod settings;
 mod shared;
 mod statistics;
 pub mod testing;
+mod unseen_queues;
 mod upkeep;
 mod workers;
 

@@ -13,7 +13,9 @@ use huey::storage::prioritize_this_thread;
 use crate::dispatch::Dispatcher;
 use crate::shared::{Event, Inboxes, Latch, Shared, locked, spawn};
 use crate::workers::{Backoff, Exit, Pool, memory_in_use};
-use crate::{Error, Kind, Result, cancellation, completer, lease, scheduler, upkeep};
+use crate::{
+    Error, Kind, Result, cancellation, completer, lease, scheduler, unseen_queues, upkeep,
+};
 
 /// The longest that the master sleeps.
 pub(crate) const TICK: Duration = Duration::from_millis(500);
@@ -147,6 +149,12 @@ impl Master {
             .try_for_each(|extra| upkeep::flush_locks(shared, extra))?;
         restarting(shared, "upkeep", upkeep::run)?;
         restarting(shared, "canceller", cancellation::watch)?;
+        if !shared.settings.queues.is_empty() {
+            let (huey, queues) = (shared.huey.clone(), shared.settings.queues.clone());
+            // Other threads report an outage.
+            self.chores
+                .push(spawn("huey-queue-check", move || _ = unseen_queues::warn(&huey, &queues))?);
+        }
         match (shared.settings.periodic, shared.settings.burst) {
             (false, _) => {}
             // Before the dispatcher starts, so that a burst runs the ticks that were due.

@@ -36,7 +36,7 @@ fn write(project: &Path, path: &str, text: &str) {
     fs::write(project.join(path), text).unwrap();
 }
 
-/// A workspace with a patch, and a profile that aborts on a panic.
+/// A workspace with a patch, and a profile that aborts on a panic and differs for dependencies.
 fn create(project: &Path) {
     let package =
         |name| format!("[package]\nname = \"{name}\"\nversion = \"0.1.0\"\nedition = \"2021\"\n");
@@ -50,6 +50,9 @@ fn create(project: &Path) {
         [profile.dev]
         debug = false
         panic = "abort"
+        debug-assertions = false
+        [profile.dev.package."*"]
+        debug-assertions = true
     "#;
     write(project, "Cargo.toml", root);
     fs::copy(repository().join("Cargo.lock"), project.join("Cargo.lock")).unwrap();
@@ -95,7 +98,7 @@ fn consumer_builds_and_becomes_a_runner_for_the_application() {
     );
 
     let mut consumer = start("my_app::huey -w 4").ready();
-    let about = |word| format!("[{},true,\"{word}\"]\n", consumer.pid());
+    let about = |word| format!("[{},false,\"{word}\"]\n", consumer.pid());
     assert!(
         built(start("my_app::huey enqueue about --wait 60"))
             .succeeds()

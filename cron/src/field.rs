@@ -1,9 +1,9 @@
 //! One field of an expression, as people type it.
 
 pub struct Field {
-    name: &'static str,
-    least: u32,
-    most: u32,
+    pub name: &'static str,
+    pub least: u32,
+    pub most: u32,
     /// For each value from the least. Any start of one with three letters or more will do.
     names: &'static [&'static str],
 }
@@ -22,7 +22,7 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
-const DAYS: [&str; 7] =
+pub const DAYS: [&str; 7] =
     ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 
 pub const FIELDS: [Field; 6] = [

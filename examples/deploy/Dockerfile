@@ -7,6 +7,8 @@ COPY . .
 RUN cargo build --release --locked -p demo --features huey-rs/redis
 
 FROM debian:bookworm-slim
+# The root certificates, for rediss:// and for Postgres with sslmode=verify-full.
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /source/target/release/demo /usr/local/bin/consumer
 USER 65534:65534
 ENV HUEY_LOG_FORMAT=json

@@ -26,8 +26,10 @@ impl Periodic {
         let wrong = |why: String| Error::new_spanned(value, why);
         let rule = match key.to_token_stream().to_string().as_str() {
             "cron" => {
-                let zone = huey_cron::zone("UTC").map_err(wrong)?;
-                huey_cron::Cron::parse(&text(value)?.value(), zone).map_err(wrong)?;
+                let line = text(value)?.value();
+                let (zone, expression) = huey_cron::split_zone(&line);
+                let zone = huey_cron::zone(zone.unwrap_or("UTC")).map_err(wrong)?;
+                huey_cron::Cron::parse(expression, zone).map_err(wrong)?;
                 Some(quote!(#value))
             }
             "every" => Some(duration(value, 1)?),

@@ -58,11 +58,21 @@ impl<T> Typed<T> {
     }
 
     pub fn call<R>(&self, def: &'static TaskDef, arguments: &T) -> Call<R> {
-        Call::of(Draft::new(Target::Linked(def), (self.encode)(arguments)))
+        Call::of(Draft::new(Target::Linked(def), self.encode_readable(arguments)))
     }
 
     pub fn piped<I, R>(&self, def: &'static TaskDef, rest: &T) -> Piped<I, R> {
-        Piped::of(Draft::new(Target::Linked(def), (self.encode)(rest)))
+        Piped::of(Draft::new(Target::Linked(def), self.encode_readable(rest)))
+    }
+
+    /// serde writes some values that it cannot read, such as a map with integer keys inside an
+    /// internally tagged enum. A panic here is left for the consumer to record as the task's failure.
+    fn encode_readable(&self, arguments: &T) -> Result<Vec<u8>, String> {
+        let encoded = (self.encode)(arguments)?;
+        match panics::caught(|| (self.decode)(&encoded).map(drop)) {
+            Ok(Err(why)) => Err(format!("the task could not read them back: {why}")),
+            Ok(Ok(())) | Err(_) => Ok(encoded),
+        }
     }
 
     /// Stricter than a consumer's reading: at enqueue, a name that fits nothing is a misspelling.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use huey_storage::{State, Stored};
 
-use crate::life::Opened;
+use crate::life::{Lane, Opened};
 use crate::link::batcher::{Pending, Reply, reply};
 use crate::notices::{Notice, Subject};
 use crate::record::Kept;
@@ -13,17 +13,43 @@ use crate::{Error, Failure, Huey, Result, TaskId};
 /// The most tasks in one shared read.
 const MOST_SHARED: usize = 1000;
 
-/// A task's record, or why it will have no result; `None` while it may yet have one.
-pub(super) type Seen = Option<Result<Kept>>;
+/// What a look found out about one task. A `T` is what is known of one that has ended.
+#[derive(Clone)]
+pub(crate) enum Seen<T> {
+    /// An error says why it will have no result.
+    Ended(Result<T>),
+    Unfinished,
+    /// Unfinished, and waiting for a consumer that can read it. Only a thorough look sees this.
+    SetAside,
+}
+
+impl<T> Seen<T> {
+    pub(super) fn ended(self) -> Result<Option<T>> {
+        match self {
+            Self::Ended(ended) => ended.map(Some),
+            Self::Unfinished | Self::SetAside => Ok(None),
+        }
+    }
+
+    pub(super) fn and_then<U>(self, convert: impl FnOnce(T) -> Result<U>) -> Seen<U> {
+        match self {
+            Self::Ended(ended) => Seen::Ended(ended.and_then(convert)),
+            Self::Unfinished => Seen::Unfinished,
+            Self::SetAside => Seen::SetAside,
+        }
+    }
+}
 
 /// A thorough look also asks whether each task is still stored, and still has a chance to run.
-pub(super) fn look(huey: &Huey, ids: &[&TaskId], is_thorough: bool) -> Result<Vec<Seen>> {
+pub(super) fn look(huey: &Huey, ids: &[&TaskId], is_thorough: bool) -> Result<Vec<Seen<Kept>>> {
     if let Some(id) = ids.iter().find(|id| !id.is_possible()) {
         return Err(Error::NotFound((*id).clone()));
     }
     let ids: Vec<_> = ids.iter().map(|id| id.as_str()).collect();
-    let mut seen = Kept::read(huey, &ids)?;
-    let open: Vec<_> = (0..ids.len()).filter(|&at| is_thorough && seen[at].is_none()).collect();
+    let records = Kept::read(huey, &ids)?;
+    let open: Vec<_> = (0..ids.len()).filter(|&at| is_thorough && records[at].is_none()).collect();
+    let mut seen: Vec<_> =
+        records.into_iter().map(|record| record.map_or(Seen::Unfinished, Seen::Ended)).collect();
     if open.is_empty() {
         return Ok(seen);
     }
@@ -42,23 +68,28 @@ pub(super) fn look(huey: &Huey, ids: &[&TaskId], is_thorough: bool) -> Result<Ve
                     let notice = Subject::Task.read(huey.link(), &name)?;
                     revoked.insert(name.clone(), notice == Some(Notice::lasting(0)));
                 }
+                if Lane::parse(&stored.task.queue).task.is_some_and(|task| !task.is_empty()) {
+                    seen[at] = Seen::SetAside;
+                }
                 let is_expired = Opened::new(huey, stored).0.has_expired(now);
                 let failure =
                     revoked[&name].then(Failure::revoked).or(is_expired.then(Failure::expired));
-                seen[at] = failure.map(|failure| Err(failure.into()));
+                if let Some(failure) = failure {
+                    seen[at] = Seen::Ended(Err(failure.into()));
+                }
             }
         }
     }
     // Those may have ended between the two reads.
     let again = Kept::read(huey, &gone.iter().map(|&at| ids[at]).collect::<Vec<_>>())?;
     for (at, kept) in gone.into_iter().zip(again) {
-        seen[at] = kept.or_else(|| Some(Err(Error::NotFound(ids[at].into()))));
+        seen[at] = Seen::Ended(kept.unwrap_or_else(|| Err(Error::NotFound(ids[at].into()))));
     }
     Ok(seen)
 }
 
-/// A task's encoded result, or `None` while it has not ended.
-type Answer = Result<Option<Vec<u8>>>;
+/// What was seen of a task, with its result still encoded.
+pub(super) type Answer = Result<Seen<Vec<u8>>>;
 
 /// One caller's question about one task.
 pub(crate) struct Request {
@@ -100,10 +131,10 @@ impl Request {
                 let seen = outage.clone().map_or_else(|| look(&huey, &ids, is_thorough), Err);
                 let seen = seen.unwrap_or_else(|error| {
                     let error = outage.insert(error);
-                    ids.iter().map(|_| Some(Err(error.clone()))).collect()
+                    ids.iter().map(|_| Seen::Ended(Err(error.clone()))).collect()
                 });
                 for ((_, replies), seen) in chunk.iter_mut().zip(seen) {
-                    let answer = seen.map(|kept| Ok(kept?.outcome(&huey)??)).transpose();
+                    let answer = Ok(seen.and_then(|kept| Ok(kept.outcome(&huey)??)));
                     let answers = std::iter::repeat_n(answer, replies.len());
                     replies.drain(..).zip(answers).for_each(|(reply, it)| reply.send(it));
                 }

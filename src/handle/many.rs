@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::look::look;
+use super::look::{Seen, look};
 use super::waiter::Waiter;
 use crate::{Error, Handle, Result};
 
@@ -62,7 +62,7 @@ impl<T: DeserializeOwned> Handles<T> {
                     let handles: Vec<_> = stretch.iter().map(|&at| &self[at]).collect();
                     for (&at, outcome) in stretch.iter().zip(Self::outcomes(&handles, is_thorough))
                     {
-                        let outcome = waiter.endure(outcome.transpose()).transpose();
+                        let outcome = waiter.endure(self[at].id(), Ok(outcome)).transpose();
                         match outcome.or_else(|| waiter.pause(self[at].id()).err().map(Err)) {
                             Some(outcome) => come.push_back((at, outcome)),
                             None => open.push(at),
@@ -84,19 +84,22 @@ impl<T: DeserializeOwned> Handles<T> {
         let handles: Vec<_> = handles.iter().take(STRIDE).collect();
         // The wait for the next one sees an outage through.
         let is_answer = |outcome: &Result<T>| !matches!(outcome, Err(Error::Storage(_)));
-        Self::outcomes(&handles, false).into_iter().map_while(|it| it.filter(is_answer)).collect()
+        let outcomes = Self::outcomes(&handles, false).into_iter();
+        outcomes.map_while(|seen| seen.ended().transpose().filter(is_answer)).collect()
     }
 
-    fn outcomes(handles: &[&Handle<T>], is_thorough: bool) -> Vec<Option<Result<T>>> {
+    fn outcomes(handles: &[&Handle<T>], is_thorough: bool) -> Vec<Seen<T>> {
         let Some(Handle { huey, .. }) = handles.first() else { return Vec::new() };
         match look(huey, &handles.iter().map(|it| it.id()).collect::<Vec<_>>(), is_thorough) {
             Ok(seen) => {
                 let pairs = handles.iter().zip(seen);
                 pairs
-                    .map(|(handle, seen)| seen.map(|kept| handle.decode(&kept?.outcome(huey)??)))
+                    .map(|(handle, seen)| {
+                        seen.and_then(|kept| handle.decode(&kept.outcome(huey)??))
+                    })
                     .collect()
             }
-            Err(error) => handles.iter().map(|_| Some(Err(error.clone()))).collect(),
+            Err(error) => handles.iter().map(|_| Seen::Ended(Err(error.clone()))).collect(),
         }
     }
 }
@@ -104,7 +107,7 @@ impl<T: DeserializeOwned> Handles<T> {
 /// A timeout as that of the whole wait.
 fn whole(error: Error, waited: Duration) -> Error {
     match error {
-        Error::Timeout { id, .. } => Error::Timeout { id, waited },
+        Error::Timeout { id, is_set_aside, .. } => Error::Timeout { id, waited, is_set_aside },
         other => other,
     }
 }

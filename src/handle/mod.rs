@@ -13,7 +13,7 @@ use huey_storage::Txn;
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::look::Request as Look;
-use self::look::look;
+use self::look::{Answer, Seen, look};
 pub use self::many::Handles;
 use self::waiter::Waiter;
 use crate::enqueue::Receipt;
@@ -79,17 +79,17 @@ impl<T> Handle<T> {
     }
 
     fn kept(&self) -> Result<Option<Kept>> {
-        look(&self.huey, &[&self.id], true)?.pop().flatten().transpose()
+        look(&self.huey, &[&self.id], true)?.pop().map_or(Ok(None), Seen::ended)
     }
 
     /// The encoded result.
-    fn json(&self, is_thorough: bool) -> Result<Option<Vec<u8>>> {
+    fn json(&self, is_thorough: bool) -> Answer {
         let (request, answer) = Look::new(&self.huey, &self.id, is_thorough)?;
         self.huey.batchers.looks.submit_blocking(request);
         answer.wait()
     }
 
-    async fn json_async(&self, is_thorough: bool) -> Result<Option<Vec<u8>>> {
+    async fn json_async(&self, is_thorough: bool) -> Answer {
         let (request, answer) = Look::new(&self.huey, &self.id, is_thorough)?;
         self.huey.batchers.looks.submit(request);
         answer.wait_async().await
@@ -100,12 +100,12 @@ impl<T: DeserializeOwned> Handle<T> {
     /// The result, or `None` if the task has not ended. Any end without a result is
     /// [`Error::Failed`]. Reading does not delete it.
     pub fn poll(&self) -> Result<Option<T>> {
-        self.json(true)?.map(|json| self.decode(&json)).transpose()
+        self.json(true)?.ended()?.map(|json| self.decode(&json)).transpose()
     }
 
     /// [`poll`](Self::poll) without blocking.
     pub async fn poll_async(&self) -> Result<Option<T>> {
-        self.json_async(true).await?.map(|json| self.decode(&json)).transpose()
+        self.json_async(true).await?.ended()?.map(|json| self.decode(&json)).transpose()
     }
 
     /// Blocks until the task has ended, after any retries, or until `timeout` has passed.
@@ -113,7 +113,7 @@ impl<T: DeserializeOwned> Handle<T> {
         let mut waiter = Waiter::new(&self.huey, [&self.id].into_iter(), timeout);
         loop {
             let (woken, is_thorough) = waiter.round();
-            if let Some(json) = waiter.endure(self.json(is_thorough))? {
+            if let Some(json) = waiter.endure(&self.id, self.json(is_thorough))? {
                 return self.decode(&json);
             }
             waiter.pause(&self.id)?.wait(woken);
@@ -125,7 +125,7 @@ impl<T: DeserializeOwned> Handle<T> {
         let mut waiter = Waiter::new(&self.huey, [&self.id].into_iter(), timeout);
         loop {
             let (woken, is_thorough) = waiter.round();
-            if let Some(json) = waiter.endure(self.json_async(is_thorough).await)? {
+            if let Some(json) = waiter.endure(&self.id, self.json_async(is_thorough).await)? {
                 return self.decode(&json);
             }
             waiter.pause(&self.id)?.wait_async(woken).await;

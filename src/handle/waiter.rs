@@ -3,6 +3,7 @@
 //! The storage wakes a waiter when a record may have been written. A wake-up can be lost, so the
 //! waiter also polls. All the waiters of a process poll at the same instants, and so share a read.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use event_listener::{Event, EventListener};
 use huey_storage::{ErrorKind, Topic, Watch};
 
+use super::look::Seen;
 use crate::{Error, Huey, Result, TaskId, keys};
 
 /// The time between polls starts at the first of these, and doubles up to the second.
@@ -29,6 +31,8 @@ pub(super) struct Waiter {
     interval: Duration,
     /// When the present look began, if a wake-up caused it.
     woken_at: Option<Instant>,
+    /// The tasks that were set aside at the last thorough look.
+    set_aside: HashSet<TaskId>,
 }
 
 struct WakeUp(Event);
@@ -54,7 +58,8 @@ impl Waiter {
         let watch = |key: String| storage.watch(Topic::Key(&key), Waker::from(wake_up.clone()));
         let _watches = ids.flat_map(|id| keys::records(id.as_str())).map(watch).collect();
         let (next_poll, interval) = (started, FIRST_POLL);
-        Self { wake_up, _watches, started, timeout, next_poll, interval, woken_at: None }
+        let (woken_at, set_aside) = (None, HashSet::new());
+        Self { wake_up, _watches, started, timeout, next_poll, interval, woken_at, set_aside }
     }
 
     /// Call this before a look. It gives what to wait on afterwards, and whether to be thorough:
@@ -63,6 +68,7 @@ impl Waiter {
         let now = Instant::now();
         let is_poll = self.next_poll <= now;
         if is_poll {
+            self.set_aside.clear();
             self.next_poll = next_multiple(now, self.interval);
             self.interval = LONGEST_POLL.min(self.interval * 2);
         }
@@ -70,9 +76,12 @@ impl Waiter {
         (self.wake_up.0.listen(), is_poll)
     }
 
-    /// An outage ends a wait only once its time is up.
-    pub fn endure<T>(&self, looked: Result<Option<T>>) -> Result<Option<T>> {
-        match looked {
+    /// The outcome of `id`, if a look found one. An outage ends a wait only once its time is up.
+    pub fn endure<T>(&mut self, id: &TaskId, looked: Result<Seen<T>>) -> Result<Option<T>> {
+        if let Ok(Seen::SetAside) = looked {
+            self.set_aside.insert(id.clone());
+        }
+        match looked.and_then(Seen::ended) {
             Err(Error::Storage(error))
                 if error.kind() == ErrorKind::Unavailable
                     && self.started.elapsed() < self.timeout =>
@@ -86,7 +95,11 @@ impl Waiter {
     /// The pause after a look that found nothing, unless the time is up for `id`.
     pub fn pause(&self, id: &TaskId) -> Result<Pause> {
         let left = self.timeout.checked_sub(self.started.elapsed());
-        let left = left.ok_or_else(|| Error::Timeout { id: id.clone(), waited: self.timeout })?;
+        let left = left.ok_or_else(|| Error::Timeout {
+            id: id.clone(),
+            waited: self.timeout,
+            is_set_aside: self.set_aside.contains(id),
+        })?;
         let whole = left.min(self.next_poll.saturating_duration_since(Instant::now()));
         let rest = self.woken_at.map_or(Duration::ZERO, |at| at.elapsed() * REST_FACTOR).min(whole);
         Ok(Pause { rest, longest: whole - rest })

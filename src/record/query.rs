@@ -167,9 +167,11 @@ impl Query {
 
     fn finished(&self, huey: &Huey) -> Result<Found> {
         let (prefix, mut found) = (self.state.prefix(), Found::default());
-        // No id is as long as this, so all sort before it.
-        let end = String::from(char::MAX).repeat(if self.is_newest_first { 51 } else { 0 });
-        let mut after = [prefix, self.after.as_ref().unwrap_or(&end)].concat();
+        let mut after = match &self.after {
+            Some(id) => [prefix, id].concat(),
+            None if self.is_newest_first => crate::keys::end_of(prefix),
+            None => prefix.into(),
+        };
         for _ in 0..MOST_READ / STRIDE {
             let page = huey.link().read(|storage| match self.is_newest_first {
                 true => storage.scan_back(prefix, &after, STRIDE),

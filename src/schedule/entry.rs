@@ -178,6 +178,12 @@ impl Entry {
         }
     }
 
+    pub(super) fn log_warnings(&self) {
+        for warning in self.rule.warnings() {
+            tracing::warn!("schedule entry {:?}: {warning}", self.name);
+        }
+    }
+
     /// The entry with its arguments by name if its task is known, and its ticks.
     pub(super) fn checked(mut self, huey: &Huey) -> Result<(Self, Ticks)> {
         let ticks = self.ticks()?;

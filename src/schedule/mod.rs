@@ -1,9 +1,8 @@
 //! The schedule: entries from the code, and entries that are edited at run time.
 
 mod entry;
-#[cfg(feature = "rrule")]
-mod recurring;
 pub(crate) mod redbeat;
+mod rrule;
 mod rule;
 #[allow(missing_docs)]
 mod scheduler;
@@ -57,6 +56,7 @@ impl Schedule {
         let huey = &self.0;
         let mut todo =
             entries.into_iter().map(|entry| self.admit(entry)).collect::<Result<Vec<_>>>()?;
+        todo.iter().for_each(|(entry, _)| entry.log_warnings());
         while !todo.is_empty() {
             let now = huey.link().time()?;
             let seen = huey
@@ -270,6 +270,7 @@ impl Schedule {
             let mut slots = BTreeMap::new();
             for entry in marked.chain(statics.given.iter().cloned()) {
                 let (entry, ticks) = Entry { is_static: true, ..entry }.checked(huey)?;
+                entry.log_warnings();
                 if let Some(other) =
                     slots.insert(entry.name.clone(), Slot::fresh(entry, ticks, Time::MAX))
                 {

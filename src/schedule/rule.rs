@@ -3,12 +3,17 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use huey_cron::split_zone;
 use huey_storage::Time;
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::ticks::Ticks;
 use crate::moment::rfc3339;
 use crate::{Error, Moment, Result};
+
+/// What the `M` of a duration such as `15M` stands for.
+const AVERAGE_MONTH: Duration = Duration::from_secs(2_630_016);
 
 /// When a schedule entry fires. It is checked when it is used.
 ///
@@ -32,7 +37,8 @@ pub struct Rule {
 
 impl Rule {
     /// Five fields, six with the seconds first, or a name such as `@daily`. If both the day of the
-    /// month and the day of the week are given, either will do, as in cron.
+    /// month and the day of the week are given, either will do, as in cron. A leading
+    /// `CRON_TZ=Asia/Tokyo` sets the zone.
     pub fn cron(expression: impl Into<String>) -> Self {
         Self { cron: Some(expression.into()), ..Self::default() }
     }
@@ -49,12 +55,11 @@ impl Rule {
 
     /// An RFC 5545 rule such as `FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9`, after an optional
     /// `DTSTART` line. Without one it counts from Monday, 3 January 2000, at midnight.
-    /// This needs the `rrule` feature.
     pub fn rrule(rule: impl Into<String>) -> Self {
         Self { rrule: Some(rule.into()), ..Self::default() }
     }
 
-    /// The IANA zone of its times of day. The default is UTC.
+    /// The zone of its times of day: an IANA name, or an offset such as `-03:00`. The default is UTC.
     pub fn tz(self, zone: impl Into<String>) -> Self {
         Self { tz: Some(zone.into()), ..self }
     }
@@ -71,19 +76,50 @@ impl Rule {
 
     /// The rule in English.
     pub fn describe(&self) -> Result<String> {
-        let zone = self.tz.as_deref().unwrap_or("UTC");
-        let zone = huey_cron::zone(zone).map_err(Error::Invalid)?;
         Ok(match Ticks::new(self).map_err(Error::Invalid)? {
-            Ticks::Cron(cron) => {
-                format!("{} ({})", cron.words(), zone.iana_name().unwrap_or("UTC"))
-            }
+            Ticks::Cron(cron) => format!("{} ({})", cron.words(), self.zone_name()),
+            Ticks::Rrule(rule) => format!("{} ({})", rule.words(), self.zone_name()),
             Ticks::Every(every) => {
                 format!("Every {:#}", jiff::SignedDuration::try_from(every).unwrap_or_default())
             }
             Ticks::At(time) => format!("Once, at {}", rfc3339::text(time.into())),
-            #[cfg(feature = "rrule")]
-            Ticks::Recurring(rule) => rule.words(),
         })
+    }
+
+    /// The zone of a valid rule, whether it was given by [`tz`](Self::tz) or in the rule's text.
+    #[doc(hidden)]
+    pub fn zone_name(&self) -> String {
+        huey_cron::zone_name(&match Ticks::new(self) {
+            Ok(Ticks::Rrule(rule)) => rule.zone,
+            _ => self.zone().unwrap_or(TimeZone::UTC),
+        })
+    }
+
+    /// What a valid rule does that its writer probably did not mean.
+    #[doc(hidden)]
+    pub fn warnings(&self) -> Vec<String> {
+        let cron = self.cron.iter().flat_map(|line| huey_cron::cron_warnings(split_zone(line).1));
+        let zone = self.zone().ok().as_ref().and_then(huey_cron::zone_warning);
+        let months = self.every.filter(|every| every.as_nanos() % AVERAGE_MONTH.as_nanos() == 0);
+        let months = months.map(|every| {
+            let count = every.as_secs() / AVERAGE_MONTH.as_secs();
+            format!(
+                "{count}M means {count} months of 30.44 days; write {count}m for minutes, \
+                 or use a cron rule for calendar months"
+            )
+        });
+        cron.chain(zone).chain(months).collect()
+    }
+
+    pub(super) fn zone(&self) -> Result<TimeZone, String> {
+        let in_line = self.cron.as_deref().and_then(|line| split_zone(line).0);
+        let zone = huey_cron::zone(in_line.or(self.tz.as_deref()).unwrap_or("UTC"))?;
+        match (in_line, &self.tz) {
+            (Some(in_line), Some(given)) if huey_cron::zone(given)? != zone => {
+                Err(format!("its cron line has the zone {in_line}, but its `tz` is {given}"))
+            }
+            _ => Ok(zone),
+        }
     }
 }
 
@@ -91,6 +127,9 @@ impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let zone = self.tz.as_deref().unwrap_or("UTC");
         match self {
+            Self { cron: Some(line), .. } if split_zone(line).0.is_some() => {
+                write!(f, "cron {line}")
+            }
             Self { cron: Some(expression), .. } => write!(f, "cron {expression}, {zone}"),
             Self { every: Some(every), .. } => write!(f, "every {every:?}"),
             Self { at: Some(time), .. } => write!(f, "at {}", rfc3339::text(*time)),

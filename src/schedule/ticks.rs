@@ -7,6 +7,7 @@ use huey_cron::Cron;
 use huey_storage::Time;
 use jiff::Timestamp;
 
+use super::rrule::Rrule;
 use super::{Missed, Rule};
 
 /// A tick that is no older than this has not been missed, only delayed.
@@ -19,28 +20,21 @@ pub(super) enum Ticks {
     Cron(Box<Cron>),
     Every(Duration),
     At(Time),
-    #[cfg(feature = "rrule")]
-    Recurring(Box<super::recurring::Recurring>),
+    Rrule(Box<Rrule>),
 }
 
 impl Ticks {
     pub fn new(rule: &Rule) -> Result<Self, String> {
-        let zone = huey_cron::zone(rule.tz.as_deref().unwrap_or("UTC"))?;
+        let zone = rule.zone()?;
         match (&rule.cron, rule.every, rule.at, &rule.rrule) {
-            (Some(expression), None, None, None) => {
+            (Some(line), None, None, None) => {
+                let (_, expression) = huey_cron::split_zone(line);
                 Ok(Self::Cron(Cron::parse(expression, zone)?.into()))
             }
             (None, Some(every), None, None) if every.as_secs() > 0 => Ok(Self::Every(every)),
             (None, Some(_), None, None) => Err("`every` must be at least one second".into()),
             (None, None, Some(time), None) => Ok(Self::At(time.into())),
-            #[cfg(feature = "rrule")]
-            (None, None, None, Some(text)) => {
-                Ok(Self::Recurring(super::recurring::Recurring::parse(text, zone)?.into()))
-            }
-            #[cfg(not(feature = "rrule"))]
-            (None, None, None, Some(_)) => {
-                Err("an RRULE needs the \"rrule\" feature of huey-rs".into())
-            }
+            (None, None, None, Some(text)) => Ok(Self::Rrule(Rrule::parse(text, zone)?.into())),
             _ => Err("a rule has exactly one of `cron`, `every`, `at` and `rrule`".into()),
         }
     }
@@ -52,8 +46,7 @@ impl Ticks {
             Self::Every(every) => last + *every,
             Self::At(time) => *time,
             Self::Cron(cron) => cron.next(stamp)?.as_microsecond().into(),
-            #[cfg(feature = "rrule")]
-            Self::Recurring(rule) => rule.next(stamp)?.as_microsecond().into(),
+            Self::Rrule(rule) => rule.next(stamp)?.as_microsecond().into(),
         };
         Some(next).filter(|next| last < *next && *next < Time::MAX)
     }

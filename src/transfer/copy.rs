@@ -91,10 +91,9 @@ impl Copy<'_> {
         let first = |after: &str| self.to.read(|storage| storage.scan("", after, 1));
         let is_idle_state =
             |found: Vec<(String, _)>| found.iter().all(|(key, _)| key.starts_with(keys::TICKS));
-        let past_ticks = format!("{}{}", keys::TICKS, char::MAX);
         if count_tasks(self.to)? > 0
             || !is_idle_state(first("")?)
-            || !first(&past_ticks)?.is_empty()
+            || !first(&keys::end_of(keys::TICKS))?.is_empty()
         {
             return refuse(&format!(
                 "{target} already holds tasks or records of this instance; copy to one that has none"

@@ -19,13 +19,14 @@ mod file;
 mod local;
 mod memory;
 #[cfg(any(feature = "redis", feature = "postgres"))]
+mod net;
+#[cfg(any(feature = "redis", feature = "postgres"))]
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
 #[cfg(feature = "redis")]
 mod redis;
 mod semaphore;
-#[cfg(any(feature = "redis", feature = "postgres"))]
 mod settings;
 mod sql;
 #[cfg(feature = "sqlite")]
@@ -34,8 +35,6 @@ mod sqlite;
 mod steps;
 mod task;
 mod time;
-#[cfg(any(feature = "redis", feature = "postgres"))]
-mod tls;
 mod txn;
 mod url;
 mod watch;
@@ -143,6 +142,12 @@ pub trait Storage: Display + Send + Sync + 'static {
     /// format of a storage that exists.
     fn migrate(&self) -> Result<()> {
         self.commit(CommitId::fresh(), &[]).map(drop)
+    }
+
+    /// Makes a damaged file storage usable again, and says in sentences what was lost.
+    #[doc(hidden)]
+    fn repair(&self) -> Option<Result<Vec<String>>> {
+        None
     }
 
     /// How an application's own driver reaches a built-in SQL storage.

@@ -1,28 +1,39 @@
-//! The settings after the `?` of a server's URL. An error never repeats any part of the URL, which
-//! may be a piece of a password that was not percent-encoded.
-
-use std::time::Duration;
+//! The settings after the `?` of a storage's URL. An error never repeats a value, nor a name that
+//! may be a piece of a password which was not percent-encoded.
 
 use percent_encoding::percent_decode_str;
 
-use crate::pool::{CALL_TIMEOUT, POOL_SIZE};
 use crate::{Error, Result};
 
-/// The settings that have not been taken yet, as they were written.
-pub(crate) struct Settings<'a>(pub Vec<&'a str>);
+/// The names and values that have not been taken yet. The values are still percent-encoded.
+pub(crate) struct Settings(Vec<(String, Option<String>)>);
 
-impl<'a> Settings<'a> {
+impl Settings {
     /// A URL up to its settings, and those.
-    pub fn split(url: &'a str) -> (&'a str, Self) {
+    pub fn split(url: &str) -> (&str, Self) {
         let (before, query) = url.split_once('?').unwrap_or((url, ""));
-        (before, Self(query.split('&').filter(|it| !it.is_empty()).collect()))
+        let read = |setting: &str| {
+            let (name, value) =
+                setting.split_once('=').map_or((setting, None), |it| (it.0, Some(it.1)));
+            (percent_decode_str(name).decode_utf8_lossy().into(), value.map(String::from))
+        };
+        (before, Self(query.split('&').filter(|it| !it.is_empty()).map(read).collect()))
     }
 
-    /// Of a setting that is given twice, the last counts.
+    /// Takes every setting whose name `is_wanted`, and returns their names and values in order.
+    pub fn take_all(&mut self, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<(String, String)>> {
+        let taken = self.0.extract_if(.., |(name, value)| value.is_some() && is_wanted(name));
+        taken.map(|(name, value)| Ok((name, decoded(&value.unwrap_or_default())?))).collect()
+    }
+
+    /// Takes a setting that has several names. If it is given twice, the last counts.
+    pub fn take_any(&mut self, names: &[&str]) -> Result<Option<String>> {
+        let last = self.take_all(|name| names.contains(&name))?.pop();
+        Ok(last.map(|(_, value)| value).filter(|value| !value.is_empty()))
+    }
+
     pub fn take(&mut self, name: &str) -> Result<Option<String>> {
-        let value = |setting: &'a str| setting.strip_prefix(name)?.strip_prefix('=');
-        let taken = self.0.extract_if(.., |setting| value(setting).is_some()).last();
-        taken.and_then(value).filter(|value| !value.is_empty()).map(decoded).transpose()
+        self.take_any(&[name])
     }
 
     pub fn parse<T>(
@@ -35,17 +46,48 @@ impl<'a> Settings<'a> {
         self.take(name)?.map(|value| read(&value).ok_or_else(wrong)).transpose()
     }
 
+    pub fn ignore(&mut self, names: &[&str]) {
+        self.0.retain(|(name, _)| !names.contains(&name.as_str()));
+    }
+
+    /// Fails if any setting has not been taken. The `hint` says which ones there are.
+    pub fn refuse_others(&self, hint: &str) -> Result<()> {
+        let mut texts =
+            self.0.iter().flat_map(|(name, value)| [Some(name), value.as_ref()]).flatten();
+        match self.0.first() {
+            None => Ok(()),
+            Some((name, Some(_))) if !texts.any(|text| text.contains('@')) => Err(Error::invalid(
+                format!("the setting {} is unknown; {hint}", name.escape_debug()),
+            )),
+            Some(_) => Err(Error::invalid(format!(
+                "a setting is unknown; percent-encode any @, ? or & in a password; {hint}"
+            ))),
+        }
+    }
+}
+
+#[cfg(any(feature = "redis", feature = "postgres"))]
+impl Settings {
     /// How long one call may take.
-    pub fn timeout(&mut self) -> Result<Duration> {
+    pub fn timeout(&mut self) -> Result<std::time::Duration> {
         let seconds = |text: &str| text.parse().ok().filter(|it| (0.1..=3600.0).contains(it));
         let given = self.parse("timeout", "from 0.1 to 3600 seconds", seconds)?;
-        Ok(given.map_or(CALL_TIMEOUT, Duration::from_secs_f64))
+        Ok(given.map_or(crate::pool::CALL_TIMEOUT, std::time::Duration::from_secs_f64))
     }
 
     /// How many connections the application and its tasks share.
     pub fn pool_size(&mut self) -> Result<usize> {
         let count = |text: &str| text.parse().ok().filter(|it| (1..=1000).contains(it));
-        Ok(self.parse("pool_size", "from 1 to 1000", count)?.unwrap_or(POOL_SIZE))
+        Ok(self.parse("pool_size", "from 1 to 1000", count)?.unwrap_or(crate::pool::POOL_SIZE))
+    }
+}
+
+/// A setting that is on or off, in any of the usual spellings.
+pub(crate) fn switch(value: &str) -> Option<bool> {
+    match value.to_ascii_lowercase().as_str() {
+        "on" | "true" | "yes" | "1" => Some(true),
+        "off" | "false" | "no" | "0" => Some(false),
+        _ => None,
     }
 }
 

@@ -1,21 +1,15 @@
 //! From a URL to a backend. Nothing here connects, and no password gets past [`redact`].
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::local::Local;
+use crate::settings::{Settings, switch};
 use crate::{Clock, Error, Result, Storage, Time};
 
 const SCHEMES: &str = "memory://, sqlite://PATH, file://DIR, redis://HOST or postgres://HOST/DB";
-const REDIS: [&str; 7] = [
-    "redis",
-    "rediss",
-    "redis-unix",
-    "redis-sentinel",
-    "rediss-sentinel",
-    "redis-cluster",
-    "rediss-cluster",
-];
 
 /// Makes the storage that `url` names, for the instance called `instance`.
 /// It connects, and sets itself up, on first use.
@@ -23,33 +17,43 @@ pub fn open(url: &str, instance: &str) -> Result<Arc<dyn Storage>> {
     check_instance(instance)?;
     let url = url.trim();
     let shown = redact(url);
-    let Some((scheme, rest)) = url.split_once("://") else {
+    let Some((scheme, rest)) = url.split_once(':') else {
         return Err(Error::invalid(format!("{shown:?} is not a storage URL; use {SCHEMES}")));
     };
-    let wrong = |error: Error| error.at(&shown);
-    match scheme.to_ascii_lowercase().as_str() {
-        "memory" if rest.is_empty() => Ok(in_memory(Arc::new(Time::now))),
-        "memory" => Err(wrong(Error::invalid("memory:// takes nothing after it"))),
-        "file" => {
-            let (directory, sync) = local_path(rest).map_err(wrong)?;
-            Ok(Arc::new(crate::file::open(directory, instance, sync)))
-        }
+    let scheme = scheme.to_ascii_lowercase();
+    let rest = rest.strip_prefix("//").unwrap_or(rest);
+    let opened: Result<Arc<dyn Storage>> = match backend(&scheme) {
+        Some("memory") if rest.is_empty() => Ok(in_memory(Arc::new(Time::now))),
+        Some("memory") => Err(Error::invalid("memory:// takes nothing after it")),
+        Some("file") => local_path(&scheme, rest)
+            .map(|(directory, sync)| Arc::new(crate::file::open(directory, instance, sync)) as _),
         #[cfg(feature = "sqlite")]
-        "sqlite" => {
-            let (path, sync) = local_path(rest).map_err(wrong)?;
-            Ok(Arc::new(crate::sqlite::open(path, instance, sync)))
-        }
+        Some("sqlite") => local_path(&scheme, rest)
+            .map(|(path, sync)| Arc::new(crate::sqlite::open(path, instance, sync)) as _),
         #[cfg(feature = "redis")]
-        scheme if REDIS.contains(&scheme) => {
-            Ok(Arc::new(crate::redis::Redis::open(url, instance).map_err(wrong)?))
-        }
+        Some("redis") => crate::redis::Redis::open(url, instance).map(|it| Arc::new(it) as _),
         #[cfg(feature = "postgres")]
-        "postgres" | "postgresql" => {
-            let url = format!("postgres://{rest}");
-            Ok(Arc::new(crate::postgres::Postgres::open(&url, instance).map_err(wrong)?))
+        Some("postgres") => {
+            crate::postgres::Postgres::open(&format!("postgres://{rest}"), instance)
+                .map(|it| Arc::new(it) as _)
         }
-        other => Err(unserved(other, &shown)),
-    }
+        _ => return Err(unserved(&scheme, &shown)),
+    };
+    opened.map_err(|error| error.at(&shown))
+}
+
+/// The backend for a scheme. Celery puts `db+` or `sqla+` before the name of a database, and
+/// SQLAlchemy puts the name of a driver after it.
+fn backend(scheme: &str) -> Option<&'static str> {
+    let scheme = scheme.trim_start_matches("db+").trim_start_matches("sqla+");
+    Some(match scheme.split(['+', '-']).next()? {
+        "memory" if scheme == "memory" => "memory",
+        "file" if scheme == "file" => "file",
+        "sqlite" => "sqlite",
+        "postgres" | "postgresql" => "postgres",
+        "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "socket" | "sentinel" => "redis",
+        _ => return None,
+    })
 }
 
 /// A storage in memory that takes its time from `clock`.
@@ -59,13 +63,10 @@ pub fn in_memory(clock: Clock) -> Arc<dyn Storage> {
 }
 
 fn unserved(scheme: &str, shown: &str) -> Error {
-    let feature = match scheme {
-        "sqlite" => scheme,
-        _ if REDIS.contains(&scheme) => "redis",
-        "postgres" | "postgresql" => "postgres",
-        _ => return Error::invalid(format!("{shown:?} names no known storage; use {SCHEMES}")),
-    };
-    Error::invalid(format!("{scheme}:// needs the \"{feature}\" feature of huey-rs"))
+    Error::invalid(match backend(scheme) {
+        Some(feature) => format!("{scheme}:// needs the \"{feature}\" feature of huey-rs"),
+        None => format!("{shown:?} names no known storage; use {SCHEMES}"),
+    })
 }
 
 /// The name becomes a directory, a Redis hash tag and a key prefix, so it is kept plain.
@@ -81,18 +82,36 @@ fn check_instance(name: &str) -> Result<()> {
 }
 
 /// The absolute path in a `file://` or `sqlite://` URL, and whether commits are synced to disk.
-fn local_path(rest: &str) -> Result<(PathBuf, bool)> {
-    let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let sync = match query {
-        "" | "sync=on" => true,
-        "sync=off" => false,
-        _ => return Err(Error::invalid("the only setting is ?sync=on or ?sync=off")),
+fn local_path(scheme: &str, rest: &str) -> Result<(PathBuf, bool)> {
+    let (written, mut settings) = Settings::split(rest);
+    let sync = settings.parse("sync", "on or off", switch)?.unwrap_or(true);
+    if scheme != "file" {
+        let writable = |mode: &str| ["rw", "rwc"].contains(&mode).then_some(());
+        settings.parse("mode", "rw or rwc, since a queue writes to a file", writable)?;
+        settings.parse("immutable", "false", |it| switch(it).filter(|is_on| !is_on))?;
+        settings.ignore(&["cache"]);
+    }
+    settings.refuse_others("there is sync=off")?;
+    let path = match scheme {
+        "sqlite" => written,
+        "file" => {
+            written.strip_prefix("localhost").filter(|it| it.starts_with('/')).unwrap_or(written)
+        }
+        // For SQLAlchemy, a relative path has three slashes before it, and an absolute one four.
+        _ => written.strip_prefix('/').unwrap_or(written),
     };
     match path {
-        "" => Err(Error::invalid("the path is missing")),
-        ":memory:" => Err(Error::invalid("use memory:// for a storage in memory")),
-        _ => Ok((std::path::absolute(path)?, sync)),
+        "" => return Err(Error::invalid("the path is missing")),
+        ":memory:" => return Err(Error::invalid("use memory:// for a storage in memory")),
+        _ => {}
     }
+    let decoded = OsString::from_vec(percent_encoding::percent_decode_str(path).collect());
+    // Release 0.1 took the path letter for letter, so it may have stored tasks there.
+    if decoded != written && !scheme.contains('+') && std::path::Path::new(written).exists() {
+        tracing::warn!("using {written:?}, which exists, although the URL stands for {decoded:?}");
+        return Ok((std::path::absolute(written)?, sync));
+    }
+    Ok((std::path::absolute(decoded)?, sync))
 }
 
 /// `url` with its passwords hidden. It need not be well formed, since errors show it too.
@@ -104,14 +123,14 @@ pub fn redact(url: &str) -> String {
         is_name.then_some(at + name.len() + 1)
     });
     let start = url.find("://").map_or(0, |at| at + 3);
+    let is_redis =
+        url.split(':').next().and_then(|it| backend(&it.to_ascii_lowercase())) == Some("redis");
     let mut shown = url[..setting.unwrap_or(url.len())].to_owned();
     if let Some(end) = url.rfind('@').filter(|end| *end >= start) {
         let end = end.min(shown.len());
         // Without a colon, what stands before the @ may itself be a password.
         let from = url[start.min(end)..end].find(':').map(|colon| start + colon + 1);
-        if let Some(from) =
-            from.or(url.to_ascii_lowercase().starts_with("redis").then_some(start.min(end)))
-        {
+        if let Some(from) = from.or(is_redis.then_some(start.min(end))) {
             shown.replace_range(from..end, "***");
         }
     }
@@ -135,6 +154,8 @@ mod tests {
             ("host=db password = s3cret", "host=db password =***"),
             ("redis://:s3cret@cache:6379/0", "redis://:***@cache:6379/0"),
             ("redis://s3cret@cache", "redis://***@cache"),
+            ("valkeys://s3cret@cache", "valkeys://***@cache"),
+            ("unix:///socket?pass=s3cret", "unix:///socket?pass=***"),
             ("redis:/ann:s3cret@cache", "redis:***@cache"),
             (
                 "redis-sentinel://compass/a?sentinel_password=s3",
@@ -151,12 +172,28 @@ mod tests {
     }
 
     #[test]
+    fn a_path_is_the_one_that_sqlx_or_celery_would_open() {
+        for (scheme, rest, path) in [
+            ("sqlite", "app.db?mode=rwc&cache=shared", "app.db"),
+            ("sqlite", "/var/my%20b.db", "/var/my b.db"),
+            ("sqlite", "100%.db", "100%.db"),
+            ("db+sqlite", "/results.db", "results.db"),
+            ("sqla+sqlite", "//var/results.db", "/var/results.db"),
+            ("file", "localhost/tmp/q", "/tmp/q"),
+            ("file", "localhosts/q", "localhosts/q"),
+        ] {
+            assert_eq!(local_path(scheme, rest).unwrap().0, std::path::absolute(path).unwrap());
+        }
+        assert!(local_path("sqlite", "app.db?mode=ro").unwrap_err().to_string().contains("mode"));
+    }
+
+    #[test]
     fn a_wrong_url_or_name_says_what_is_right() {
         for (url, name, expected) in [
             ("tasks.db", "app", "\"tasks.db\" is not a storage URL; use memory://"),
             ("mysql://ann:s3cret@db", "app", "\"mysql://ann:***@db\" names no known storage"),
             ("file://", "app", "file://: the path is missing"),
-            ("file://q?mode=rwc", "app", "file://q?mode=rwc: the only setting is"),
+            ("file://q?mode=rwc", "app", "file://q?mode=rwc: the setting mode is unknown"),
             ("memory://", "../up", "the instance name \"../up\" must be"),
         ] {
             let error = open(url, name).err().unwrap().to_string();
@@ -167,7 +204,7 @@ mod tests {
     #[test]
     fn no_error_about_a_url_shows_its_password() {
         let passwords = ["s3cret", "s3cret?x", "x?s3cret=1", "x/s3cret", "s3cret#%zz", "x:s3cret@"];
-        for scheme in REDIS.into_iter().chain(["postgres"]) {
+        for scheme in ["redis", "rediss-sentinel", "redis-cluster", "valkey", "unix", "postgres"] {
             for (password, end) in passwords.map(|it| [(it, "/x/y/z?no=1"), (it, ":port")]).concat()
             {
                 let url = format!("{scheme}://ann:{password}@host{end}");

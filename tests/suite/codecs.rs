@@ -1,5 +1,8 @@
 //! One consumer reads whichever codec wrote a value.
 
+use std::collections::HashMap;
+use std::time::Duration;
+
 use huey::{Call, Entry, Error, Rule, chord, task};
 use huey_tests::app::add;
 use huey_tests::coded::{compact, count, grid, mirrored, packed};
@@ -102,4 +105,49 @@ fn a_panic_while_decoding_fails_only_its_own_task() {
         world.prints(&format!("show {}", returned.id()), &["completed"]);
         consumer.stop();
     }
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+#[serde(tag = "t")]
+enum Tagged {
+    Names { by_number: HashMap<u32, String> },
+    Large { number: u128 },
+}
+
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Flattened {
+    #[serde(flatten)]
+    by_number: HashMap<u32, String>,
+}
+
+#[task]
+fn takes_tagged(_first: i64, _tagged: Option<Tagged>, _flattened: Option<Flattened>) {}
+
+#[test]
+fn arguments_that_the_task_could_not_read_are_refused_at_enqueue() {
+    let world = World::on("memory");
+    let by_number = || HashMap::from([(1, "one".into())]);
+    for call in [
+        takes_tagged::task(0, Some(Tagged::Names { by_number: by_number() }), None),
+        takes_tagged::task(0, Some(Tagged::Large { number: u128::MAX }), None),
+        add::task(1, 2).then(takes_tagged::piped(None, Some(Flattened { by_number: by_number() }))),
+    ] {
+        let error = world.huey.enqueue(call).unwrap_err().to_string();
+        assert!(
+            error.contains("takes_tagged cannot be stored: the task could not read"),
+            "{error}"
+        );
+    }
+    assert_eq!(world.counts(), [0; 5]);
+    world.enqueue(takes_tagged::task(0, Some(Tagged::Names { by_number: HashMap::new() }), None));
+}
+
+#[test]
+fn a_wait_for_a_task_that_is_set_aside_says_so() {
+    let world = World::new();
+    let handle = world.enqueue(Call::<()>::named("unknown", ()));
+    let timeout = || handle.wait(Duration::from_millis(1)).unwrap_err().to_string();
+    assert!(timeout().ends_with("is a consumer running?"));
+    world.run("--burst");
+    assert!(timeout().contains("it is set aside"), "{}", timeout());
 }

@@ -186,3 +186,56 @@ fn a_failed_call_does_not_make_a_process_read_the_whole_log_again() {
     assert!(storage.commit(id, &[Txn::new().delete("key")]).is_err());
     assert_eq!(world.huey.stats().unwrap().pending, 1);
 }
+
+#[test]
+fn repair_gives_up_what_follows_a_zeroed_page_and_names_it() {
+    let world = World::on("file");
+    assert!(world.run("repair").contains("is not damaged"));
+    let enqueue = |count| (0..count).map(|n| world.enqueue(add::task(n, n))).last().unwrap();
+    enqueue(20);
+    let whole = fs::metadata(log_of(&world)).unwrap().len();
+    let last = enqueue(100);
+    fs::File::options()
+        .write(true)
+        .open(log_of(&world))
+        .unwrap()
+        .write_all_at(&[0; 4096], whole + 9)
+        .unwrap();
+    world.refuses("stats", "repair");
+
+    let report = world.run("repair");
+    assert!(
+        report.contains(&format!("lost task {}", last.id())) && report.contains("log.damaged-"),
+        "{report}"
+    );
+    world.run("--burst");
+    assert_eq!(world.counts(), [0, 0, 0, 20, 0]);
+    World::new().refuses("repair", "only a file:// storage can be repaired");
+}
+
+#[test]
+fn a_path_is_decoded_unless_the_last_release_has_stored_tasks_under_its_letters() {
+    let world = World::new();
+    let local = world.path("q").display().to_string();
+    for (url, decoded, literal) in [
+        ("sqlite://my%20b.db?sync=off", "my b.db", "my%20b.db".to_owned()),
+        (&format!("file://localhost{local}"), "q", format!("localhost{local}")),
+    ] {
+        world.run(&format!("-e {url} enqueue add [1,2]"));
+        assert!(world.path(decoded).exists() && !world.path(&literal).exists());
+        fs::create_dir_all(world.path(&literal).parent().unwrap()).unwrap();
+        for end in
+            ["", "-wal"].into_iter().filter(|end| world.path(&format!("{decoded}{end}")).exists())
+        {
+            fs::rename(
+                world.path(&format!("{decoded}{end}")),
+                world.path(&format!("{literal}{end}")),
+            )
+            .unwrap();
+        }
+        assert_eq!(world.json(&format!("-e {url} stats"))[0]["pending"], 1);
+        assert!(!world.path(decoded).exists());
+    }
+    world.run("-e sqlite:app.db?mode=rwc enqueue add [1,2]");
+    assert!(world.path("app.db").exists());
+}

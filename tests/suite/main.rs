@@ -4,6 +4,7 @@
 mod world;
 
 mod asynchronous;
+mod certificates;
 mod codecs;
 mod command_line;
 mod conformance;
@@ -35,6 +36,7 @@ mod outages;
 mod periodic;
 mod postgres_plans;
 mod postgres_server;
+mod postgres_urls;
 mod queues;
 mod records;
 mod redbeat;
@@ -43,9 +45,11 @@ mod rejections;
 mod released;
 mod retries;
 mod revocation;
+mod rule_spellings;
 mod rules;
 mod schedule;
 mod secrets;
+mod settings;
 mod signing;
 mod starvation;
 mod stops;

@@ -8,8 +8,9 @@ use huey::{Entry, RedBeat, Rule, crontab};
 use huey_consumer::testing::Kit;
 use huey_test_support::process::Process;
 use huey_test_support::servers::shared_redis;
+use huey_test_support::topologies::Cluster;
 use huey_test_support::until;
-use huey_tests::app::add;
+use huey_tests::app::{add, note};
 use redis::FromRedisValue;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -243,4 +244,82 @@ fn entries_move_both_ways_and_a_move_can_be_run_again() {
     );
     let score = beat.ask::<f64>(&["ZSCORE", &beat.key(":schedule"), &beat.key("old")]);
     assert_eq!(score as i64, Time::from(old.next_run.unwrap()).micros() / 1_000_000);
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn priorities_keep_the_order_that_their_broker_gave_them() {
+    for (flag, expected) in [("", ["0", "9"]), ("--redbeat-rabbitmq", ["9", "0"])] {
+        let beat = Beat::new();
+        for priority in [9, 0] {
+            let (name, schedule) =
+                (priority.to_string(), json!({"__type__": "interval", "every": 3600}));
+            let definition = json!({"task": "app.note", "args": [name], "schedule": schedule, "options": {"priority": priority}});
+            beat.add(&name, &definition.to_string(), None);
+        }
+        beat.start(&format!("--burst {flag}")).succeeds();
+        assert_eq!(beat.0.words(), expected);
+
+        for side in ["built-in", "redbeat"] {
+            beat.start(&format!("schedule move --delete --to {side} {flag}")).succeeds();
+        }
+        assert!(
+            beat.ask::<String>(&["HGET", &beat.key("9"), "definition"]).contains("\"priority\":9")
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn uncommon_schedules_fire_when_they_would_under_redbeat() {
+    let relative = |every: u32| json!({"__type__": "interval", "every": every, "relative": true});
+    let start =
+        time("2027-11-01T09:00:00Z").duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
+    let weekly = json!({"__type__": "rrule", "freq": 2, "dtstart": start, "bymonthday": [7, 20]});
+    let secondly = json!({"__type__": "rrule", "freq": 6, "dtstart": start, "interval": 86_400});
+    let half = json!({"__type__": "interval", "every": 0.5});
+    for (zone, schedule, expected) in [
+        ("America/New_York", relative(86_400), ["07T04:00:00", "08T05:00:00", "09T05:00:00"]),
+        ("Asia/Kolkata", relative(3600), ["06T12:30:00", "06T13:30:00", "06T14:30:00"]),
+        ("UTC", weekly, ["07T09:00:00", "20T09:00:00", ""]),
+        ("UTC", secondly, ["07T09:00:00", "08T09:00:00", "09T09:00:00"]),
+        ("UTC", half, ["06T12:00:00.5", "06T12:00:01", "06T12:00:01.5"]),
+    ] {
+        let (beat, last_run) = (Beat::new(), "2027-11-06T12:00:00Z");
+        let kit = Kit::manual_at(&beat.0.huey, time(last_run));
+        let definition = json!({"task": "tasks.add", "args": [1, 2], "schedule": schedule});
+        beat.add("a", &definition.to_string(), Some(&json!({"last_run_at": last_run}).to_string()));
+        let mut source = Source::new(kit.huey(), &beat.settings().tz(zone)).unwrap();
+        let moment = std::time::Duration::from_millis(1);
+        for (runs, due) in (0..).zip(expected).filter(|(_, due)| !due.is_empty()) {
+            kit.advance(
+                time(&format!("2027-11-{due}Z")).duration_since(kit.now()).unwrap() - moment,
+            );
+            source.tick().unwrap();
+            assert_eq!(beat.runs("a"), runs, "before {due} of {schedule}");
+            kit.advance(moment);
+            source.tick().unwrap();
+            assert_eq!(beat.runs("a"), runs + 1, "at {due} of {schedule}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn entries_on_all_the_masters_of_a_cluster_move_and_go_on_firing() {
+    let (world, cluster) = (World::new(), Cluster::start(60_000));
+    let every_second = Rule::every(std::time::Duration::from_secs(1));
+    let entry =
+        |n: usize| Entry::new(n.to_string(), note::task(n.to_string()), every_second.clone());
+    world.huey.schedule().save_all((0..30).map(entry)).unwrap();
+    let flag = format!("--redbeat {}", cluster.url());
+    world.prints(&format!("schedule move --to redbeat --delete {flag}"), &["moved 30;"]);
+    assert!(cluster.masters.iter().all(|master| master.ask::<u32>("DBSIZE") > 1));
+
+    let mut consumer = world.consumer(&flag);
+    until("three runs of each", || world.runs_of_numbers(30).iter().all(|runs| *runs >= 3));
+    assert!(!consumer.stop().contains("ERROR"));
+    world.prints(&format!("schedule move --to built-in --delete {flag}"), &["moved 30;"]);
+    assert!(world.huey.schedule().get("7").unwrap().unwrap().total_run_count >= 3);
+    assert!(cluster.masters.iter().all(|master| master.ask::<u32>("DBSIZE") == 0));
 }

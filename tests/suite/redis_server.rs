@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use huey::storage::ErrorKind;
 use huey_test_support::certificates::Certificates;
 use huey_test_support::servers::Server;
 use huey_test_support::topologies::replica_of;
+use huey_test_support::until;
 use huey_tests::app::{add, echo};
 use huey_tests::steps::fan_out;
 
@@ -116,4 +118,50 @@ fn an_enqueue_can_wait_for_replicas_and_consumers_do_not() {
     assert!(error.contains("the master has the task, but only 0 of 1 replicas do"), "{error}");
     world.run("--burst");
     assert_eq!(world.counts(), [0, 0, 0, 2, 0]);
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn the_urls_of_redis_rs_and_celery_reach_the_same_database() {
+    let server = Server::redis_with("unixsocket socket");
+    let world = World::on(&format!("{}/2", server.url));
+    world.enqueue(add::task(1, 2));
+    let socket = server.directory.join("socket").display().to_string();
+    for url in [
+        format!("valkey://127.0.0.1:{}/2?protocol=resp3", server.port),
+        format!("unix://{socket}?db=2"),
+        format!("redis+unix://{socket}?db=2"),
+        format!("redis+socket://{socket}?virtual_host=2"),
+    ] {
+        assert_eq!(world.at(&url).build().unwrap().stats().unwrap().pending, 1, "{url}");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn a_server_that_is_full_or_busy_is_tried_again() {
+    let server = Server::redis_with("lua-time-limit 10");
+    let url = format!("{}/3", server.url);
+    let mut admin = redis::Client::open(&*server.url).unwrap().get_connection().unwrap();
+    let is_outage = |cause: &str| {
+        let error = World::on(&url).huey.link().storage().get(&["key"]).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Unavailable && error.to_string().contains(cause),
+            "{error}"
+        );
+    };
+    let mut limit = |clients| {
+        redis::cmd("CONFIG").arg(&["SET", "maxclients", clients]).exec(&mut admin).unwrap()
+    };
+    limit("1");
+    is_outage("max number of clients");
+    limit("100");
+
+    admin
+        .send_packed_command(
+            &redis::cmd("EVAL").arg("while true do end").arg(0).get_packed_command(),
+        )
+        .unwrap();
+    until("the script to be slow", || server.log().contains("Slow script"));
+    is_outage("BUSY");
 }

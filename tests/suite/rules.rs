@@ -10,26 +10,46 @@ pub fn time(text: &str) -> SystemTime {
     text.parse::<Timestamp>().unwrap().try_into().unwrap()
 }
 
-fn times(rule: impl Into<Rule>, after: &str, count: usize) -> Vec<String> {
+pub fn times(rule: impl Into<Rule>, after: &str, count: usize) -> Vec<String> {
     let times = rule.into().after(time(after)).unwrap().take(count);
     times.map(|it| Timestamp::try_from(it).unwrap().to_string()).collect()
 }
 
+/// Checks each line of a file in `tests/cases`, and returns how many there were.
+fn check_cases(file: &str) -> usize {
+    let lines = std::fs::read_to_string(format!("{}/cases/{file}", env!("CARGO_MANIFEST_DIR")));
+    let (lines, mut wrong) = (lines.unwrap(), Vec::new());
+    for line in lines.lines() {
+        let case: Value = serde_json::from_str(line).unwrap();
+        let rule: Rule = serde_json::from_str(line).unwrap();
+        let found = match rule.describe() {
+            Ok(_) => {
+                times(rule, case["after"].as_str().unwrap(), case["next"].as_array().unwrap().len())
+            }
+            Err(error) => vec![error.to_string()],
+        };
+        if Value::from(found.clone()) != case["next"] {
+            wrong.push(format!("{line}\n  gave {found:?}"));
+        }
+    }
+    assert!(
+        wrong.is_empty(),
+        "{} are wrong:\n{}",
+        wrong.len(),
+        wrong[..wrong.len().min(20)].join("\n")
+    );
+    lines.lines().count()
+}
+
 #[test]
-fn every_case_around_the_clock_changes_holds() {
-    let cases = include_str!("../cases/cron.jsonl")
-        .lines()
-        .map(|it| serde_json::from_str::<Value>(it).unwrap());
-    let check = |case: Value| {
-        let text = |name: &str| case[name].as_str().unwrap();
-        let found = times(
-            Rule::cron(text("cron")).tz(text("tz")),
-            text("after"),
-            case["next"].as_array().unwrap().len(),
-        );
-        assert_eq!(Value::from(found), case["next"], "{case}");
-    };
-    assert_eq!(cases.map(check).count(), 141);
+fn cron_lines_fire_when_cronsim_says() {
+    assert_eq!(check_cases("cron.jsonl"), 141);
+    assert!(check_cases("random-cron.jsonl") >= 200);
+}
+
+#[test]
+fn rrules_fire_when_dateutil_says() {
+    assert!(check_cases("random-rrule.jsonl") >= 200);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 use super::flags::{Logging, Run};
-use super::values;
+use super::values::{self, variable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -72,7 +72,7 @@ pub struct Args {
         short,
         long,
         value_name = "URL",
-        env = "HUEY_ENGINE",
+        env = variable("HUEY_ENGINE"),
         hide_env_values = true,
         global = true
     )]

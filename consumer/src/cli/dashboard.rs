@@ -4,26 +4,26 @@ use std::net::SocketAddr;
 
 use huey::Huey;
 
-use super::values;
+use super::values::{self, variable};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
     /// A port on loopback, or HOST:PORT. Any address but loopback needs a password
-    #[arg(long, value_name = "ADDRESS", env = "HUEY_DASHBOARD_LISTEN", default_value = "127.0.0.1:8642", value_parser = values::address)]
+    #[arg(long, value_name = "ADDRESS", env = variable("HUEY_DASHBOARD_LISTEN"), default_value = "127.0.0.1:8642", value_parser = values::address)]
     listen: SocketAddr,
 
     /// Asked for with any user name, or sent as a bearer token. Other users can read a command
     /// line, so prefer the variable
-    #[arg(long, visible_alias = "token", env = "HUEY_DASHBOARD_PASSWORD", hide_env_values = true)]
+    #[arg(long, visible_alias = "token", env = variable("HUEY_DASHBOARD_PASSWORD"), hide_env_values = true)]
     password: Option<String>,
 
     /// The names under which it may be reached, beside localhost and IP addresses
-    #[arg(long, value_name = "HOST,..", env = "HUEY_DASHBOARD_HOSTS", value_delimiter = ',')]
+    #[arg(long, value_name = "HOST,..", env = variable("HUEY_DASHBOARD_HOSTS"), value_delimiter = ',')]
     allow_host: Vec<String>,
 
     /// Show everything, and change nothing
-    #[arg(long, env = "HUEY_DASHBOARD_READ_ONLY", value_parser = values::switch())]
+    #[arg(long, env = variable("HUEY_DASHBOARD_READ_ONLY"), value_parser = values::switch())]
     read_only: bool,
 }
 

@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::{EnumValueParser, PathBufValueParser};
 use clap::{ArgAction, ValueEnum};
 
-use super::values::{self, duration, positive_duration, size};
+use super::values::{self, duration, positive_duration, size, trimmed, variable};
 use crate::Kind;
 use crate::settings::Settings;
 
@@ -15,56 +16,56 @@ use crate::settings::Settings;
 #[group(id = "huey_run")]
 pub(super) struct Run {
     /// How many tasks run at once; 0 only schedules
-    #[arg(short, long, value_name = "N", env = "HUEY_WORKERS", default_value = "1")]
+    #[arg(short, long, value_name = "N", env = variable("HUEY_WORKERS"), default_value = "1", value_parser = trimmed(str::parse::<usize>))]
     workers: usize,
 
     /// What the workers are: thread, process or async
-    #[arg(short = 'k', long, value_name = "KIND", env = "HUEY_WORKER_TYPE", default_value = "thread", value_parser = values::kind)]
+    #[arg(short = 'k', long, value_name = "KIND", env = variable("HUEY_WORKER_TYPE"), default_value = "thread", value_parser = values::kind)]
     worker_type: Kind,
 
     /// Serve only these queues: in strict order (mail,default) or by weight (mail=3,default=1)
-    #[arg(short = 'Q', long, value_name = "QUEUE,..", env = "HUEY_QUEUES", value_delimiter = ',', value_parser = values::queue)]
+    #[arg(short = 'Q', long, value_name = "QUEUE,..", env = variable("HUEY_QUEUES"), value_delimiter = ',', value_parser = values::queue)]
     queues: Vec<(String, Option<u32>)>,
 
     /// Do not enqueue periodic tasks
-    #[arg(short, long, env = "HUEY_NO_PERIODIC", value_parser = values::switch())]
+    #[arg(short, long, env = variable("HUEY_NO_PERIODIC"), value_parser = values::switch())]
     no_periodic: bool,
 
     /// Exit once nothing that this consumer could run is due or running
-    #[arg(long, visible_alias = "one-cycle", env = "HUEY_BURST", value_parser = values::switch())]
+    #[arg(long, visible_alias = "one-cycle", env = variable("HUEY_BURST"), value_parser = values::switch())]
     burst: bool,
 
     /// Exit after this many tasks
-    #[arg(long, value_name = "N", env = "HUEY_MAX_JOBS", value_parser = values::count())]
+    #[arg(long, value_name = "N", env = variable("HUEY_MAX_JOBS"), value_parser = values::count())]
     max_jobs: Option<u64>,
 
     /// How long after this consumer's last sign of life others take its tasks
-    #[arg(long, value_name = "SECONDS", env = "HUEY_LEASE", default_value = "15", value_parser = values::lease)]
+    #[arg(long, value_name = "SECONDS", env = variable("HUEY_LEASE"), default_value = "15", value_parser = values::lease)]
     lease: Duration,
 
     /// How long running tasks get at a stop [default: 8 after TERM, no limit after INT]
-    #[arg(short = 't', long, value_name = "SECONDS", env = "HUEY_SHUTDOWN_TIMEOUT", value_parser = duration)]
+    #[arg(short = 't', long, value_name = "SECONDS", env = variable("HUEY_SHUTDOWN_TIMEOUT"), value_parser = duration)]
     pub shutdown_timeout: Option<Duration>,
 
     /// The signal that waits for running tasks; the other then hands them back at once
-    #[arg(short, long, value_name = "SIGNAL", env = "HUEY_GRACEFUL_SIGNAL", ignore_case = true)]
+    #[arg(short, long, value_name = "SIGNAL", env = variable("HUEY_GRACEFUL_SIGNAL"), ignore_case = true, value_parser = trimmed(EnumValueParser::<StopSignal>::new()))]
     pub graceful_signal: Option<StopSignal>,
 
     /// Replace a worker after this many tasks
-    #[arg(short = 'M', long, value_name = "N", env = "HUEY_MAX_TASKS", value_parser = values::count())]
+    #[arg(short = 'M', long, value_name = "N", env = variable("HUEY_MAX_TASKS"), value_parser = values::count())]
     max_tasks: Option<u64>,
 
     /// Replace a worker process that is above this after a task, such as 500M. With other kinds of
     /// worker, the whole consumer starts again
-    #[arg(long, value_name = "SIZE", env = "HUEY_MAX_MEMORY", value_parser = size)]
+    #[arg(long, value_name = "SIZE", env = variable("HUEY_MAX_MEMORY"), value_parser = size)]
     max_memory: Option<u64>,
 
     /// The most that a worker process can allocate; a task that asks for more crashes it
-    #[arg(long, value_name = "SIZE", env = "HUEY_MEMORY_LIMIT", value_parser = size)]
+    #[arg(long, value_name = "SIZE", env = variable("HUEY_MEMORY_LIMIT"), value_parser = size)]
     memory_limit: Option<u64>,
 
     /// How long a worker may take to start
-    #[arg(long, value_name = "SECONDS", env = "HUEY_STARTUP_TIMEOUT", default_value = "60", value_parser = positive_duration)]
+    #[arg(long, value_name = "SECONDS", env = variable("HUEY_STARTUP_TIMEOUT"), default_value = "60", value_parser = positive_duration)]
     startup_timeout: Duration,
 
     /// The longest wait before a worker that keeps dying is replaced
@@ -100,7 +101,7 @@ pub(super) struct Run {
     extra_locks: Vec<String>,
 
     /// Serve /metrics, /healthz and /readyz here: a port on loopback, or HOST:PORT
-    #[arg(long, value_name = "ADDRESS", env = "HUEY_METRICS", value_parser = values::address)]
+    #[arg(long, value_name = "ADDRESS", env = variable("HUEY_METRICS"), value_parser = values::address)]
     metrics: Option<SocketAddr>,
 
     #[command(flatten)]
@@ -121,7 +122,7 @@ pub(super) enum StopSignal {
 #[group(id = "huey_logging")]
 pub(super) struct Logging {
     /// Append the log to this file, not to standard error
-    #[arg(short, long, value_name = "FILE", env = "HUEY_LOGFILE")]
+    #[arg(short, long, value_name = "FILE", env = variable("HUEY_LOGFILE"), value_parser = trimmed(PathBufValueParser::new()))]
     pub logfile: Option<PathBuf>,
 
     /// Log more; twice for everything
@@ -140,9 +141,10 @@ pub(super) struct Logging {
     #[arg(
         long,
         value_name = "FORMAT",
-        env = "HUEY_LOG_FORMAT",
+        env = variable("HUEY_LOG_FORMAT"),
         default_value = "full",
-        ignore_case = true
+        ignore_case = true,
+        value_parser = trimmed(EnumValueParser::<LogFormat>::new())
     )]
     pub log_format: LogFormat,
 }

@@ -1,8 +1,7 @@
 //! The `tracing` subscriber of a consumer that has the process to itself.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::sync::Arc;
+use std::sync::Mutex;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
@@ -10,6 +9,7 @@ use tracing_subscriber::fmt::{self, writer::BoxMakeWriter};
 use tracing_subscriber::prelude::*;
 
 use super::flags::{LogFormat, Logging};
+use super::log_file::LogFile;
 use crate::{Error, Result};
 
 /// Does nothing if the application has set a subscriber. Only a run logs its progress by default.
@@ -18,23 +18,23 @@ pub(super) fn start(logging: &Logging, is_run: bool) -> Result<()> {
         return Ok(());
     }
     let level = |level| Targets::new().with_default(level);
-    let filter = match (logging.verbose, std::env::var("HUEY_LOG").or(std::env::var("RUST_LOG"))) {
+    let given = ["HUEY_LOG", "RUST_LOG"].into_iter().find_map(|name| {
+        Some((name, std::env::var(name).ok().filter(|value| !value.trim().is_empty())?))
+    });
+    let filter = match (logging.verbose, given) {
         (2.., _) => level(LevelFilter::TRACE),
         (1, _) => level(LevelFilter::DEBUG),
         _ if logging.quiet || !is_run => level(LevelFilter::WARN),
-        (_, Ok(filter)) if !filter.is_empty() => filter.parse().map_err(|error| {
-            Error::new(format!(
-                "HUEY_LOG or RUST_LOG is not a filter such as info,my_app=debug: {error}"
-            ))
+        (_, Some((name, text))) => parse_filter(&text).map_err(|why| {
+            Error::new(format!("{name} is not a filter such as info,my_app=debug: {why}"))
         })?,
         _ => level(LevelFilter::INFO),
     };
     let (writer, is_terminal) = match &logging.logfile {
         Some(path) => {
-            let file = File::options().append(true).create(true).open(path);
-            let file =
-                file.map_err(|it| Error::new(format!("cannot log to {}: {it}", path.display())))?;
-            (BoxMakeWriter::new(Arc::new(file)), false)
+            let file = LogFile::open(path)
+                .map_err(|it| Error::new(format!("cannot log to {}: {it}", path.display())))?;
+            (BoxMakeWriter::new(Mutex::new(file)), false)
         }
         None => (BoxMakeWriter::new(io::stderr), io::stderr().is_terminal()),
     };
@@ -48,4 +48,34 @@ pub(super) fn start(logging: &Logging, is_run: bool) -> Result<()> {
     };
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
     Ok(())
+}
+
+/// Reads a list of levels and `module=level` pairs. A module alone stands for all of its lines.
+/// Warnings and errors from other modules are logged unless the list says otherwise, so a
+/// misspelt level does not turn them off.
+fn parse_filter(text: &str) -> Result<Targets, String> {
+    let mut filter = Targets::new().with_default(LevelFilter::WARN);
+    for item in text.split(',').map(str::trim).filter(|item| !item.is_empty()) {
+        filter = match (item.split_once('='), parse_level(item)) {
+            (Some((module, level)), _) => {
+                let level = parse_level(level).ok_or(format!("{level:?} is no level"))?;
+                filter.with_target(module.trim(), level)
+            }
+            (None, Some(level)) => filter.with_default(level),
+            (None, None) => filter.with_target(item, LevelFilter::TRACE),
+        };
+    }
+    Ok(filter)
+}
+
+/// The names of `tracing`, and those of Python and syslog.
+fn parse_level(text: &str) -> Option<LevelFilter> {
+    match text.trim().to_lowercase().as_str() {
+        "notset" | "all" => Some(LevelFilter::TRACE),
+        "notice" => Some(LevelFilter::INFO),
+        "warning" => Some(LevelFilter::WARN),
+        "err" | "crit" | "critical" | "fatal" => Some(LevelFilter::ERROR),
+        "none" => Some(LevelFilter::OFF),
+        name => name.parse().ok(),
+    }
 }

@@ -10,6 +10,7 @@ mod flags;
 mod flow;
 mod init;
 mod lines;
+mod log_file;
 mod logging;
 mod output;
 mod redbeat;

@@ -4,20 +4,20 @@ use std::time::Duration;
 
 use huey::RedBeat;
 
-use super::values::{Url, positive_duration, switch};
+use super::values::{Url, positive_duration, switch, trimmed, variable};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "RedBeat")]
 #[group(id = "huey_redbeat")]
 pub(super) struct Flags {
     /// Also fire the entries that Celery RedBeat keeps in this Redis
-    #[arg(long, value_name = "URL", env = "HUEY_REDBEAT", hide_env_values = true)]
+    #[arg(long, value_name = "URL", env = variable("HUEY_REDBEAT"), hide_env_values = true)]
     redbeat: Option<Url>,
     /// RedBeat's key prefix
-    #[arg(long, value_name = "PREFIX", env = "HUEY_REDBEAT_PREFIX", default_value = "redbeat:")]
+    #[arg(long, value_name = "PREFIX", env = variable("HUEY_REDBEAT_PREFIX"), default_value = "redbeat:", value_parser = trimmed(str::parse::<String>))]
     redbeat_prefix: String,
     /// The zone of its crontabs: Celery's timezone
-    #[arg(long, value_name = "ZONE", env = "HUEY_REDBEAT_TZ", default_value = "UTC")]
+    #[arg(long, value_name = "ZONE", env = variable("HUEY_REDBEAT_TZ"), default_value = "UTC", allow_hyphen_values = true)]
     redbeat_tz: String,
     /// How long after the last scheduler here has died a Celery beat can take over
     #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = positive_duration)]
@@ -26,8 +26,11 @@ pub(super) struct Flags {
     #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = positive_duration)]
     redbeat_timeout: Duration,
     /// Accept its entries, which are not signed, although the instance has a secret
-    #[arg(long, env = "HUEY_REDBEAT_TRUSTED", value_parser = switch())]
+    #[arg(long, env = variable("HUEY_REDBEAT_TRUSTED"), value_parser = switch())]
     redbeat_trusted: bool,
+    /// Its priorities are for RabbitMQ, where the highest runs first, not for Redis, where 0 does
+    #[arg(long, env = variable("HUEY_REDBEAT_RABBITMQ"), value_parser = switch())]
+    redbeat_rabbitmq: bool,
 }
 
 impl Flags {
@@ -35,6 +38,7 @@ impl Flags {
         let redbeat = RedBeat::new(Url::given(&self.redbeat)?);
         let redbeat =
             redbeat.prefix(&self.redbeat_prefix).tz(&self.redbeat_tz).trusted(self.redbeat_trusted);
+        let redbeat = redbeat.rabbitmq(self.redbeat_rabbitmq);
         Some(redbeat.lock_timeout(self.redbeat_lock_timeout).timeout(self.redbeat_timeout))
     }
 }

@@ -1,10 +1,11 @@
-//! The commands that work on a storage as a whole: `migrate`, `resign` and `copy`.
+//! The commands that work on a storage as a whole: `migrate`, `repair`, `resign` and `copy`.
 
 use huey::Huey;
 use huey::internal::{Copied, Resigned};
 
 use super::output::{self, say, with_progress};
 use super::values::Url;
+use super::values::variable;
 use crate::{Error, Result};
 
 #[derive(Debug, clap::Subcommand)]
@@ -19,6 +20,10 @@ pub(super) enum Command {
         print: bool,
     },
 
+    /// Make a damaged file:// storage usable again, by giving up what was written after the damage
+    #[command(after_help = "Example:\n  consumer my_app::huey repair")]
+    Repair,
+
     /// Sign what is stored with the first secret, so that the others can be retired
     #[command(after_help = "Example:\n  consumer my_app::huey resign")]
     Resign {
@@ -31,7 +36,7 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  consumer my_app::huey copy --to postgres://app@db/app")]
     Copy {
         /// The storage to fill. It must hold nothing of this instance
-        #[arg(long, value_name = "URL", env = "HUEY_COPY_TO", hide_env_values = true)]
+        #[arg(long, value_name = "URL", env = variable("HUEY_COPY_TO"), hide_env_values = true)]
         to: Url,
 
         /// Print one JSON object
@@ -52,6 +57,11 @@ impl Command {
             Self::Migrate { print: false } => {
                 huey.migrate()?;
                 say(format!("{storage} is at format {}", huey::storage::FORMAT))
+            }
+            Self::Repair => {
+                let other =
+                    || Error::new(format!("only a file:// storage can be repaired, not {storage}"));
+                storage.repair().ok_or_else(other)??.iter().try_for_each(say)
             }
             Self::Resign { json } => match with_progress(|observer| huey.resign(observer))? {
                 done if json => output::json(&done),

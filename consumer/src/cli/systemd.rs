@@ -1,5 +1,7 @@
 //! systemd's notify protocol. Without `NOTIFY_SOCKET`, all of this does nothing.
 
+use std::io;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
@@ -58,7 +60,20 @@ impl Systemd {
 }
 
 fn notify(states: &[NotifyState<'_>]) {
-    if let Err(error) = sd_notify::notify(states) {
+    let Ok(socket) = std::env::var("NOTIFY_SOCKET") else { return };
+    let message: String = states.iter().map(|state| format!("{state}\n")).collect();
+    let send = || UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address(&socket)?);
+    if let Err(error) = send() {
         tracing::debug!(%error, "cannot notify systemd");
     }
+}
+
+/// A leading `@` means a socket in Linux's abstract namespace, which sd-notify cannot reach.
+fn address(socket: &str) -> io::Result<SocketAddr> {
+    #[cfg(target_os = "linux")]
+    if let Some(name) = socket.strip_prefix('@') {
+        use std::os::linux::net::SocketAddrExt;
+        return SocketAddr::from_abstract_name(name);
+    }
+    SocketAddr::from_pathname(socket)
 }

@@ -1,16 +1,63 @@
 //! The values of flags, as people type them.
 
+use std::ffi::OsStr;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
-use clap::builder::{FalseyValueParser, RangedU64ValueParser};
+use clap::builder::{FalseyValueParser, PossibleValue, RangedU64ValueParser, TypedValueParser};
 
 use crate::Kind;
 
 /// Longer than anyone means, and short enough to add to any clock.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
+/// The name of a flag's environment variable, unless that is empty. Docker Compose passes a
+/// variable that is not set as an empty one.
+pub(super) fn variable(name: &'static str) -> Option<&'static str> {
+    let is_empty = std::env::var(name).is_ok_and(|value| value.trim().is_empty());
+    (!is_empty).then_some(name)
+}
+
+/// `parser`, for a value that may have white space around it, such as the carriage return of a
+/// file of variables that was saved on Windows.
+pub(super) fn trimmed<P: TypedValueParser>(parser: P) -> Trimmed<P> {
+    Trimmed(parser)
+}
+
+#[derive(Clone)]
+pub(super) struct Trimmed<P>(P);
+
+impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
+    type Value = P::Value;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        flag: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<P::Value, clap::Error> {
+        self.0.parse_ref(command, flag, OsStr::from_bytes(value.as_bytes().trim_ascii()))
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
+    let duration = interval(text)?;
+    if text.contains('M') {
+        // The log has not been set up yet.
+        super::output::remark(format_args!(
+            "warning: the M in {text:?} means months; m means minutes"
+        ));
+    }
+    Ok(duration)
+}
+
+/// The duration of a rule, which gives its own warning about months.
+pub(super) fn interval(text: &str) -> Result<Duration, String> {
     let parsed = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text.trim()).ok(),
@@ -32,13 +79,13 @@ pub(super) fn factor(text: &str) -> Result<f64, String> {
     text.trim().parse().ok().filter(|it| *it >= 1.0).ok_or("give a number of at least 1".into())
 }
 
-pub(super) fn count() -> RangedU64ValueParser {
-    RangedU64ValueParser::new().range(1..)
+pub(super) fn count() -> Trimmed<RangedU64ValueParser> {
+    trimmed(RangedU64ValueParser::new().range(1..))
 }
 
 /// A flag that an environment variable can set with 1, true or yes.
-pub(super) fn switch() -> FalseyValueParser {
-    FalseyValueParser::new()
+pub(super) fn switch() -> Trimmed<FalseyValueParser> {
+    trimmed(FalseyValueParser::new())
 }
 
 /// Units are powers of 1024, as they are for systemd and Docker.
@@ -70,12 +117,12 @@ pub(super) fn queue(text: &str) -> Result<(String, Option<u32>), String> {
     Ok((name.trim().into(), weight))
 }
 
-/// A port alone is on loopback, and `:PORT` is on every interface.
+/// A port alone is on loopback, and `:PORT` is on every interface, for IPv4 and IPv6.
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
     let whole = match text.find(':') {
         None => format!("127.0.0.1:{text}"),
-        Some(0) => format!("0.0.0.0{text}"),
+        Some(0) => format!("[::]{text}"),
         Some(_) => text.into(),
     };
     let first = whole.to_socket_addrs().ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));

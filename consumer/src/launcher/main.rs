@@ -1,6 +1,7 @@
 //! The installed `consumer` program. Inside a Cargo project it builds a small runner for APP and
 //! replaces itself with that, so that signals and the PID are the runner's.
 
+mod profiles;
 mod project;
 mod runner;
 

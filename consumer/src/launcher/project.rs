@@ -13,6 +13,8 @@ pub struct Project {
     pub target: PathBuf,
     pub package: String,
     pub directory: PathBuf,
+    /// The package, and the members of the workspace that it depends on.
+    pub members: Vec<String>,
     /// How to depend on huey-consumer.
     pub consumer: Table,
 }
@@ -33,6 +35,13 @@ struct Package {
     source: Option<String>,
     manifest_path: PathBuf,
     targets: Vec<Target>,
+    dependencies: Vec<Dependency>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    name: String,
+    kind: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -78,6 +87,7 @@ impl Project {
         Ok(Self {
             package: package.name.clone(),
             directory: package.directory().into(),
+            members: metadata.members_used_by(package),
             consumer: metadata.consumer(&package.name)?,
             workspace: metadata.workspace_root,
             target: metadata.target_directory,
@@ -86,13 +96,31 @@ impl Project {
 }
 
 impl Metadata {
+    fn members(&self) -> impl Iterator<Item = &Package> {
+        self.packages.iter().filter(|package| self.workspace_members.contains(&package.id))
+    }
+
+    fn members_used_by(&self, application: &Package) -> Vec<String> {
+        let (mut names, mut unvisited) = (Vec::new(), vec![application]);
+        while let Some(package) = unvisited.pop() {
+            if names.contains(&package.name) {
+                continue;
+            }
+            names.push(package.name.clone());
+            let linked = package.dependencies.iter().filter(|it| it.kind.as_deref() != Some("dev"));
+            unvisited.extend(
+                linked.filter_map(|it| self.members().find(|member| member.name == it.name)),
+            );
+        }
+        names
+    }
+
     fn package(&self, app: &str) -> Result<&Package> {
         let wanted = app.split("::").next().unwrap_or(app);
-        let members = || self.packages.iter().filter(|it| self.workspace_members.contains(&it.id));
-        if let Some(package) = members().find(|package| package.library() == Some(wanted)) {
+        if let Some(package) = self.members().find(|package| package.library() == Some(wanted)) {
             return Ok(package);
         }
-        let named = members().find(|package| package.name.replace('-', "_") == wanted);
+        let named = self.members().find(|package| package.name.replace('-', "_") == wanted);
         if let Some(package) = named.filter(|package| package.library().is_none()) {
             return Err(format!(
                 "package {} has no library to link; move the tasks to src/lib.rs, or make its own \
@@ -103,7 +131,7 @@ impl Metadata {
             )
             .into());
         }
-        let libraries: Vec<_> = members().filter_map(Package::library).collect();
+        let libraries: Vec<_> = self.members().filter_map(Package::library).collect();
         let others = if libraries.is_empty() { "none".into() } else { libraries.join(", ") };
         Err(format!("this project has no library {wanted}; it has {others}").into())
     }

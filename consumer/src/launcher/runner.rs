@@ -3,14 +3,18 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, IsTerminal};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use serde_json::Value as Json;
 use toml::{Table, Value, toml};
 
-use crate::Result;
 use crate::project::{Project, cargo};
+use crate::{Result, profiles};
+
+/// The minor versions of libsqlite3-sys that go with the versions of rusqlite that huey accepts.
+const LIBSQLITE3_SYS: Range<u32> = 37..43;
 
 pub struct Runner {
     app: String,
@@ -108,10 +112,11 @@ fn manifest(project: &Project, name: &str) -> Result<String> {
     let (package, path) =
         (project.package.as_str(), project.directory.to_string_lossy().into_owned());
     let mut consumer = project.consumer.clone();
-    consumer.insert(
-        "features".into(),
-        vec!["sqlite", "redis", "postgres", "rrule", "dashboard"].into(),
-    );
+    let mut features = vec!["redis", "postgres", "dashboard"];
+    if can_link_sqlite(&project.workspace)? {
+        features.push("sqlite");
+    }
+    consumer.insert("features".into(), features.into());
     let mut manifest = toml! {
         [package]
         name = name
@@ -136,8 +141,23 @@ fn manifest(project: &Project, name: &str) -> Result<String> {
         let absolute = project.workspace.join(path.as_str().unwrap_or_default());
         *path = absolute.to_string_lossy().as_ref().into();
     }
-    manifest.extend(["patch", "profile"].into_iter().filter_map(|key| root.remove_entry(key)));
+    manifest.extend(root.remove_entry("patch"));
+    if let Some(Value::Table(given)) = root.get("profile") {
+        manifest.insert("profile".into(), profiles::adapt(given, &project.members).into());
+    }
     Ok(toml::to_string(&manifest)?)
+}
+
+/// Cargo allows one version of libsqlite3-sys in a lock file, even if it is never compiled.
+/// sqlx 0.8 puts one there that is too old for huey.
+fn can_link_sqlite(workspace: &Path) -> Result<bool> {
+    let lock: Table = fs::read_to_string(workspace.join("Cargo.lock"))?.parse()?;
+    let packages = lock.get("package").and_then(Value::as_array).into_iter().flatten();
+    let minor_version = |package: &Value| {
+        package.get("name").filter(|name| name.as_str() == Some("libsqlite3-sys"))?;
+        package.get("version")?.as_str()?.split('.').nth(1)?.parse().ok()
+    };
+    Ok(packages.filter_map(minor_version).all(|minor| LIBSQLITE3_SYS.contains(&minor)))
 }
 
 /// Writes a file only if it would change, so that Cargo sees nothing new. Says whether it did.

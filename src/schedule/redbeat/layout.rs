@@ -12,11 +12,14 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::RedBeat;
 use crate::schedule::ticks::Ticks;
-use crate::{Entry, Huey, Options, Rule, crontab};
+use crate::{Entry, Huey, Missed, Options, Rule, crontab};
 
 type Read<T> = Result<T, String>;
 
+/// A shorter interval is lengthened to this, so that one entry cannot keep the scheduler busy.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 const FREQUENCIES: [&str; 7] =
     ["YEARLY", "MONTHLY", "WEEKLY", "DAILY", "HOURLY", "MINUTELY", "SECONDLY"];
 const WEEKDAYS: [&str; 7] = ["MO", "TU", "WE", "TH", "FR", "SA", "SU"];
@@ -36,14 +39,20 @@ struct Definition {
 /// One of RedBeat's entries.
 pub(super) struct Foreign {
     pub entry: Entry,
-    pub ticks: Ticks,
-    /// An interval's ticks fall on whole multiples of this many seconds.
-    rounding: Option<i64>,
+    ticks: Ticks,
+    /// The zone in which a `relative` interval's ticks are rounded.
+    relative_to: Option<TimeZone>,
     meta: Map<String, Value>,
 }
 
 impl Foreign {
-    pub fn read(huey: &Huey, name: &str, definition: &[u8], meta: &[u8], zone: &str) -> Read<Self> {
+    pub fn read(
+        huey: &Huey,
+        name: &str,
+        definition: &[u8],
+        meta: &[u8],
+        settings: &RedBeat,
+    ) -> Read<Self> {
         let definition: Definition =
             serde_json::from_slice(definition).map_err(|it| format!("its definition: {it}"))?;
         let meta = if meta.trim_ascii().is_empty() { b"{}" } else { meta };
@@ -73,42 +82,51 @@ impl Foreign {
                 ));
             }
         };
+        let priority = options["priority"].as_i64().and_then(|it| it.try_into().ok());
         let entry = Entry {
             name: name.into(),
             task: known.map_or(definition.task, |task| task.name.into()),
             args: args.ok(),
             options: Options {
                 queue: options["queue"].as_str().map(|queue| queue.to_owned().into()),
-                priority: options["priority"].as_i64().and_then(|it| it.try_into().ok()),
+                priority: priority.map(|priority| convert_priority(priority, settings)),
                 expires: options["expires"]
                     .as_f64()
                     .and_then(|it| Duration::try_from_secs_f64(it).ok()),
                 ..Options::new()
             },
-            rule: read_rule(&definition.schedule, zone)?,
+            rule: read_rule(&definition.schedule, &settings.tz)?,
             enabled: definition.enabled.unwrap_or(true),
             last_run_at: last_run_at.map(Into::into),
             total_run_count: meta.get("total_run_count").and_then(Value::as_u64).unwrap_or(0),
             ..Entry::default()
         };
-        let every = entry.rule.every.filter(|_| definition.schedule["relative"] == true);
-        let rounding = every.and_then(|every| {
-            [86_400, 3600, 60].into_iter().find(|unit| every.as_secs() >= *unit as u64)
-        });
-        Ok(Self { ticks: Ticks::new(&entry.rule)?, entry, rounding, meta })
+        let ticks = match entry.rule.every {
+            Some(every) => Ticks::Every(every.max(SHORTEST_INTERVAL)),
+            None => Ticks::new(&entry.rule)?,
+        };
+        let is_relative = definition.schedule["relative"] == true
+            && entry.rule.every.is_some_and(|every| every.as_secs() >= 60);
+        let relative_to = is_relative.then(|| huey_cron::zone(&settings.tz)).transpose()?;
+        Ok(Self { entry, ticks, relative_to, meta })
     }
 
     /// One that has never run is due at once, unless its rule has a start of its own.
     pub fn next(&self, now: Time) -> Option<Time> {
-        let next = match self.entry.last_run_at {
-            Some(last) => self.ticks.next(last.into())?,
-            None if self.entry.rule.rrule.is_some() => self.ticks.next(Time::ZERO)?,
-            None => return Some(now),
-        };
-        Some(
-            (next.micros() - self.rounding.map_or(0, |unit| next.micros() % (unit * 1_000_000)))
-                .into(),
-        )
+        match (self.entry.last_run_at.map(Time::from), &self.relative_to) {
+            (Some(last), Some(zone)) => relative_tick(last, self.entry.rule.every?, zone),
+            (Some(last), None) => self.ticks.next(last),
+            (None, _) if self.entry.rule.rrule.is_some() => self.ticks.next(Time::ZERO),
+            (None, _) => Some(now),
+        }
+    }
+
+    /// Given that `first` is due: the ticks to enqueue, and the time to record as the last run.
+    pub fn due(&self, first: Time, now: Time) -> (Vec<Time>, Time) {
+        match self.relative_to {
+            Some(_) => (vec![first], now),
+            None => self.ticks.due(first, now, Missed::Once),
+        }
     }
 
     /// Counts some runs, the last of them at `time`, and returns the new meta.
@@ -118,6 +136,28 @@ impl Foreign {
         self.meta.extend(meta(&self.entry));
         Value::from(self.meta.clone()).to_string()
     }
+}
+
+/// Celery's `relative` intervals end on the whole day, hour or minute of the local clocks,
+/// whichever is the longest that fits in the interval.
+fn relative_tick(last: Time, every: Duration, zone: &TimeZone) -> Option<Time> {
+    let last = Timestamp::from_microsecond(last.micros()).ok()?.to_zoned_datetime(zone.clone());
+    let unit = match every.as_secs() {
+        86_400.. => {
+            let day = last.datetime().checked_add(every).ok()?.date();
+            return Some(zone.to_timestamp(day.into()).ok()?.as_microsecond().into());
+        }
+        3600.. => 3600,
+        _ => 60,
+    };
+    let end = last.checked_add(every).ok()?;
+    let (second, offset) = (end.timestamp().as_second(), i64::from(end.offset().seconds()));
+    Some(((second - (second + offset) % unit) * 1_000_000).into())
+}
+
+/// Converts a priority of Celery's to ours, or ours to Celery's.
+fn convert_priority(priority: i32, settings: &RedBeat) -> i32 {
+    if settings.is_rabbitmq { priority } else { priority.saturating_neg() }
 }
 
 pub(super) fn meta(entry: &Entry) -> Map<String, Value> {
@@ -247,7 +287,8 @@ fn read_rrule(schedule: &Value) -> Read<Rule> {
 }
 
 /// The definition of an entry of ours, if RedBeat would fire it the same way.
-pub(super) fn definition(entry: &Entry, zone: &str) -> Read<String> {
+pub(super) fn definition(entry: &Entry, settings: &RedBeat) -> Read<String> {
+    let zone = &settings.tz;
     let Entry { name, task, args, options, rule, enabled, .. } = entry;
     let kept = Options {
         queue: options.queue.clone(),
@@ -270,10 +311,8 @@ pub(super) fn definition(entry: &Entry, zone: &str) -> Read<String> {
         Rule { every: Some(every), .. } => {
             json!({"__type__": "interval", "every": every.as_secs_f64(), "relative": false})
         }
-        Rule { cron: Some(cron), tz, .. }
-            if huey_cron::zone(tz.as_deref().unwrap_or("UTC")) == huey_cron::zone(zone) =>
-        {
-            crontab_of(&huey_cron::plain(cron)?)
+        Rule { cron: Some(line), .. } if rule.zone() == huey_cron::zone(zone) => {
+            crontab_of(&huey_cron::plain(huey_cron::split_zone(line).1)?)
                 .ok_or("a Celery crontab cannot express its rule")?
         }
         _ => return Err(format!("only an interval, or a cron rule in {zone}, can be moved")),
@@ -284,6 +323,8 @@ pub(super) fn definition(entry: &Entry, zone: &str) -> Read<String> {
         Some(b'{') => ("[]", args),
         _ => ("[]", "{}"),
     };
+    let priority = options.priority.map(|priority| convert_priority(priority, settings));
+    let options = Options { priority, ..options.clone() };
     // The arguments are spliced in as text, so that no number is rounded.
     let rest = json!({"name": name, "task": task, "options": options, "schedule": schedule, "enabled": enabled}).to_string();
     Ok(format!("{{\"args\":{args},\"kwargs\":{kwargs},{}", &rest[1..]))

@@ -31,6 +31,7 @@ pub struct RedBeat {
     lock_timeout: Duration,
     timeout: Duration,
     is_trusted: bool,
+    is_rabbitmq: bool,
 }
 
 /// What moving entries did.
@@ -56,6 +57,7 @@ impl RedBeat {
             lock_timeout,
             timeout,
             is_trusted: false,
+            is_rabbitmq: false,
         }
     }
 
@@ -84,6 +86,12 @@ impl RedBeat {
     /// that whoever can write to that Redis may run its tasks.
     pub fn trusted(self, is_trusted: bool) -> Self {
         Self { is_trusted, ..self }
+    }
+
+    /// Says that the entries' priorities were written for a RabbitMQ broker, where the highest runs
+    /// first. By default they are read as for a Redis broker, where 0 runs first.
+    pub fn rabbitmq(self, is_rabbitmq: bool) -> Self {
+        Self { is_rabbitmq, ..self }
     }
 
     /// Copies RedBeat's entries into the instance's own schedule, with their last runs and counts,

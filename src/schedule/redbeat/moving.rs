@@ -3,7 +3,6 @@
 //! this project's schedulers fire only the built-in one.
 
 use huey_storage::Time;
-use redis::cmd;
 
 use super::server::score;
 use super::{Moved, Source, layout};
@@ -28,7 +27,7 @@ impl Moved {
 }
 
 impl Source {
-    pub(super) fn move_from(mut self, delete: bool) -> Result<Moved> {
+    pub(super) fn move_from(self, delete: bool) -> Result<Moved> {
         let (schedule, now, mut moved) =
             (self.huey.schedule(), self.huey.link().time()?, Moved::default());
         // All at once, since a scheduler that is running changes their order.
@@ -48,21 +47,14 @@ impl Source {
                     }
                 });
                 if moved.note(written)? && delete {
-                    let mut pipe = redis::pipe();
-                    pipe.atomic()
-                        .cmd("ZREM")
-                        .arg(self.server.key(":schedule"))
-                        .arg(&row.key)
-                        .cmd("DEL")
-                        .arg(&row.key);
-                    self.server.with(|connection| pipe.exec(connection))?;
+                    self.server.remove(&row.key)?;
                 }
             }
         }
         Ok(moved)
     }
 
-    pub(super) fn move_to(mut self, delete: bool) -> Result<Moved> {
+    pub(super) fn move_to(self, delete: bool) -> Result<Moved> {
         let (schedule, mut moved, mut after) = (self.huey.schedule(), Moved::default(), None);
         loop {
             let page = schedule.list("", after.as_deref(), PAGE)?;
@@ -76,24 +68,17 @@ impl Source {
         }
     }
 
-    fn write(&mut self, entry: &Entry) -> Result<bool> {
+    fn write(&self, entry: &Entry) -> Result<bool> {
         let ticks = entry.ticks()?;
         let definition =
-            layout::definition(entry, &self.server.settings.tz).map_err(|why| entry.wrong(why))?;
-        let key = self.server.key(&entry.name);
-        if self.server.ask(cmd("EXISTS").arg(&key))? {
-            return Ok(false);
-        }
+            layout::definition(entry, &self.server.settings).map_err(|why| entry.wrong(why))?;
         // RedBeat counts from the last run, and fires at once an entry that has none.
         let now = self.huey.link().time()?;
         let counted =
             entry.next_run.zip(entry.rule.every).and_then(|(next, every)| next.checked_sub(every));
         let last = counted.or(entry.last_run_at).map_or(now, Time::from);
         let meta = layout::meta(&Entry { last_run_at: Some(last.into()), ..entry.clone() });
-        let mut pipe = redis::pipe();
-        pipe.atomic().cmd("HSET").arg(&key).arg("definition").arg(definition);
-        pipe.arg("meta").arg(serde_json::Value::from(meta).to_string());
-        pipe.cmd("ZADD").arg(self.server.key(":schedule")).arg(score(ticks.next(last))).arg(&key);
-        self.server.with(|connection| pipe.exec(connection)).map(|()| true)
+        let (key, meta) = (self.server.key(&entry.name), serde_json::Value::from(meta).to_string());
+        self.server.create(&key, &definition, &meta, score(ticks.next(last)))
     }
 }

@@ -1,12 +1,15 @@
 //! RedBeat's keys in Redis: the sorted set of entries by their next tick, a hash for each entry,
-//! and the lock of whoever schedules.
+//! and the lock of whoever schedules. In a Cluster they can be on different masters, so no command
+//! there has more than one key.
 
 use huey_storage::{Error as StorageError, ErrorKind, RedisServer, Time, redact};
-use redis::{Cmd, Connection, FromRedisValue, RedisResult, cmd};
+use redis::{Cmd, FromRedisValue, cmd};
 
 use super::RedBeat;
 use crate::{Error, Result};
 
+const CREATE: &str = include_str!("create.lua");
+const READ: &str = include_str!("read.lua");
 const LOCK: &str = include_str!("lock.lua");
 const UPDATE: &str = include_str!("update.lua");
 
@@ -31,7 +34,8 @@ impl Server {
     pub fn new(settings: &RedBeat) -> Result<Self> {
         let wrong =
             |error| Error::Invalid(format!("RedBeat at {}: {error}", redact(&settings.url)));
-        let redis = RedisServer::new(&settings.url, &settings.prefix).map_err(wrong)?;
+        let index = format!("{}:schedule", settings.prefix);
+        let redis = RedisServer::new(&settings.url, &index).map_err(wrong)?;
         Ok(Self { redis: redis.timeout(settings.timeout), settings: settings.clone() })
     }
 
@@ -43,26 +47,32 @@ impl Server {
         key.strip_prefix(&self.settings.prefix).unwrap_or(key)
     }
 
-    pub fn with<T>(&mut self, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Result<T> {
-        self.redis.with(|connection| Ok(work(connection)?)).map_err(|error| {
-            let message = format!("RedBeat at {}: {error}", redact(&self.settings.url));
-            StorageError::new(ErrorKind::Unavailable, message).into()
-        })
+    fn ask_each<T: FromRedisValue>(&self, commands: &[Cmd]) -> Result<Vec<T>> {
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        let failed = |why: String| {
+            let message = format!("RedBeat at {}: {why}", redact(&self.settings.url));
+            Error::from(StorageError::new(ErrorKind::Unavailable, message))
+        };
+        let replies = self.redis.send_each(commands).map_err(|error| failed(error.to_string()))?;
+        let read = |reply| T::from_redis_value(reply).map_err(|error| failed(error.to_string()));
+        replies.into_iter().map(read).collect()
     }
 
-    pub fn ask<T: FromRedisValue>(&mut self, command: &Cmd) -> Result<T> {
-        self.with(|connection| command.query(connection))
+    pub fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        Ok(self.ask_each(std::slice::from_ref(command))?.remove(0))
     }
 
     /// Takes or renews the lock for `milliseconds`, or frees it if that is 0. Says whether
     /// `owner` had it or got it.
-    pub fn lock(&mut self, owner: &str, milliseconds: u64) -> Result<bool> {
+    pub fn lock(&self, owner: &str, milliseconds: u64) -> Result<bool> {
         let key = self.key(":lock");
         self.ask(cmd("EVAL").arg(LOCK).arg(1).arg(key).arg(owner).arg(milliseconds))
     }
 
     /// Keys and scores, by rank.
-    pub fn range(&mut self, first: usize, count: usize) -> Result<Vec<(String, f64)>> {
+    pub fn range(&self, first: usize, count: usize) -> Result<Vec<(String, f64)>> {
         let index = self.key(":schedule");
         let found: Vec<(Vec<u8>, f64)> =
             self.ask(cmd("ZRANGE").arg(index).arg(first).arg(first + count - 1).arg("WITHSCORES"))?;
@@ -73,7 +83,7 @@ impl Server {
     }
 
     /// The keys that are due by `now`, and the score after those.
-    pub fn due(&mut self, now: Time) -> Result<(Vec<String>, Option<f64>)> {
+    pub fn due(&self, now: Time) -> Result<(Vec<String>, Option<f64>)> {
         let (index, now) = (self.key(":schedule"), now.micros() as f64 / 1e6);
         let due: Vec<Vec<u8>> = self.ask(cmd("ZRANGEBYSCORE").arg(&index).arg(0).arg(now))?;
         let later: Vec<(Vec<u8>, f64)> =
@@ -90,13 +100,9 @@ impl Server {
         ))
     }
 
-    pub fn rows(&mut self, keys: &[String]) -> Result<Vec<Row>> {
-        let mut pipe = redis::pipe();
-        // A key that is no hash reads as a missing entry, and fails no other.
-        let read = "local row = redis.pcall('HMGET', KEYS[1], 'definition', 'meta') return {row[1] or false, row[2] or ''}";
-        keys.iter().for_each(|key| _ = pipe.cmd("EVAL").arg(read).arg(1).arg(key));
-        let rows: Vec<(Option<Vec<u8>>, Vec<u8>)> =
-            if keys.is_empty() { Vec::new() } else { self.with(|it| pipe.query(it))? };
+    pub fn rows(&self, keys: &[String]) -> Result<Vec<Row>> {
+        let read = |key| cmd("EVAL").arg(READ).arg(1).arg(key).take();
+        let rows = self.ask_each(&keys.iter().map(read).collect::<Vec<_>>())?;
         Ok(keys
             .iter()
             .zip(rows)
@@ -105,12 +111,35 @@ impl Server {
     }
 
     /// Sets each entry's score, and its meta if there is one, unless it has changed since its row.
-    pub fn update(&mut self, changes: &[(&Row, Option<String>, i64)]) -> Result<()> {
-        let (mut pipe, index) = (redis::pipe(), self.key(":schedule"));
-        for (row, meta, score) in changes {
-            pipe.cmd("EVAL").arg(UPDATE).arg(2).arg(&row.key).arg(&index);
-            pipe.arg(&row.definition).arg(&row.meta).arg(score).arg(meta);
-        }
-        if changes.is_empty() { Ok(()) } else { self.with(|connection| pipe.exec(connection)) }
+    pub fn update(&self, changes: &[(&Row, Option<String>, i64)]) -> Result<()> {
+        let index = self.key(":schedule");
+        let key_count = if self.redis.is_cluster() { 1 } else { 2 };
+        let update = |(row, meta, score): &(&Row, Option<String>, i64)| {
+            let keys = &[&row.key, &index][..key_count];
+            let mut script = cmd("EVAL").arg(UPDATE).arg(key_count).arg(keys).take();
+            script.arg(&row.definition).arg(&row.meta).arg(score).arg(meta).take()
+        };
+        let needs_score: Vec<bool> =
+            self.ask_each(&changes.iter().map(update).collect::<Vec<_>>())?;
+        // If these are lost, the next round that reads an entry corrects its score.
+        let unscored = changes.iter().zip(needs_score).filter(|(_, needs_score)| *needs_score);
+        let scores = unscored.map(|((row, _, score), _)| {
+            cmd("ZADD").arg(&index).arg("XX").arg(score).arg(&row.key).take()
+        });
+        self.ask_each::<()>(&scores.collect::<Vec<_>>()).map(drop)
+    }
+
+    /// Adds an entry unless there is one with its key, and says whether it did. Running this again
+    /// completes an entry that a failure has left out of the sorted set.
+    pub fn create(&self, key: &str, definition: &str, meta: &str, score: i64) -> Result<bool> {
+        let is_new = self.ask(cmd("EVAL").arg(CREATE).arg(1).arg(key).arg(definition).arg(meta))?;
+        self.ask::<()>(cmd("ZADD").arg(self.key(":schedule")).arg("NX").arg(score).arg(key))?;
+        Ok(is_new)
+    }
+
+    /// Removes an entry. A failure half-way leaves only a hash that nothing fires.
+    pub fn remove(&self, key: &str) -> Result<()> {
+        self.ask::<()>(cmd("ZREM").arg(self.key(":schedule")).arg(key))?;
+        self.ask(cmd("DEL").arg(key))
     }
 }

@@ -14,7 +14,7 @@ use super::server::{Row, Server, score};
 use crate::message::header_json;
 use crate::schedule::scheduler::{Broken, Firing};
 use crate::schedule::slot::entry_key;
-use crate::{Error, Huey, Missed, Result, keys};
+use crate::{Error, Huey, Result, keys};
 
 const PAGE: usize = 500;
 /// How many entries that are not due are read at each round, in case their meta has been edited.
@@ -85,7 +85,7 @@ impl Source {
         Ok(next.since(now).saturating_sub(read.elapsed()))
     }
 
-    fn warn(&mut self) -> Result<()> {
+    fn warn(&self) -> Result<()> {
         let (right, wrong) = (self.server.key(":schedule"), self.server.key("schedule"));
         if self.server.ask::<String>(cmd("TYPE").arg(&wrong))? == "zset" {
             tracing::warn!(
@@ -121,9 +121,8 @@ impl Source {
         let name = self.server.name(&row.key);
         let definition =
             row.definition.as_deref().ok_or("it has no definition; does Redis evict?".to_owned());
-        let read = definition.and_then(|it| {
-            Foreign::read(&self.huey, name, it, &row.meta, &self.server.settings.tz)
-        });
+        let read = definition
+            .and_then(|it| Foreign::read(&self.huey, name, it, &row.meta, &self.server.settings));
         read.map_err(|why| Error::Invalid(format!("RedBeat's entry {name:?}: {why}")))
     }
 
@@ -162,7 +161,7 @@ impl Source {
                     (Some(mark), _) => (Firing::default(), mark),
                     (None, None) => return Ok((foreign, None)),
                     (None, Some(first)) => {
-                        let (ticks, ran_at) = foreign.ticks.due(first, now, Missed::Once);
+                        let (ticks, ran_at) = foreign.due(first, now);
                         let mark = Mark { pending: basis, ran_at, runs: ticks.len() as u64 };
                         (Firing::new(&huey, &foreign.entry, &ticks)?, mark)
                     }

@@ -125,6 +125,11 @@ impl Log {
         self.end
     }
 
+    /// Whether only a part of the snapshot at the log's start has been read.
+    pub fn is_in_snapshot(&self) -> bool {
+        self.end < self.origin.snapshot_end
+    }
+
     /// How many bytes others have appended, or `None` if the log has been replaced.
     pub fn unread(&self) -> Result<Option<u64>> {
         match fs::metadata(&self.path) {
@@ -215,8 +220,8 @@ impl Log {
             window[HEADER - 1] = byte?;
             if parse_header(&window).is_some() {
                 return Err(Error::damaged(format!(
-                    "{} has a bad checksum at byte {end}; restore it from a backup, or truncate \
-                     it to {end} bytes to give up everything written since",
+                    "{} has a bad checksum at byte {end}; restore it from a backup, or run \
+                     `consumer APP repair` to give up everything written since",
                     self.path.display(),
                     end = self.end,
                 )));
@@ -233,13 +238,18 @@ fn parse_header(header: &[u8; HEADER]) -> Option<(usize, u32)> {
     sound.then(|| (word(0) as usize, word(1)))
 }
 
+/// If `bytes` start with a whole frame: its payload, and the bytes after it.
+pub(super) fn frame_at(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (header, rest) = bytes.split_first_chunk()?;
+    let (size, checksum) = parse_header(header)?;
+    rest.split_at_checked(size).filter(|(payload, _)| crc32fast::hash(payload) == checksum)
+}
+
+pub(super) fn changes(payload: &[u8]) -> impl Iterator<Item = Result<Change<'_>>> {
+    let mut reader = rmp_serde::Deserializer::from_read_ref(payload);
+    std::iter::from_fn(move || Option::deserialize(&mut reader).map_err(Error::damaged).transpose())
+}
+
 pub(super) fn apply(payload: &[u8], rows: &mut Rows) -> Result<()> {
-    let mut changes = rmp_serde::Deserializer::from_read_ref(payload);
-    loop {
-        match Option::<Change<'_>>::deserialize(&mut changes) {
-            Ok(Some(change)) => rows.apply(change)?,
-            Ok(None) => return Ok(()),
-            Err(error) => return Err(Error::damaged(error)),
-        }
-    }
+    changes(payload).try_for_each(|change| rows.apply(change?))
 }

@@ -8,6 +8,7 @@ pub(crate) mod fuzz;
 mod heap;
 mod log;
 mod origin;
+mod repair;
 
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
@@ -141,6 +142,12 @@ impl Replica {
 }
 
 impl Engine for Files {
+    fn repair(&self) -> Option<Result<Vec<String>>> {
+        // Dropping the replica frees the lock.
+        let mut replica = Replica::default();
+        Some(replica.lock(self).and_then(|()| repair::repair(&self.directory)))
+    }
+
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
         self.with(|replica| {
             if replica.log.as_ref().map(Log::unread).transpose()? != Some(Some(0)) {

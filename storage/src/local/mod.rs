@@ -33,6 +33,10 @@ pub(crate) trait Engine: Send + Sync + 'static {
     fn sql(&self) -> Option<Sql> {
         None
     }
+
+    fn repair(&self) -> Option<Result<Vec<String>>> {
+        None
+    }
 }
 
 pub(crate) struct Local<E> {
@@ -199,6 +203,10 @@ impl<E: Engine> Storage for Local<E> {
 
     fn sql(&self) -> Option<Sql> {
         self.engine.sql()
+    }
+
+    fn repair(&self) -> Option<Result<Vec<String>>> {
+        self.engine.repair()
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {

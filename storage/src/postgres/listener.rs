@@ -6,10 +6,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::Type;
+use tokio_postgres::types::Type;
 
-use super::{Database, server};
+use super::database::Database;
 use crate::pool::LISTENER_PAUSE;
 use crate::time::micros;
 use crate::{News, Result};
@@ -40,20 +39,19 @@ pub(super) fn start(database: &Arc<Database>) -> Sender<()> {
 
 fn relay(database: &Weak<Database>) -> Result<()> {
     let Some(shared) = database.upgrade() else { return Ok(()) };
-    let (mut client, bell) =
-        (server::connect(&shared.address, shared.address.ddl)?, shared.bell.clone());
+    let (mut session, bell) = (shared.connect()?, shared.bell.clone());
+    if session.is_pooled {
+        // LISTEN would stay on a session that other clients use. Watchers poll instead.
+        return Ok(());
+    }
     let channel = format!("SELECT {}.channel($1)", shared.address.schema);
-    for row in client.query_typed(&channel, &[(&shared.instance, Type::TEXT)])? {
-        client.batch_execute(&format!("LISTEN {}", row.try_get::<_, &str>(0)?))?;
+    for row in session.query(&channel, &[(&shared.instance, Type::TEXT)])? {
+        session.listen(row.try_get(0)?)?;
     }
     drop(shared);
     bell.ring_all();
     while database.strong_count() > 0 {
-        if let Some(news) = client.notifications().timeout_iter(LISTENER_PAUSE).next()? {
-            bell.ring(news.payload());
-        } else if client.is_closed() {
-            return Err(std::io::Error::from(std::io::ErrorKind::ConnectionReset).into());
-        }
+        session.notification(LISTENER_PAUSE)?.inspect(|payload| bell.ring(payload));
     }
     Ok(())
 }
@@ -61,7 +59,7 @@ fn relay(database: &Weak<Database>) -> Result<()> {
 fn ask(database: &Weak<Database>, watchers: &Receiver<()>) {
     let mut asked: [Option<Instant>; 2] = [None; 2];
     while watchers.recv_timeout(WANT / 4) != Err(RecvTimeoutError::Disconnected) {
-        let Some(database) = database.upgrade() else { return };
+        let Some(database) = database.upgrade().filter(|it| !it.is_pooled()) else { return };
         let topics = [News::WORK, News::ANY_KEY].into_iter().zip(database.bell.watched());
         for ((topic, watched), asked) in topics.zip(&mut asked) {
             let age = asked.map_or(WANT, |at| at.elapsed());

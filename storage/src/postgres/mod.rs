@@ -1,40 +1,37 @@
 //! The Postgres backend. Each call is one of the functions in the `.sql` files beside this.
 
 mod address;
+mod connect;
+mod database;
 mod listener;
+mod parameters;
+mod password_file;
 mod schema;
-mod server;
+mod session;
 mod tls;
+mod transport;
 mod vacuum;
 mod wire;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use crossbeam_channel::Sender;
-use postgres::error::SqlState;
-use postgres::fallible_iterator::FallibleIterator;
-use postgres::types::ToSql;
-use postgres::{Client, Row};
+use tokio_postgres::Row;
 
-use self::address::Address;
+use self::database::{Database, last};
 pub(crate) use self::schema::set_up;
-use self::schema::{Ddl, Installed};
-use self::server::Connection;
 use self::vacuum::Vacuum;
 use self::wire::Arg;
 use crate::export::{PAGE_BYTES, time_left};
 use crate::local::tables::START;
-use crate::pool::Pool;
 use crate::time::micros;
 use crate::txn::ANSWER_LIFE;
-use crate::watch::locked;
 use crate::{
-    Bell, Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Place,
-    Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Place, Result,
+    Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
 };
 
 pub(crate) struct Postgres {
@@ -43,84 +40,11 @@ pub(crate) struct Postgres {
     vacuum: Vacuum,
 }
 
-/// What the listener's threads share with callers.
-struct Database {
-    url: String,
-    instance: String,
-    address: Arc<Address>,
-    /// A call has gone through, so the schema is there.
-    is_set_up: AtomicBool,
-    pool: Pool<Connection>,
-    /// A migration has a connection outside the pool, so only one runs at a time.
-    migration: Mutex<()>,
-    bell: Bell,
-}
-
 impl Postgres {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
-        let address = Arc::new(Address::parse(url)?);
-        let database = Database {
-            url: crate::url::redact(url),
-            instance: instance.into(),
-            is_set_up: AtomicBool::new(false),
-            pool: Pool::new(address.pool_size),
-            address,
-            migration: Mutex::default(),
-            bell: Bell::default(),
-        };
         let (new_watcher, vacuum) = Default::default();
-        Ok(Self { database: Arc::new(database), new_watcher, vacuum })
+        Ok(Self { database: Arc::new(Database::new(url, instance)?), new_watcher, vacuum })
     }
-}
-
-impl Database {
-    /// Calls a function of the schema with the instance and then `args`.
-    fn call(&self, function: &str, mut args: Vec<Arg>) -> Result<Vec<Row>> {
-        args.insert(0, self.instance.as_str().into());
-        let slots: Vec<_> = (1..=args.len()).map(|number| format!("${number}")).collect();
-        let sql = format!("SELECT * FROM {}.{function}({})", self.address.schema, slots.join(", "));
-        self.run(move |client| {
-            let typed = args.iter().map(|arg| (&*arg.0 as &(dyn ToSql + Sync), arg.1.clone()));
-            let typed: Vec<_> = typed.collect();
-            loop {
-                match client.query_typed(&sql, &typed) {
-                    // One side of a deadlock always goes through, so this ends.
-                    Err(error) if error.code() == Some(&SqlState::T_R_DEADLOCK_DETECTED) => {}
-                    rows => {
-                        // Behind a pooler, what another client listened for may arrive here.
-                        let mut strays = client.notifications();
-                        if !strays.is_empty() {
-                            strays.iter().count()?;
-                        }
-                        return Ok(rows?);
-                    }
-                }
-            }
-        })
-    }
-
-    fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&mut Client) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let connect = || Connection::spawn(self.address.clone(), self.address.ddl);
-        let done = self.pool.with(connect, |it| it.run(work)).map_err(|it| it.at(&self.url))?;
-        self.is_set_up.store(true, Relaxed);
-        Ok(done)
-    }
-
-    fn installed(&self) -> Result<Option<Installed>> {
-        let name = self.address.schema.clone();
-        self.run(move |client| schema::installed(client, &name))
-    }
-
-    fn call_one(&self, function: &str, args: Vec<Arg>) -> Result<Row> {
-        last(&mut self.call(function, args)?)
-    }
-}
-
-fn last(rows: &mut Vec<Row>) -> Result<Row> {
-    rows.pop().ok_or_else(|| Error::damaged("a function of the schema returned no row"))
 }
 
 impl fmt::Display for Postgres {
@@ -186,7 +110,7 @@ impl Storage for Postgres {
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
         let args = vec![prefix.into(), after.into(), wire::past(prefix).into(), limit.into()];
         let rows = self.database.call("scan", args)?;
-        rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
+        wire::with_prefix(&rows, prefix).map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
 
     fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
@@ -256,12 +180,13 @@ impl Storage for Postgres {
                 }
             })
         };
-        self.database.call(function, args)?.iter().map(read).collect()
+        let prefix = if let Part::Keys { prefix, .. } = part { prefix } else { "" };
+        wire::with_prefix(&self.database.call(function, args)?, prefix).map(read).collect()
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
         let watch = self.database.bell.watch(topic, waker);
-        if !self.database.address.pgbouncer {
+        if !self.database.is_pooled() {
             let _ = self.new_watcher.get_or_init(|| listener::start(&self.database)).try_send(());
         }
         watch
@@ -269,23 +194,20 @@ impl Storage for Postgres {
 
     fn warnings(&self) -> Vec<String> {
         let rows = self.database.call("warnings", Vec::new()).unwrap_or_default();
-        let outdated = self.database.installed().ok().flatten().and_then(|it| it.warning());
-        rows.iter().filter_map(|row| row.try_get(0).ok()).chain(outdated).collect()
+        let of_schema = self.database.run(|it| schema::warnings(it, &self.database.address.schema));
+        rows.iter()
+            .filter_map(|row| row.try_get(0).ok())
+            .chain(of_schema.unwrap_or_default())
+            .collect()
     }
 
     fn migrate(&self) -> Result<()> {
-        let database = &self.database;
-        if matches!(database.installed(), Ok(Some(found)) if !found.is_outdated()) {
-            return Ok(());
-        }
-        let _turn = locked(&database.migration);
-        let connection = Connection::spawn(database.address.clone(), Ddl::Required)?;
-        connection.run(|_| Ok(())).map_err(|error| error.at(&database.url))
+        self.database.migrate()
     }
 
     fn sql(&self) -> Option<Sql> {
-        let Database { instance, address, is_set_up, .. } = &*self.database;
-        Some(Sql::postgres(instance, &address.schema, is_set_up.load(Relaxed)))
+        let database = &self.database;
+        Some(Sql::postgres(&database.instance, &database.address.schema, database.is_set_up()))
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {

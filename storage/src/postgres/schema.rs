@@ -4,9 +4,9 @@
 //! revision of their own. A later revision replaces an earlier one in place and keeps every
 //! signature, so programs of earlier releases go on working, and get its fixes too.
 
-use postgres::types::Type;
-use postgres::{Client, GenericClient};
+use tokio_postgres::types::Type;
 
+use super::session::Session;
 use crate::{Error, ErrorKind, FORMAT, Result};
 
 /// Raise this with every change to [`FUNCTIONS`]. It is stored as the comment on `commit`, which
@@ -47,7 +47,7 @@ impl Installed {
         self.revision < REVISION
     }
 
-    pub fn warning(&self) -> Option<String> {
+    fn warning(&self) -> Option<String> {
         self.is_outdated().then(|| {
             format!(
                 "the database has revision {} of huey's functions, which can stall under load, and \
@@ -76,20 +76,24 @@ pub(crate) fn set_up(schema: &str) -> String {
     parts.join("\n").replace("\"huey\"", schema).replace("huey.", &format!("{schema}."))
 }
 
-pub(super) fn ensure(client: &mut Client, schema: &str, ddl: Ddl) -> Result<()> {
-    match (installed(client, schema)?, ddl) {
+pub(super) fn ensure(session: &mut Session, schema: &str, ddl: Ddl) -> Result<()> {
+    match (installed(session, schema)?, ddl) {
         (None, Ddl::Off) => {
             let message = format!(
                 "the schema {schema} is not set up, and ddl is off; run `consumer APP migrate`"
             );
             Err(Error::new(ErrorKind::Failed, message))
         }
-        (None, _) => install(client, schema),
-        (Some(found), Ddl::Required) if found.is_outdated() => install(client, schema),
+        (None, _) => install(session, schema),
+        (Some(found), Ddl::Required) if found.is_outdated() => install(session, schema),
         (Some(found), Ddl::On) if found.is_outdated() && found.is_ours => {
             // The older functions still work, so this must not keep the program from starting.
-            if let Err(error) = install(client, schema) {
+            if let Err(error) = install(session, schema) {
                 tracing::warn!(%error, "cannot update huey's functions in the schema {schema}");
+                if error.kind() == ErrorKind::Unavailable {
+                    return Err(error);
+                }
+                session.execute("ROLLBACK")?;
             }
             Ok(())
         }
@@ -97,21 +101,50 @@ pub(super) fn ensure(client: &mut Client, schema: &str, ddl: Ddl) -> Result<()> 
     }
 }
 
-fn install(client: &mut Client, schema: &str) -> Result<()> {
-    let level = postgres::IsolationLevel::ReadCommitted;
-    let mut change = client.build_transaction().isolation_level(level).start()?;
-    change.batch_execute(&format!("SELECT pg_advisory_xact_lock({LOCK})"))?;
-    if installed(&mut change, schema)?.is_none_or(|found| found.is_outdated()) {
-        change.batch_execute(&set_up(schema))?;
+fn install(session: &mut Session, schema: &str) -> Result<()> {
+    session.execute(&format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LOCK})"
+    ))?;
+    if installed(session, schema)?.is_none_or(|found| found.is_outdated()) {
+        session.execute(&set_up(schema))?;
     }
-    Ok(change.commit()?)
+    session.execute("COMMIT")
+}
+
+/// What an operator should know about the schema's functions and its name.
+pub(super) fn warnings(session: &mut Session, schema: &str) -> Result<Vec<String>> {
+    let name = schema.trim_matches('"');
+    let mut warnings: Vec<_> =
+        installed(session, schema)?.and_then(|it| it.warning()).into_iter().collect();
+    if name == "public" {
+        warnings.push(
+            "schema=public puts huey's tables and functions among the application's own; in a URL \
+             from Prisma, leave that setting out, or use `copy` to move to another schema"
+                .into(),
+        );
+    }
+    // The default search path starts with the schema that has the role's name.
+    let hidden = "
+        SELECT theirs.relnamespace::regnamespace || '.' || theirs.relname
+        FROM pg_class ours
+        JOIN pg_class theirs ON theirs.relname = ours.relname AND theirs.oid <> ours.oid
+        WHERE ours.relnamespace = to_regnamespace($2) AND ours.relkind IN ('r', 'v')
+          AND theirs.relnamespace = to_regnamespace('public')
+          AND EXISTS (SELECT FROM pg_roles r WHERE rolname = $1 AND NOT EXISTS (
+              SELECT FROM pg_db_role_setting, unnest(setconfig) setting
+              WHERE setrole IN (0, r.oid) AND setting LIKE 'search_path=%'))";
+    for row in session.query(hidden, &[(&name, Type::TEXT), (&schema, Type::TEXT)])? {
+        warnings.push(format!(
+            "the role {name} has the name of huey's schema, so its queries find huey's table in \
+             place of {}; run ALTER ROLE {schema} SET search_path = public",
+            row.try_get::<_, &str>(0)?
+        ));
+    }
+    Ok(warnings)
 }
 
 /// `None` if the schema has not been set up. One in another format is an error.
-pub(super) fn installed(
-    client: &mut impl GenericClient,
-    schema: &str,
-) -> Result<Option<Installed>> {
+pub(super) fn installed(session: &mut Session, schema: &str) -> Result<Option<Installed>> {
     let found = "
         SELECT substring(obj_description(p.oid, 'pg_proc') FROM '^revision ([0-9]{1,9})$')::bigint,
                pg_has_role(proowner, 'USAGE') AND has_schema_privilege(n.oid, 'CREATE')
@@ -119,10 +152,10 @@ pub(super) fn installed(
         JOIN pg_class c ON c.relnamespace = n.oid AND relname = 'format' AND relkind = 'r'
         LEFT JOIN pg_proc p ON p.pronamespace = n.oid AND proname = 'commit'
         WHERE nspname = $1";
-    let found = client.query_typed(found, &[(&schema.trim_matches('"'), Type::TEXT)])?;
+    let found = session.query(found, &[(&schema.trim_matches('"'), Type::TEXT)])?;
     let Some(functions) = found.first() else { return Ok(None) };
 
-    let rows = client.query_typed(&format!("SELECT version::bigint FROM {schema}.format"), &[])?;
+    let rows = session.query(&format!("SELECT version::bigint FROM {schema}.format"), &[])?;
     match rows.first().map(|row| row.try_get::<_, i64>(0)).transpose()? {
         Some(version) if version == i64::from(FORMAT) => Ok(Some(Installed {
             revision: functions.try_get::<_, Option<i64>>(0)?.map_or(1, |number| number as u32),

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use super::schema::Ddl;
-use super::{Database, server};
+use super::connect::connect;
+use super::database::Database;
 use crate::Result;
 use crate::watch::locked;
 
@@ -31,8 +31,11 @@ impl Vacuum {
         // Truncating would lock the table, and the space is soon needed again.
         let sql = format!("VACUUM (SKIP_LOCKED, TRUNCATE off) {tables}");
         *last = Some(thread::Builder::new().name("huey-vacuum".into()).spawn(move || {
-            let done = server::connect(&address, Ddl::Off).map(|mut it| it.batch_execute(&sql));
-            if let Err(error) = done.and_then(|done| Ok(done?)) {
+            let done = connect(&address).and_then(|mut session| {
+                session.set_timeout(None);
+                session.execute(&sql)
+            });
+            if let Err(error) = done {
                 tracing::debug!(%error, "cannot vacuum");
             }
             thread::sleep(started.elapsed() * REST);

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use postgres::Row;
-use postgres::types::{ToSql, Type};
+use tokio_postgres::Row;
+use tokio_postgres::types::{ToSql, Type};
 
 use crate::steps::{self, Kind, Step};
 use crate::{Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
@@ -117,7 +117,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     read(row, columns, State::from_letter(state)?, place, token)
 }
 
-fn read<I: postgres::row::RowIndex + std::fmt::Display>(
+fn read<I: tokio_postgres::row::RowIndex + std::fmt::Display>(
     row: &Row,
     [id, name, queue, group, priority, body, arrival, due, strikes]: [I; 9],
     state: State,
@@ -143,10 +143,18 @@ fn read<I: postgres::row::RowIndex + std::fmt::Display>(
     })
 }
 
-/// The least text above every text that starts with `prefix`, if there is one.
+/// A text above every text that starts with `prefix`, if there is one. It is ASCII at its end, so that
+/// a database in any encoding has it. [`with_prefix`] drops the other keys that this lets through.
 pub(super) fn past(prefix: &str) -> Option<String> {
-    let mut past = prefix.trim_end_matches(char::MAX).to_owned();
+    let mut past = prefix.trim_end_matches(|last| last >= '\x7f').to_owned();
     let last = past.pop()?;
-    past.push((last..=char::MAX).nth(1)?);
+    past.push((last as u8 + 1).into());
     Some(past)
+}
+
+/// The leading rows whose first column starts with `prefix`.
+pub(super) fn with_prefix<'a>(rows: &'a [Row], prefix: &'a str) -> impl Iterator<Item = &'a Row> {
+    rows.iter().take_while(move |row| {
+        row.try_get::<_, &str>(0).map_or(true, |key| key.starts_with(prefix))
+    })
 }

@@ -7,10 +7,11 @@
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use redis::{Connection, Value, cmd, from_redis_value};
+use redis::{Value, cmd, from_redis_value};
 
-use super::address::{Address, Layout, Node};
-use super::server::dial;
+use super::address::{Address, Layout};
+use super::connection::Connection;
+use crate::net::Endpoint;
 use crate::watch::locked;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,13 +26,13 @@ pub(super) struct Locator {
     /// What decides the Cluster slot.
     key: String,
     /// The master, and when to ask again.
-    known: Mutex<Option<(Node, Instant)>>,
+    known: Mutex<Option<(Endpoint, Instant)>>,
     guides: Mutex<Guides>,
 }
 
 /// The nodes to ask, in turn, and the connection to the first.
 struct Guides {
-    nodes: Vec<Node>,
+    nodes: Vec<Endpoint>,
     connection: Option<Connection>,
 }
 
@@ -41,7 +42,7 @@ impl Locator {
         Self { key: key.into(), known: Mutex::new(None), guides: Mutex::new(guides) }
     }
 
-    pub fn master(&self, address: &Address) -> Result<Node> {
+    pub fn master(&self, address: &Address) -> Result<Endpoint> {
         let known = locked(&self.known).clone();
         let mut guides = match (&address.layout, &known) {
             (Layout::Single, _) => return Ok(address.nodes[0].clone()),
@@ -79,7 +80,7 @@ impl Guides {
         self.nodes.rotate_left(1);
     }
 
-    fn ask_each(&mut self, address: &Address, key: &str) -> Result<Node> {
+    fn ask_each(&mut self, address: &Address, key: &str) -> Result<Endpoint> {
         let mut errors = Vec::new();
         for _ in 0..self.nodes.len() + usize::from(self.connection.is_some()) {
             match self.ask(address, key) {
@@ -97,12 +98,12 @@ impl Guides {
         Err(error.at(who))
     }
 
-    fn ask(&mut self, address: &Address, key: &str) -> Result<Node> {
+    fn ask(&mut self, address: &Address, key: &str) -> Result<Endpoint> {
         let login = match &address.layout {
             Layout::Sentinel(_, login) => login,
             _ => &address.login,
         };
-        let connect = || dial(address, &self.nodes[0], login, ASK_TIMEOUT);
+        let connect = || Connection::open(address, &self.nodes[0], login, ASK_TIMEOUT);
         let mut connection = self.connection.take().map_or_else(connect, Ok)?;
         let Layout::Sentinel(name, _) = &address.layout else {
             return self.slot_owner(&mut connection, key);
@@ -111,11 +112,11 @@ impl Guides {
             cmd("SENTINEL").arg("get-master-addr-by-name").arg(name).query(&mut connection)?;
         self.connection = Some(connection);
         let unknown = || Error::new(ErrorKind::Failed, format!("none is called {name:?}"));
-        Option::map(named, |(host, port)| Node::Tcp(host, port)).ok_or_else(unknown)
+        Option::map(named, |(host, port)| Endpoint::Tcp(host, port)).ok_or_else(unknown)
     }
 
     /// Also learns of the other nodes, since those in the URL may all be replaced in time.
-    fn slot_owner(&mut self, connection: &mut Connection, key: &str) -> Result<Node> {
+    fn slot_owner(&mut self, connection: &mut Connection, key: &str) -> Result<Endpoint> {
         let slot: i64 = cmd("CLUSTER").arg("KEYSLOT").arg(key).query(connection)?;
         for range in cmd("CLUSTER").arg("SLOTS").query::<Vec<Vec<Value>>>(connection)? {
             if let [Value::Int(first), Value::Int(last), nodes @ ..] = &range[..]
@@ -134,12 +135,13 @@ impl Guides {
     }
 
     /// A node without a host is on the host that was asked.
-    fn node(&self, listed: &Value) -> Option<Node> {
-        let (Some([host, port, ..]), Node::Tcp(asked, _)) = (listed.as_sequence(), &self.nodes[0])
+    fn node(&self, listed: &Value) -> Option<Endpoint> {
+        let (Some([host, port, ..]), Endpoint::Tcp(asked, _)) =
+            (listed.as_sequence(), &self.nodes[0])
         else {
             return None;
         };
         let host = from_redis_value::<String>(host.clone()).ok().filter(|host| !host.is_empty());
-        Some(Node::Tcp(host.unwrap_or(asked.clone()), from_redis_value(port.clone()).ok()?))
+        Some(Endpoint::Tcp(host.unwrap_or(asked.clone()), from_redis_value(port.clone()).ok()?))
     }
 }

@@ -1,6 +1,7 @@
 //! The Redis backend. Each call is one Lua script, and `start.lua` describes the keys.
 
 mod address;
+mod connection;
 mod locate;
 mod server;
 mod wire;
@@ -10,10 +11,10 @@ use std::fmt;
 use std::sync::{Arc, LazyLock, Once};
 use std::task::Waker;
 
-use redis::{Connection, FromRedisValue, Script};
+use redis::{FromRedisValue, Script};
 
+use self::connection::Connection;
 pub use self::server::Server;
-use self::server::with_parting_reply;
 use self::wire::Pack;
 use crate::export::{PAGE_BYTES, time_left};
 use crate::txn::ANSWER_LIFE;
@@ -66,7 +67,7 @@ impl Redis {
         let mut call = script.key(&self.prefix);
         call.arg(FORMAT).arg(packed);
         let done = self.server.with(|redis| {
-            let reply = call.invoke(redis).map_err(|error| with_parting_reply(redis, error))?;
+            let reply = call.invoke(redis)?;
             after(redis).map(|()| reply)
         });
         done.map_err(|error| error.at(&self.url))

@@ -4,30 +4,41 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+/// The usual kind of key.
+pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+/// The options that have the authority sign a certificate.
+pub const SIGNED: &str = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+
 /// `ca.pem`; `server` for 127.0.0.1 and `client` for the user huey, each a `.pem` and a `.key`;
 /// and `other.pem`, an authority that has signed nothing.
 pub struct Certificates(TempDir);
 
 impl Certificates {
     pub fn make() -> Self {
-        let directory = TempDir::new().unwrap();
-        let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
-        for (name, subject, more) in [
-            ("ca", "test", "-addext basicConstraints=CA:TRUE".into()),
-            ("other", "other", "-addext basicConstraints=CA:TRUE".into()),
-            ("server", "server", format!("{signed} -addext subjectAltName=IP:127.0.0.1")),
-            ("client", "huey", signed.into()),
-        ] {
-            let words = format!(
-                "req -x509 -config /dev/null -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes \
-                 -subj /CN={subject} -out {name}.pem -keyout {name}.key {more}"
-            );
-            let made =
-                Command::new("openssl").args(words.split(' ')).current_dir(&directory).output();
-            let made = made.expect("openssl is missing: scripts/test installs it");
-            assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
-        }
-        Self(directory)
+        let certificates = Self(TempDir::new().unwrap());
+        certificates.add("ca", "test", P256, "-addext basicConstraints=CA:TRUE");
+        certificates.add("other", "other", P256, "-addext basicConstraints=CA:TRUE");
+        let address = "-addext subjectAltName=IP:127.0.0.1";
+        certificates.add("server", "server", P256, &format!("{SIGNED} {address}"));
+        certificates.add("client", "huey", P256, SIGNED);
+        certificates
+    }
+
+    /// Makes `NAME.pem` and `NAME.key`. Unless `more` says otherwise, it is self-signed.
+    pub fn add(&self, name: &str, subject: &str, key: &str, more: &str) {
+        self.openssl(&format!(
+            "req -x509 -config /dev/null -newkey {key} -nodes -subj /CN={subject} \
+             -out {name}.pem -keyout {name}.key {more}"
+        ));
+    }
+
+    /// Runs `openssl` among the files, and gives what it printed.
+    pub fn openssl(&self, words: &str) -> String {
+        let ran =
+            Command::new("openssl").args(words.split_whitespace()).current_dir(&self.0).output();
+        let ran = ran.expect("openssl is missing: scripts/test installs it");
+        assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
+        String::from_utf8(ran.stdout).unwrap()
     }
 
     /// `text` with the directory of the files in the place of DIR.

@@ -88,7 +88,8 @@ impl Server {
             }
 
             let mut keeper = keeper(directory, "QUIT", &postgres_program("postgres"));
-            keeper.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
+            keeper.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string()]);
+            keeper.arg("-k").arg(directory);
             unprivileged(&mut keeper, directory);
             keeper
         })
@@ -96,13 +97,19 @@ impl Server {
 
     /// Starts a PgBouncer in transaction mode, with three connections to a Postgres.
     pub fn pgbouncer(postgres_port: u16) -> Self {
+        Self::pgbouncer_with(postgres_port, "")
+    }
+
+    /// The same with more lines of configuration. The file `users` has only huey.
+    pub fn pgbouncer_with(postgres_port: u16, more: &str) -> Self {
         Self::start("postgres://huey@127.0.0.1:PORT/postgres", "process up", |directory, port| {
             let config = format!(
                 "[databases]\npostgres = host=127.0.0.1 port={postgres_port} user=huey\n\
                  [pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n\
                  auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n\
-                 server_round_robin = 1\nmax_client_conn = 500\n"
+                 server_round_robin = 1\nmax_client_conn = 500\n{more}\n"
             );
+            fs::write(directory.join("users"), "\"huey\" \"\"\n").unwrap();
             fs::write(directory.join("config"), config).unwrap();
             let debian = Path::new("/usr/sbin/pgbouncer");
             let program = if debian.exists() { debian } else { Path::new("pgbouncer") };

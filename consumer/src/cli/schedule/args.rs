@@ -138,7 +138,7 @@ pub(in crate::cli) struct Add {
 #[command(group = ArgGroup::new("rule").required(true).args(["every", "cron", "at", "rrule"]))]
 pub(in crate::cli) struct When {
     /// At this interval
-    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    #[arg(long, value_name = "DURATION", value_parser = values::interval)]
     every: Option<Duration>,
     /// By five cron fields, six with the seconds first, or a name such as @daily
     #[arg(long, value_name = "EXPR")]
@@ -149,8 +149,8 @@ pub(in crate::cli) struct When {
     /// By an RFC 5545 rule, such as 'FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9'
     #[arg(long, value_name = "RULE")]
     rrule: Option<String>,
-    /// The time zone, such as Europe/Berlin [default: UTC]
-    #[arg(long, value_name = "ZONE")]
+    /// The time zone, such as Europe/Berlin or -03:00 [default: UTC]
+    #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     tz: Option<String>,
 }
 

@@ -173,11 +173,13 @@ fn preview(when: &When, after: Option<&str>, count: u32, as_json: bool) -> Resul
     let after =
         after.map_or(Ok(SystemTime::now()), |text| parse_time(text, zone)).map_err(Error::new)?;
     let mut times = rule.after(after)?.take(count as usize);
+    rule.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
     if as_json {
         return json(&times.map(time).collect::<Vec<_>>());
     }
     say(rule.describe()?)?;
+    let zone = rule.zone_name();
     times.try_for_each(|it| {
-        say(format_args!("{}  {}", time(it), huey::internal::local_time(it, zone)))
+        say(format_args!("{}  {}", time(it), huey::internal::local_time(it, &zone)))
     })
 }
