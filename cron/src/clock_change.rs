@@ -6,6 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
+/// About a century's. It ends the search for a rule whose times are all in skipped hours.
+const MAX_CHANGES: usize = 200;
+
 /// What a rule does in an hour that a clock change skips or repeats.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ClockChange {
@@ -55,7 +58,7 @@ fn follow_clock(
 ) -> Option<Timestamp> {
     let (mut after, mut offset) = (time, zone.to_offset(time));
     let mut changes = zone.following(time);
-    loop {
+    for _ in 0..MAX_CHANGES {
         let found = offset.to_timestamp(next_wall(offset.to_datetime(after))?).ok()?;
         match changes.next().filter(|change| change.timestamp() <= found) {
             Some(change) => {
@@ -65,4 +68,5 @@ fn follow_clock(
             None => return Some(found),
         }
     }
+    None
 }

@@ -40,9 +40,10 @@ impl Cron {
 }
 
 /// As in Debian's cron, a line follows the clock only if a field of its time starts with a star.
+/// Quartz writes `0/5` for `*/5`.
 fn clock_change(plain: &str) -> ClockChange {
     let mut time_fields = plain.rsplit(' ').skip(3);
-    if time_fields.any(|field| field.starts_with('*')) {
+    if time_fields.any(|field| field.starts_with('*') || field.starts_with("0/")) {
         ClockChange::FollowClock
     } else {
         ClockChange::FireOnce

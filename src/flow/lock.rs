@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,9 @@ use crate::{Error, Huey, Result, TaskId, keys};
 const LIFE: Duration = Duration::from_secs(10);
 const RENEWAL: Duration = Duration::from_secs(2);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
+/// How often a blocking caller asks before its turn. The caller whose turn it is may be a future
+/// on the very thread that this one blocks.
+const BLOCKING_POLL: Duration = Duration::from_secs(1);
 /// A timer cannot be set as far ahead as a timeout can.
 const LONGEST_TIMER: Duration = Duration::from_secs(3600);
 
@@ -93,16 +97,24 @@ impl Lock {
 
     /// Waits for the lock, or gives [`Error::Locked`] after `timeout`. Waiting tasks go first.
     pub fn acquire(&self, timeout: Duration) -> Result<LockGuard> {
-        future::block_on(self.wait_for(timeout, || future::ready(self.try_acquire())))
+        future::block_on(
+            self.wait_for(timeout, BLOCKING_POLL, || future::ready(self.try_acquire())),
+        )
     }
 
     /// [`acquire`](Self::acquire) without blocking.
     pub async fn acquire_async(&self, timeout: Duration) -> Result<LockGuard> {
-        self.wait_for(timeout, || self.try_acquire_async()).await
+        self.wait_for(timeout, LONGEST_TIMER, || self.try_acquire_async()).await
     }
 
     /// Of the callers in this process that wait for one lock, only the first keeps asking for it.
-    async fn wait_for<F>(&self, timeout: Duration, attempt: impl Fn() -> F) -> Result<LockGuard>
+    /// The others ask once in each `poll_out_of_turn`.
+    async fn wait_for<F>(
+        &self,
+        timeout: Duration,
+        poll_out_of_turn: Duration,
+        attempt: impl Fn() -> F,
+    ) -> Result<LockGuard>
     where
         F: Future<Output = Result<Option<LockGuard>>>,
     {
@@ -112,14 +124,22 @@ impl Lock {
         }
         let taken = || Error::Locked(self.name.clone());
         let time_left = || timeout.checked_sub(started.elapsed()).ok_or_else(taken);
-        let time_is_up = async {
+        let out_of_turn = async {
             loop {
-                Delay::new(time_left()?.min(LONGEST_TIMER)).await;
+                Delay::new(time_left()?.min(poll_out_of_turn)).await;
+                if time_left().is_ok()
+                    && let Some(guard) = attempt().await?
+                {
+                    return Result::<_>::Ok(ControlFlow::Break(guard));
+                }
             }
         };
-        let turn =
-            async { Result::<_>::Ok(self.huey.link().turns.take(lock_line(&self.name)).await) };
-        let (turn, first_since) = (turn.or(time_is_up).await?, Instant::now());
+        let turns = &self.huey.link().turns;
+        let turn = async { Ok(ControlFlow::Continue(turns.take(lock_line(&self.name)).await)) };
+        let (turn, first_since) = match turn.or(out_of_turn).await? {
+            ControlFlow::Continue(turn) => (turn, Instant::now()),
+            ControlFlow::Break(guard) => return Ok(guard),
+        };
         loop {
             let released_here = turn.notified();
             if let Some(guard) = attempt().await? {

@@ -209,17 +209,17 @@ impl Message {
 
     /// Makes this call the new version of task `id`, which has the header `old`.
     fn replace(&mut self, id: &str, old: Header) {
-        let Header { created, options, headers, expires_at, unique, .. } =
+        let Header { created, revised, options, headers, expires_at, unique, .. } =
             std::mem::take(&mut self.header);
-        let revised = Some(created);
+        let revised = revised.or(Some(created));
         self.header = Header { options, headers, expires_at, retried: 0, revised, unique, ..old };
         self.task = Task { id: id.into(), ..std::mem::take(&mut self.task) };
     }
 
     /// Two consumers may take the calls of one transaction in either order, so the time decides.
     fn predates(&self, holder: &Header) -> bool {
-        self.header.arriving.is_some()
-            && self.header.created < holder.revised.unwrap_or(holder.created)
+        let last_call = |header: &Header| header.revised.unwrap_or(header.created);
+        self.header.arriving.is_some() && last_call(&self.header) < last_call(holder)
     }
 }
 

@@ -88,6 +88,22 @@ pub(super) fn look(huey: &Huey, ids: &[&TaskId], is_thorough: bool) -> Result<Ve
     Ok(seen)
 }
 
+/// A [`look`] that also reads the encoded results.
+pub(super) fn look_for_results(
+    huey: &Huey,
+    ids: &[&TaskId],
+    is_thorough: bool,
+) -> Result<Vec<Seen<Vec<u8>>>> {
+    let seen = look(huey, ids, is_thorough)?;
+    let records = seen.iter().filter_map(|seen| match seen {
+        Seen::Ended(Ok(record)) => Some(record),
+        _ => None,
+    });
+    let results = Kept::read_results(huey, records)?;
+    let result = |record: Kept| Ok(record.outcome_among(huey, &results)??);
+    Ok(seen.into_iter().map(|seen| seen.and_then(result)).collect())
+}
+
 /// What was seen of a task, with its result still encoded.
 pub(super) type Answer = Result<Seen<Vec<u8>>>;
 
@@ -128,13 +144,14 @@ impl Request {
             {
                 let ids: Vec<_> = chunk.iter().map(|(id, _)| id).collect();
                 // After one read has failed, the rest do not wait for the storage again.
-                let seen = outage.clone().map_or_else(|| look(&huey, &ids, is_thorough), Err);
+                let seen =
+                    outage.clone().map_or_else(|| look_for_results(&huey, &ids, is_thorough), Err);
                 let seen = seen.unwrap_or_else(|error| {
                     let error = outage.insert(error);
                     ids.iter().map(|_| Seen::Ended(Err(error.clone()))).collect()
                 });
                 for ((_, replies), seen) in chunk.iter_mut().zip(seen) {
-                    let answer = Ok(seen.and_then(|kept| Ok(kept.outcome(&huey)??)));
+                    let answer = Ok(seen);
                     let answers = std::iter::repeat_n(answer, replies.len());
                     replies.drain(..).zip(answers).for_each(|(reply, it)| reply.send(it));
                 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::look::{Seen, look};
+use super::look::{Seen, look_for_results};
 use super::waiter::Waiter;
 use crate::{Error, Handle, Result};
 
@@ -90,14 +90,14 @@ impl<T: DeserializeOwned> Handles<T> {
 
     fn outcomes(handles: &[&Handle<T>], is_thorough: bool) -> Vec<Seen<T>> {
         let Some(Handle { huey, .. }) = handles.first() else { return Vec::new() };
-        match look(huey, &handles.iter().map(|it| it.id()).collect::<Vec<_>>(), is_thorough) {
+        match look_for_results(
+            huey,
+            &handles.iter().map(|it| it.id()).collect::<Vec<_>>(),
+            is_thorough,
+        ) {
             Ok(seen) => {
                 let pairs = handles.iter().zip(seen);
-                pairs
-                    .map(|(handle, seen)| {
-                        seen.and_then(|kept| handle.decode(&kept.outcome(huey)??))
-                    })
-                    .collect()
+                pairs.map(|(handle, seen)| seen.and_then(|result| handle.decode(&result))).collect()
             }
             Err(error) => handles.iter().map(|_| Seen::Ended(Err(error.clone()))).collect(),
         }

@@ -182,6 +182,10 @@ impl Admission<'_> {
         let mut twins = Twins::read(self.huey, &jobs);
         self.sift(jobs, |admission, job| match (&job.header.twin, &mut twins) {
             (None, _) => Ok(None),
+            (Some(_), Ok(twins)) if twins.must_wait(job) => {
+                admission.admitted.has_handed_back = true;
+                Ok(Some(hand_back(&job.stored)))
+            }
             (Some(_), Ok(twins)) => Ok(twins.follow(admission.huey, job, admission.report)),
             (Some(_), Err(error)) => Err(error.clone()),
         })

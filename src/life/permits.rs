@@ -109,10 +109,12 @@ impl Job {
     /// Returns an admitted task that has not started to its place, at no cost to it.
     pub fn hand_back(&self) -> Ending {
         let mut ending = self.return_to_place(self.return_to.as_deref());
-        ending.txn =
-            self.rate().into_iter().fold(ending.txn.and(self.unmark()), |txn, (line, _)| {
-                txn.release(line, self.start_name())
-            });
+        let undo_start = self
+            .rate()
+            .into_iter()
+            .fold(self.unmark(), |txn, (line, _)| txn.release(line, self.start_name()));
+        ending.otherwise = ending.otherwise.map(|txn| txn.and(undo_start.clone()));
+        ending.txn = ending.txn.and(undo_start);
         ending
     }
 

@@ -15,6 +15,9 @@ const TRIES: u32 = 3;
 /// A commit below both of these counts of operations and bytes is too small to cause a timeout.
 const SMALL: (usize, usize) = (100, 32 << 10);
 
+/// No task, key or line has this name.
+const NO_NAME: &str = "\u{1f}";
+
 /// Why a transaction has no verdict.
 #[derive(Debug, Clone)]
 pub enum Uncommitted {
@@ -51,12 +54,33 @@ impl Link {
                     answers.extend(verdicts.into_iter().map(Ok));
                     most = most.saturating_mul(2);
                 }
+                Err(Uncommitted::Rejected(error))
+                    if error.is_full() && batch.iter().any(Txn::is_new_work) =>
+                {
+                    answers.extend(self.commit_without_new_work(batch, &error, again));
+                }
                 Err(Uncommitted::Rejected(_)) if batch.len() > 1 => most = batch.len() / 2,
                 Err(rejected @ Uncommitted::Rejected(_)) => answers.push(Err(rejected)),
                 Err(gave_up) => answers.resize(txns.len(), Err(gave_up)),
             }
         }
         answers
+    }
+
+    /// A full storage rejects every new task, so there is no need to try them one at a time.
+    fn commit_without_new_work(
+        &self,
+        txns: &[Txn],
+        error: &Error,
+        again: &mut Again<'_>,
+    ) -> Vec<Result<Verdict, Uncommitted>> {
+        let others: Vec<_> = txns.iter().filter(|txn| !txn.is_new_work()).cloned().collect();
+        let mut answers = self.commit_each(&others, again).into_iter();
+        let answer = |txn: &Txn| {
+            let own = if txn.is_new_work() { None } else { answers.next() };
+            own.unwrap_or_else(|| Err(Uncommitted::Rejected(error.clone())))
+        };
+        txns.iter().map(answer).collect()
     }
 
     fn try_commit(&self, txns: &[Txn], again: &mut Again<'_>) -> Result<Vec<Verdict>, Uncommitted> {
@@ -106,17 +130,22 @@ impl Link {
             }
             *id = id.next();
             tries_left -= u32::from(is_storage_well);
-            if tries_left == 0 {
+            if tries_left == 0 || error.is_full() {
                 return Err(Uncommitted::Rejected(error));
+            }
+            if error.kind() == ErrorKind::Unavailable {
+                wait(error)?;
             }
         }
     }
 
     /// Whether a commit of `count` transactions has been applied under `id`. If not, it never will.
     fn probe(&self, id: CommitId, count: usize) -> Result<bool, Error> {
-        // The stored answer of that commit has no refusal in the place of this last transaction.
+        // The stored answer of that commit has no refusal in the place of the next transaction.
         let mut probe = vec![Txn::new(); count];
-        probe.push(Txn::new().if_token("\u{1f}", Token::fresh()));
+        probe.push(Txn::new().if_token(NO_NAME, Token::fresh()));
+        // This changes nothing, but waits like any commit for a lock on the keys or the permits.
+        probe.push(Txn::new().delete(NO_NAME).release(NO_NAME, NO_NAME));
         let verdicts = self.storage.commit(id, &probe)?;
         Ok(!matches!(verdicts.get(count), Some(Verdict::Refused { .. })))
     }

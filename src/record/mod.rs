@@ -4,6 +4,7 @@ mod query;
 mod view;
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use huey_storage::{Task, Time};
 use serde::{Deserialize, Serialize};
@@ -169,22 +170,43 @@ impl Kept {
 
     /// The encoded result, or the failure.
     pub fn outcome(&self, huey: &Huey) -> Result<Result<Vec<u8>, crate::Failure>> {
+        self.outcome_among(huey, &Self::read_results(huey, [self])?)
+    }
+
+    /// Reads those results of some records that are in the storage for results, by their keys.
+    pub fn read_results<'a>(
+        huey: &Huey,
+        records: impl IntoIterator<Item = &'a Self>,
+    ) -> Result<HashMap<String, Vec<u8>>> {
+        let Some(link) = &huey.results else { return Ok(HashMap::new()) };
+        let keys: Vec<_> =
+            records.into_iter().filter_map(|it| it.header.result_key(&it.id)).collect();
+        let values = link.get(&keys)?;
+        Ok(keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))).collect())
+    }
+
+    /// The outcome, given what [`read_results`](Self::read_results) has found.
+    pub fn outcome_among(
+        &self,
+        huey: &Huey,
+        results: &HashMap<String, Vec<u8>>,
+    ) -> Result<Result<Vec<u8>, crate::Failure>> {
         if let Some(failure) = &self.header.last.failure {
             return Ok(Err(failure.clone()));
         }
         let Some(key) = self.header.result_key(&self.id) else {
             return Ok(Ok(self.result.of(&self.sealed).to_vec()));
         };
-        let link = huey.results.as_ref().ok_or_else(|| {
-            let way_out = "give this instance the consumer's `result_storage`";
-            Error::Invalid(format!(
-                "the result of task {} is in another storage; {way_out}",
+        if huey.results.is_none() {
+            return Err(Error::Invalid(format!(
+                "the result of task {} is in another storage; give this instance the consumer's \
+                 `result_storage`",
                 self.id
-            ))
-        })?;
-        let sealed = link.value(&key)?.ok_or_else(|| Error::NotFound(self.id.as_str().into()))?;
-        let opened = huey.config.sealer.open(&[b"result", key.as_bytes()], &sealed);
+            )));
+        }
+        let sealed = results.get(&key).ok_or_else(|| Error::NotFound(self.id.as_str().into()))?;
+        let opened = huey.config.sealer.open(&[b"result", key.as_bytes()], sealed);
         let [result] = opened.map_err(|why| untrusted(&self.id, why))?;
-        Ok(Ok(result.of(&sealed).to_vec()))
+        Ok(Ok(result.of(sealed).to_vec()))
     }
 }

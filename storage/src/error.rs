@@ -9,6 +9,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    is_full: bool,
 }
 
 /// Why a storage call failed.
@@ -28,12 +29,23 @@ pub enum ErrorKind {
 impl Error {
     /// Makes an error, for a backend to return.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), is_full: false }
     }
 
     /// Why the call failed.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// Whether a commit was not applied only because the storage has no room for new tasks.
+    #[doc(hidden)]
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    #[cfg(feature = "redis")]
+    pub(crate) fn full(message: &str) -> Self {
+        Self { is_full: true, ..Self::new(ErrorKind::Failed, message) }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
@@ -58,7 +70,7 @@ impl Error {
 
     /// Puts the storage's name in front of the message.
     pub(crate) fn at(self, storage: &str) -> Self {
-        Self::new(self.kind, format!("{storage}: {}", self.message))
+        Self { message: format!("{storage}: {}", self.message), ..self }
     }
 }
 

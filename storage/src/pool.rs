@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::semaphore::Semaphore;
+use crate::semaphore::{Permit, Semaphore, has_priority};
 use crate::watch::locked;
 use crate::{Error, ErrorKind, Result};
 
@@ -25,7 +25,17 @@ pub(crate) struct Pool<C> {
 
 impl<C> Pool<C> {
     pub fn new(size: usize) -> Self {
-        Self { size, in_use: Semaphore::for_pool(size), idle: Mutex::default() }
+        Self { size, in_use: Semaphore::new(size), idle: Mutex::default() }
+    }
+
+    fn wait_for_turn(&self) -> Result<Permit<'_>> {
+        self.in_use.acquire(CALL_TIMEOUT).ok_or_else(|| {
+            let message = format!(
+                "all {} connections stayed busy for {CALL_TIMEOUT:?}; pool_size in the URL allows more",
+                self.size
+            );
+            Error::new(ErrorKind::Unavailable, message)
+        })
     }
 
     pub fn with<T>(
@@ -33,13 +43,8 @@ impl<C> Pool<C> {
         connect: impl FnOnce() -> Result<C>,
         work: impl FnOnce(&mut C) -> Result<T>,
     ) -> Result<T> {
-        let _permit = self.in_use.acquire(CALL_TIMEOUT).ok_or_else(|| {
-            let message = format!(
-                "all {} connections stayed busy for {CALL_TIMEOUT:?}; pool_size in the URL allows more",
-                self.size
-            );
-            Error::new(ErrorKind::Unavailable, message)
-        })?;
+        // The few threads with priority do not count towards the pool's size.
+        let _permit = (!has_priority()).then(|| self.wait_for_turn()).transpose()?;
         let idle = locked(&self.idle).pop();
         let done = idle
             .map_or_else(connect, Ok)

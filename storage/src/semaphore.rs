@@ -19,10 +19,12 @@ pub fn prioritize_this_thread() {
     HAS_PRIORITY.set(true);
 }
 
+pub(crate) fn has_priority() -> bool {
+    HAS_PRIORITY.get()
+}
+
 pub(crate) struct Semaphore {
     size: usize,
-    /// Whether a thread with priority may take a permit when none is free.
-    can_grow: bool,
     state: Mutex<State>,
 }
 
@@ -39,21 +41,19 @@ struct State {
 pub(crate) struct Permit<'a>(&'a Semaphore);
 
 impl Semaphore {
-    /// For a pool of connections. A thread with priority opens one more if all are in use.
-    #[cfg(any(feature = "redis", feature = "postgres"))]
-    pub fn for_pool(size: usize) -> Self {
-        Self { size, can_grow: true, state: Mutex::default() }
+    pub fn new(size: usize) -> Self {
+        Self { size, state: Mutex::default() }
     }
 
     /// `None` if no permit came free in time.
     pub fn acquire(&self, timeout: Duration) -> Option<Permit<'_>> {
         let mut state = locked(&self.state);
-        if state.taken < self.size || self.can_grow && HAS_PRIORITY.get() {
+        if state.taken < self.size {
             state.taken += 1;
             return Some(Permit(self));
         }
         let (sender, granted) = sync_channel(1);
-        if HAS_PRIORITY.get() { &mut state.prior } else { &mut state.ordinary }.push_back(sender);
+        if has_priority() { &mut state.prior } else { &mut state.ordinary }.push_back(sender);
         drop(state);
         if granted.recv_timeout(timeout).is_ok() {
             return Some(Permit(self));
@@ -77,9 +77,7 @@ impl State {
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
         let mut state = locked(&self.0.state);
-        while state.taken <= self.0.size
-            && let Some(waiter) = state.next_waiter()
-        {
+        while let Some(waiter) = state.next_waiter() {
             if waiter.try_send(()).is_ok() {
                 return;
             }
@@ -96,7 +94,7 @@ pub(crate) struct FairMutex<T> {
 
 impl<T: Default> Default for FairMutex<T> {
     fn default() -> Self {
-        let turn = Semaphore { size: 1, can_grow: false, state: Mutex::default() };
+        let turn = Semaphore::new(1);
         Self { turn, value: Mutex::default() }
     }
 }

@@ -267,6 +267,14 @@ impl Txn {
         self
     }
 
+    /// Whether it adds a task from outside, and not in the place of one that has ended. A full
+    /// Redis refuses only these, so that consumers can drain it, and only these wait for replicas.
+    #[doc(hidden)]
+    pub fn is_new_work(&self) -> bool {
+        !self.guards.iter().any(|guard| matches!(guard, Guard::Token { .. }))
+            && self.ops.iter().any(|op| matches!(op, Op::Push { .. }))
+    }
+
     fn guard(mut self, guard: Guard) -> Self {
         self.guards.push(guard);
         self

@@ -117,10 +117,12 @@ fn local_path(scheme: &str, rest: &str) -> Result<(PathBuf, bool)> {
 /// `url` with its passwords hidden. It need not be well formed, since errors show it too.
 #[doc(hidden)]
 pub fn redact(url: &str) -> String {
-    let setting = url.to_ascii_lowercase().match_indices("pass").find_map(|(at, _)| {
-        let (name, _) = url[at..].split_once('=')?;
-        let is_name = name.trim_end().bytes().all(|byte| byte.is_ascii_alphabetic());
-        is_name.then_some(at + name.len() + 1)
+    let setting = url.match_indices('=').map(|(at, _)| at + 1).find(|end| {
+        let before = url[..end - 1].trim_end();
+        let name = before.rsplit(|it: char| !it.is_alphanumeric() && !"_%".contains(it)).next();
+        let name =
+            percent_encoding::percent_decode_str(name.unwrap_or_default()).decode_utf8_lossy();
+        ["pass", "secret", "scram"].iter().any(|word| name.to_lowercase().contains(word))
     });
     let start = url.find("://").map_or(0, |at| at + 3);
     let is_redis =
@@ -151,6 +153,9 @@ mod tests {
             ("postgres://ann:s3@c/r?et@db/app", "postgres://ann:***@db/app"),
             ("postgres://ann@db:5432/app", "postgres://ann@db:5432/app"),
             ("postgres://db/app?password=s3cret", "postgres://db/app?password=***"),
+            ("postgres://db?pass%77ord=s3cret", "postgres://db?pass%77ord=***"),
+            ("postgres://db?a=b&scram_client_key=s3cret", "postgres://db?a=b&scram_client_key=***"),
+            ("postgres://db?oauth_client_secret=s3cret", "postgres://db?oauth_client_secret=***"),
             ("host=db password = s3cret", "host=db password =***"),
             ("redis://:s3cret@cache:6379/0", "redis://:***@cache:6379/0"),
             ("redis://s3cret@cache", "redis://***@cache"),

@@ -137,3 +137,25 @@ fn falling_back_to_plain_text_is_warned_of() {
     assert_eq!(world.run("--burst").matches("the connection is not encrypted").count(), 1);
     assert!(!works(&server.url).contains("not encrypted"));
 }
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn a_common_name_or_a_pinned_certificate_is_no_way_around_a_check() {
+    let certificates = Certificates::make();
+    let serve = |roots: &str| {
+        let server = Server::redis_with(&certificates.fill(&format!("{TLS}\ntls-auth-clients no")));
+        let url = format!("rediss://localhost:{}?cacert=DIR/{roots}", server.port);
+        (certificates.fill(&url), server)
+    };
+    certificates.add("server", "localhost", P256, SIGNED);
+    round_trip(&serve("ca.pem").0);
+
+    let constrained =
+        "-addext basicConstraints=CA:TRUE -addext nameConstraints=permitted;DNS:.team.test";
+    certificates.add("ca", "test", P256, constrained);
+    certificates.add("server", "localhost", P256, SIGNED);
+    is_refused(&serve("ca.pem").0, "not valid for name");
+
+    certificates.openssl("x509 -in server.pem -signkey server.key -days -1 -out server.pem");
+    is_refused(&serve("server.pem").0, "Expired");
+}

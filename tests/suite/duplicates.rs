@@ -130,3 +130,22 @@ fn calls_in_transactions_do_not_wake_each_other() {
     let work = counter.work.load(SeqCst);
     assert!(work < 25 * COUNT, "{work} units of work");
 }
+
+#[huey::task]
+fn calls_around_another(ctx: &huey::Context) -> huey::Result<()> {
+    let call = |version| debounced::task(0, version).delay(HOUR);
+    ctx.enqueue(call(1))?;
+    ctx.huey().enqueue(call(2))?;
+    ctx.enqueue(call(3)).map(drop)
+}
+
+#[test]
+fn the_last_debounced_follow_up_wins_over_an_earlier_call_from_outside() {
+    let world = World::new();
+    let huey = world.builder().tasks([calls_around_another::DEF, debounced::DEF]).build().unwrap();
+    huey.enqueue(calls_around_another::task()).unwrap();
+    let _consumer = Consumer::new(&huey).spawn().unwrap();
+    world.await_counts([0, 1, 0, 1, 0]);
+    let scheduled = world.json("list --state scheduled");
+    assert_eq!(scheduled[0]["arguments"]["version"], 3, "{scheduled:?}");
+}

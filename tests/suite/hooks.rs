@@ -133,7 +133,7 @@ fn headers_travel_with_every_step() {
 #[test]
 fn a_sync_task_and_its_hooks_share_a_thread_under_async_workers() {
     thread_local!(static CURRENT: RefCell<Option<huey::TaskId>> = const { RefCell::new(None) });
-    let (world, same) = (World::on("memory"), Arc::new(Mutex::new(Vec::new())));
+    let (world, same) = (World::new(), Arc::new(Mutex::new(Vec::new())));
     let seen = same.clone();
     let builder = world
         .builder()

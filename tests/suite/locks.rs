@@ -137,3 +137,22 @@ fn flushing_frees_a_dead_owner_s_lock_and_spares_a_live_one() {
     flush("--extra-locks extra");
     assert_eq!(locked(), [false, false]);
 }
+
+#[test]
+fn a_blocking_caller_is_not_stuck_behind_a_future_on_its_own_thread() {
+    let world = World::new();
+    let lock = world.huey.lock("shared");
+    let held = lock.try_acquire().unwrap().unwrap();
+    let mut suspended = Box::pin(lock.acquire_async(Duration::MAX));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    runtime.block_on(async {
+        assert!(tokio::time::timeout(Duration::from_millis(200), &mut suspended).await.is_err());
+    });
+    std::thread::scope(|scope| {
+        let blocked = scope.spawn(|| lock.acquire(huey_test_support::PATIENCE).map(drop));
+        // This only makes it likely that the caller is waiting by the time the lock is free.
+        std::thread::sleep(Duration::from_millis(200));
+        drop(held);
+        blocked.join().unwrap().unwrap();
+    });
+}

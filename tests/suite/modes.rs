@@ -9,6 +9,9 @@ use huey_tests::app::{abort, add, fail, hold};
 use huey_tests::flow::{charge, drop_cache};
 
 use crate::world::{World, failure, result};
+use huey::internal::{Board, Report, Site, admit, settle};
+use huey::storage::{Claim, Time, Token, Txn};
+use huey_tests::flow::three_at_once;
 
 on_storages!(everywhere:
     an_at_most_once_task_is_not_run_again_after_a_crash,
@@ -78,4 +81,34 @@ fn at_most_once_tasks_that_were_handed_back_unstarted_still_run() {
     let _idle = world.consumer("");
     behind.wait(PATIENCE).unwrap();
     assert_eq!(world.notes("start open").len(), 50);
+}
+
+#[test]
+fn an_at_most_once_task_that_is_handed_back_after_its_limit_has_changed_still_runs() {
+    let world = World::on("memory");
+    let handle = world.enqueue(three_at_once::task("gate".into()).delivery(Delivery::AtMostOnce));
+    world.open("gate");
+    let (huey, board) = (&world.huey, Board::default());
+    let report = Report { consumer: "test", build: || 0, started: None, finished: Time::now() };
+    let site = Site {
+        board: &board,
+        lease: "lease/test",
+        would_overlap: &|_| false,
+        is_halting: &|| false,
+    };
+    huey.link().apply(Txn::new().put(site.lease, "{}", None)).unwrap();
+    let claim = Claim {
+        lease: site.lease,
+        token: Token::fresh(),
+        queues: &[("default", 1)],
+        max: 1,
+        max_bytes: 1,
+    };
+    let claimed = huey.link().storage().claim(&claim).unwrap();
+    let job = admit(huey, site, claimed, report).jobs.pop().unwrap();
+
+    huey.limit(three_at_once::DEF.name()).set_concurrency(5).unwrap();
+    settle(huey, vec![job.hand_back()], report, &mut |_| false, &mut drop).unwrap();
+    let _consumer = world.in_process(1);
+    result(&handle);
 }

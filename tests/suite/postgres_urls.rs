@@ -138,3 +138,10 @@ fn a_latin1_database_works() {
     source.run(&format!("-e {url} --burst"));
     source.prints(&format!("-e {url} list --state completed --json"), &["日本"]);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn a_login_may_take_longer_than_connecting() {
+    let url = format!("{}?options=-c%20post_auth_delay%3D6", shared_postgres());
+    World::on(&url).enqueue(add::task(1, 2));
+}

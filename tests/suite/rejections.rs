@@ -149,3 +149,41 @@ fn a_consumer_that_cannot_admit_its_tasks_says_why() {
     *storage.unreadable.lock().unwrap() = None;
     assert_eq!(result(&handle), 6);
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn a_passing_lock_on_a_table_does_not_fail_a_task() {
+    let server = Server::postgres();
+    World::on(&server.url).huey.migrate().unwrap();
+    let world = World::on(&format!("{}?options=-c%20statement_timeout%3D500", server.url));
+    let parent = world.enqueue(hold::task("gate".into()).header("large", "x".repeat(40_000)));
+    let _consumer = world.consumer("--lease 60");
+    world.await_notes("start", 1);
+    let mut admin = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
+    admin.batch_execute("BEGIN; LOCK huey.entry IN SHARE MODE").unwrap();
+    world.open("gate");
+    let commits_timed_out = || server.log().matches(r#""huey".commit("#).count();
+    until("more timeouts than a commit has tries", || commits_timed_out() > 10);
+    admin.batch_execute("COMMIT").unwrap();
+    result(&parent);
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn a_full_redis_refuses_a_crowd_at_once_and_takes_its_other_writes() {
+    let server = Server::redis_with("maxmemory 1");
+    let (counter, huey) = Flaky::around(&World::on(&server.url));
+    let call = |huey: huey::Huey, n: i64| async move {
+        if n % 100 == 0 {
+            return huey.lock(n.to_string()).try_acquire_async().await.is_ok();
+        }
+        let refusal = huey.enqueue_async(add::task(n, n)).await.unwrap_err();
+        refusal.to_string().contains("maxmemory")
+    };
+    let as_expected = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        (0..3000).map(|n| call(huey.clone(), n)).collect::<JoinSet<_>>().join_all().await
+    });
+    assert_eq!(as_expected, [true; 3000]);
+    let work = counter.work.load(SeqCst);
+    assert!(work < 5 * 3000, "{work} units of work");
+}

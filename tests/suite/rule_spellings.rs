@@ -11,6 +11,9 @@ fn a_stepped_range_is_a_list_of_fixed_times() {
         let [stepped, listed] = ["30 2-18/4 * * *", "30 2,6,10,14,18 * * *"]
             .map(|line| times(Rule::cron(line).tz("Europe/Berlin"), after, 12));
         assert_eq!(stepped, listed);
+        let [quartz, starred] = ["0 0/45 0/1 * * ?", "*/45 * * * *"]
+            .map(|line| times(Rule::cron(line).tz("Europe/Berlin"), after, 12));
+        assert_eq!(quartz, starred);
     }
 }
 
@@ -43,6 +46,7 @@ fn an_rrule_is_read_as_calendars_write_it() {
         "DTSTART;TZID=America/New_York:20270104T090000\r\nRRULE:FREQ=WEEKLY;UNTIL=99991231;BYDAY=MO,FR\r\n",
         "RRULE:FREQ=WEEKLY;BYDAY=MO,FR;UNTIL=99991231T235959Z;\nDTSTART;TZID=\"America/New_York\":20270104T090000",
         "DTSTART;VALUE=DATE-TIME;TZID=America/New\r\n _York:20270104T090000\r\nRRULE:FREQ=WEEKLY;BY\r\n DAY=MO,FR",
+        "DTSTART;TZID=America/New_York:20270104T090000\r\n RRULE:FREQ=WEEKLY;BYDAY=MO,FR;BYMONTHDAY=0",
         "dtstart;tzid=america/new york:20270104t090000\\nrrule:freq=weekly; byday=mo, fr",
     ] {
         assert_eq!(same(typed), same(clean), "{typed}");

@@ -15,7 +15,7 @@ use self::parts::Parts;
 use self::text::Text;
 use self::times::Times;
 
-/// The end of a rule with a count is found by walking all its times whenever the rule is read.
+/// The times of a rule with a count are counted from its start at every tick.
 const MAX_COUNT: u32 = 100_000;
 /// A Monday at midnight.
 const DEFAULT_START: DateTime = date(2000, 1, 3).at(0, 0, 0, 0);
@@ -25,8 +25,7 @@ const DEFAULT_START: DateTime = date(2000, 1, 3).at(0, 0, 0, 0);
 pub(super) struct Rrule {
     pub zone: TimeZone,
     times: Times,
-    /// The last wall-clock time that `COUNT` allows.
-    last: Option<DateTime>,
+    count: Option<u32>,
     until: Option<Timestamp>,
     clock_change: ClockChange,
     words: String,
@@ -48,21 +47,25 @@ impl Rrule {
         }
         let start = start.unwrap_or(DEFAULT_START);
         let times = Times::new(&parts, start);
-        let all = std::iter::successors(times.first(), |time| times.after(*time));
-        let last = all.take(parts.count.unwrap_or(1) as usize).last().ok_or("it never fires")?;
+        times.first().ok_or("it never fires")?;
 
         let end = until.map(|until| format!(" until {until}")).unwrap_or_default();
         let words = format!("{}, from {start}{end}", parts.words(&written));
-        let (last, clock_change) = (parts.count.and(Some(last)), parts.clock_change());
-        Ok(Self { zone, times, last, until, clock_change, words })
+        let (count, clock_change) = (parts.count, parts.clock_change());
+        Ok(Self { zone, times, count, until, clock_change, words })
     }
 
     /// The first time after `time`.
     pub fn next(&self, time: Timestamp) -> Option<Timestamp> {
-        let next_wall =
-            |wall| self.times.after(wall).filter(|next| self.last.is_none_or(|last| *next <= last));
-        let next = self.clock_change.next(&self.zone, time, next_wall)?;
-        self.until.is_none_or(|until| next <= until).then_some(next)
+        let next = self.clock_change.next(&self.zone, time, |wall| self.times.after(wall))?;
+        let has_ended = self.until.is_some_and(|until| until < next) || self.is_past_count(next);
+        (!has_ended).then_some(next)
+    }
+
+    fn is_past_count(&self, time: Timestamp) -> bool {
+        let all = std::iter::successors(self.times.first(), |wall| self.times.after(*wall));
+        let is_earlier = |wall| ClockChange::first_instant(wall, &self.zone) < Some(time);
+        self.count.is_some_and(|count| all.take(count as usize).all(is_earlier))
     }
 
     /// The rule in English.

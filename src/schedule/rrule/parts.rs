@@ -75,7 +75,11 @@ impl Parts {
             months: numbers("BYMONTH", 1..=12)?,
             weeks: numbers("BYWEEKNO", -53..=53)?,
             days_of_year: numbers("BYYEARDAY", -366..=366)?,
-            days_of_month: numbers("BYMONTHDAY", -31..=31)?,
+            // As in dateutil, day 0 of the month is passed over.
+            days_of_month: numbers("BYMONTHDAY", -31..=31)?
+                .into_iter()
+                .filter(|day| *day != 0)
+                .collect(),
             days_from_easter: numbers("BYEASTER", -366..=366)?,
             hours: numbers("BYHOUR", 0..=23)?,
             minutes: numbers("BYMINUTE", 0..=59)?,
@@ -170,7 +174,7 @@ impl Part<'_> {
     fn number(&self, item: &str, range: &RangeInclusive<i64>) -> Result<i64, String> {
         let (name, least, most) = (self.name, range.start(), range.end());
         match item.parse() {
-            Ok(0) if *least < 0 && name != "BYEASTER" => {
+            Ok(0) if *least < 0 && !["BYEASTER", "BYMONTHDAY"].contains(&name) => {
                 Err(format!("{name} counts from 1, or back from -1, and cannot be 0"))
             }
             Ok(number) if range.contains(&number) => Ok(number),

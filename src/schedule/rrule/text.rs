@@ -16,8 +16,7 @@ pub(super) struct Text {
 
 impl Text {
     pub fn parse(text: &str, mut zone: TimeZone) -> Result<Self, String> {
-        // A calendar folds a long line by continuing it after a line break and a space.
-        let mut text = text.replace("\r\n ", "").replace("\\n", " ");
+        let mut text = unfold(text).replace("\\n", " ");
         let mut start = None;
         while let Some(line) = take_start_line(&mut text) {
             let (parameters, time) = line.rsplit_once(':').unwrap_or(("", &line));
@@ -45,6 +44,20 @@ impl Text {
         }
         Ok(Self { zone, start, until, parts })
     }
+}
+
+/// A calendar folds a long line by continuing it after a line break and a space. An indented line
+/// of its own is not such a continuation.
+fn unfold(text: &str) -> String {
+    let mut unfolded = String::new();
+    for piece in text.split("\r\n ") {
+        let word = piece.split([':', ';', '=']).next().unwrap_or_default().trim().to_uppercase();
+        if ["RRULE", "DTSTART", "FREQ", "INTERVAL"].contains(&&*word) || piece.starts_with(' ') {
+            unfolded.push(' ');
+        }
+        unfolded += piece;
+    }
+    unfolded
 }
 
 /// Removes a `DTSTART` line and returns it. The name of its zone may contain spaces and colons,

@@ -90,3 +90,36 @@ impl LockQueue {
         self.opened.get()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::SeqCst;
+    use std::sync::mpsc::channel;
+
+    use super::*;
+
+    #[test]
+    fn a_newcomer_does_not_try_before_a_waiter_that_is_starving() {
+        let directory = std::env::temp_dir().join(format!("huey-queue-{}", std::process::id()));
+        std::fs::create_dir_all(&directory).unwrap();
+        let (has_had_its_turn, (starving, is_starving)) = (AtomicBool::new(false), channel());
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let (queue, mut first_try) = (LockQueue::new(directory.clone()), None);
+                queue.wait(|| {
+                    let waited = first_try.get_or_insert_with(Instant::now).elapsed();
+                    if waited > STARVING {
+                        starving.send(()).unwrap();
+                    }
+                    Ok((waited > 10 * STARVING).then(|| has_had_its_turn.store(true, SeqCst)))
+                })
+            });
+            is_starving.recv().unwrap();
+            let arrived = Instant::now();
+            let is_fair = || has_had_its_turn.load(SeqCst) || arrived.elapsed() >= SUSPICION;
+            assert!(LockQueue::new(directory.clone()).wait(|| Ok(Some(is_fair()))).unwrap());
+        });
+        std::fs::remove_dir(directory).unwrap();
+    }
+}

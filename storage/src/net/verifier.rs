@@ -11,7 +11,8 @@ use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, Uni
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use x509_cert::Certificate;
-use x509_cert::der::oid::db::{rfc4519::COMMON_NAME, rfc5280::ID_CE_SUBJECT_ALT_NAME};
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::oid::db::rfc5280::{ID_CE_NAME_CONSTRAINTS, ID_CE_SUBJECT_ALT_NAME};
 use x509_cert::der::{Decode, Encode};
 
 #[derive(Debug)]
@@ -33,9 +34,36 @@ impl Verifier {
     }
 }
 
-fn check_name(server: &CertificateDer<'_>, name: &ServerName<'_>) -> Result<(), Error> {
+fn check_name(
+    server: &CertificateDer<'_>,
+    name: &ServerName<'_>,
+    authorities: &[&[CertificateDer<'_>]],
+) -> Result<(), Error> {
     let check = ParsedCertificate::try_from(server).and_then(|it| verify_server_name(&it, name));
-    check.or_else(|error| if has_only_common_name(server, name) { Ok(()) } else { Err(error) })
+    // webpki applies an authority's name constraints only to alternative names.
+    let is_unconstrained = || !authorities.iter().copied().flatten().any(may_constrain_names);
+    check.or_else(|error| {
+        if has_only_common_name(server, name) && is_unconstrained() { Ok(()) } else { Err(error) }
+    })
+}
+
+fn may_constrain_names(authority: &CertificateDer<'_>) -> bool {
+    let Ok(Certificate { tbs_certificate: body, .. }) = Certificate::from_der(authority) else {
+        return true;
+    };
+    body.extensions.iter().flatten().any(|it| it.extn_id == ID_CE_NAME_CONSTRAINTS)
+}
+
+fn check_dates(server: &CertificateDer<'_>, now: UnixTime) -> Result<(), CertificateError> {
+    let parsed = Certificate::from_der(server).map_err(|_| CertificateError::BadEncoding)?;
+    let validity = parsed.tbs_certificate.validity;
+    if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
+        Err(CertificateError::NotValidYet)
+    } else if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
+        Err(CertificateError::Expired)
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether the certificate has no alternative names, and this as its common name.
@@ -67,7 +95,9 @@ impl ServerCertVerifier for Verifier {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         let Some(roots) = &self.roots else { return Ok(ServerCertVerified::assertion()) };
-        if !roots.contains(server) {
+        if roots.contains(server) {
+            check_dates(server, now)?;
+        } else {
             let (parsed, mut store) =
                 (ParsedCertificate::try_from(server)?, RootCertStore::empty());
             store.add_parsable_certificates(roots.iter().cloned());
@@ -75,7 +105,7 @@ impl ServerCertVerifier for Verifier {
             verify_server_cert_signed_by_trust_anchor(&parsed, &store, chain, now, algorithms)?;
         }
         if let Some(names) = &self.names {
-            let checks = names.iter().map(|name| check_name(server, name));
+            let checks = names.iter().map(|name| check_name(server, name, &[roots, chain]));
             checks.reduce(Result::or).unwrap_or(Err(CertificateError::NotValidForName.into()))?;
         }
         Ok(ServerCertVerified::assertion())

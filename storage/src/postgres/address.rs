@@ -27,8 +27,10 @@ pub(super) struct Address {
     password_file: PathBuf,
     pub tls: Tls,
     pub liveness: Liveness,
-    /// How long one address may take, from connecting to having logged in.
+    /// How long one address may take to accept a connection.
     pub connect_timeout: Duration,
+    /// How long it may take from connecting to having logged in.
+    pub login_timeout: Duration,
     /// Its name, in double quotes.
     pub schema: String,
     /// Whether a connection may create the schema and update its functions.
@@ -86,6 +88,7 @@ impl Address {
             ("standby", Target::Standby),
             ("prefer-standby", Target::PreferStandby),
         ];
+        let connect_timeout = positive(&given, "connect_timeout")?.map(seconds);
         let orders = [("disable", false), ("random", true)];
         Ok(Self {
             hosts: hosts(&given)?,
@@ -95,7 +98,8 @@ impl Address {
             password_file: given.get("passfile").map_or(given.home.join(".pgpass"), PathBuf::from),
             tls: Tls::read(&given)?,
             liveness: liveness(&given, timeout)?,
-            connect_timeout: positive(&given, "connect_timeout")?.map_or(CONNECT_TIMEOUT, seconds),
+            connect_timeout: connect_timeout.unwrap_or(CONNECT_TIMEOUT),
+            login_timeout: connect_timeout.unwrap_or(CONNECT_TIMEOUT + timeout),
             schema: format!("\"{}\"", schema.as_deref().unwrap_or("huey")),
             may_change_schema,
             is_pooled,
@@ -238,6 +242,8 @@ mod tests {
             ("a/my@db?user=u", "u - a:5432 my@db"),
             ("u:p@a/my@db", "u p a:5432 my@db"),
             ("u:p/q?r@a", "u p/q?r a:5432 -"),
+            ("u:p?q=r@a/db", "u p?q=r a:5432 db"),
+            ("a:1?user=ann@corp", "ann@corp - a:1 -"),
             ("u:p@q@a/db", "u p@q a:5432 db"),
             (
                 "u@a/db?schema=public&connection_limit=5&gssencmode=disable&client_encoding=x",
@@ -260,6 +266,8 @@ mod tests {
         assert_eq!(meaning("", &variables), "v w h:7 d");
         assert_eq!(meaning("u@a/db", &variables), "u w a:7 db");
         assert_eq!(meaning("u:p@a:1/db", &variables), "u p a:1 db");
+        let encrypted = parse("a?requiressl=1", &[("PGSSLMODE", "disable")]).unwrap();
+        assert_eq!(encrypted.tls.mode, super::super::tls::Mode::Require);
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Candidate {
     }
 
     fn log_in_with(&self, mode: Mode) -> Result<Session> {
-        let deadline = Instant::now() + self.address.connect_timeout;
+        let deadline = Instant::now() + self.address.login_timeout;
         let stream = self.dial(mode)?;
         let (again, mode) =
             (self.clone(), if stream.tls.is_some() { Mode::Require } else { Mode::Disable });
@@ -84,8 +84,9 @@ impl Candidate {
     }
 
     fn dial(&self, mode: Mode) -> Result<Stream> {
-        let Address { liveness, connect_timeout, tls, .. } = &*self.address;
+        let Address { liveness, connect_timeout, login_timeout, tls, .. } = &*self.address;
         let mut stream = Stream::connect(&self.socket, liveness, *connect_timeout)?;
+        stream.set_timeout(*login_timeout)?;
         if mode != Mode::Disable
             && !tls.start(&mut stream, &self.host.name)?
             && mode != Mode::Prefer

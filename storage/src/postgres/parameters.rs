@@ -105,7 +105,10 @@ pub(super) fn split_user(url: &str) -> (&str, &str) {
     let Some((before, after)) = url.split_once('@') else { return ("", url) };
     // People leave a slash or a question mark in a password as it is. But an @ can also stand in a
     // database's name or in a setting.
-    let is_in_setting = before.split_once('?').is_some_and(|(_, query)| query.contains('='));
+    let query = before.split_once('?').map_or("", |(_, query)| query);
+    let last_setting = query.rsplit('&').next().and_then(|pair| pair.split_once('='));
+    let is_in_setting = last_setting
+        .is_some_and(|(name, _)| canonical(name).is_some() || name.starts_with("options"));
     if is_in_setting || before.split_once('/').is_some_and(|(host, _)| !host.contains(':')) {
         return ("", url);
     }
@@ -184,6 +187,9 @@ impl Parameters {
             let name = name.trim_start_matches("options[").trim_end_matches(']');
             let option = format!(" -c {name}={}", value.replace('\\', "\\\\").replace(' ', "\\ "));
             self.values.entry("options").or_default().extend(option.bytes());
+        }
+        if self.get("requiressl") == Some("1") {
+            self.fill("sslmode", "require");
         }
         if let Some(is_on) = settings.parse("ssl", "true or false", crate::settings::switch)? {
             self.fill("sslmode", if is_on { "require" } else { "disable" });

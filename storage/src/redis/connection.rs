@@ -137,8 +137,7 @@ impl From<redis::RedisError> for Error {
             Some("FORMAT") => return Self::other_format(error.detail().unwrap_or_default()),
             Some("SUPERSEDED") => return Self::superseded(),
             _ if says("OOM") => {
-                let message = "Redis has reached its maxmemory, and takes no new tasks";
-                return Self::new(ErrorKind::Failed, message);
+                return Self::full("Redis has reached its maxmemory, and takes no new tasks");
             }
             _ if TEMPORARY.into_iter().any(says) || mentions("max number of clients") => {
                 ErrorKind::Unavailable

@@ -19,8 +19,8 @@ use self::wire::Pack;
 use crate::export::{PAGE_BYTES, time_left};
 use crate::txn::ANSWER_LIFE;
 use crate::{
-    Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, FORMAT, Guard, LATER, News,
-    Op, Part, Result, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, FORMAT, LATER, News, Op,
+    Part, Result, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
 };
 
 macro_rules! script {
@@ -129,13 +129,6 @@ impl Redis {
     }
 }
 
-/// Whether it adds a task from outside, and not in the place of one that has ended. A full server
-/// refuses only these, so that consumers can drain it, and only these wait for replicas.
-fn is_new_work(txn: &Txn) -> bool {
-    !txn.guards().iter().any(|guard| matches!(guard, Guard::Token { .. }))
-        && txn.ops().iter().any(|op| matches!(op, Op::Push { .. }))
-}
-
 impl fmt::Display for Redis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.url)
@@ -147,7 +140,7 @@ impl Storage for Redis {
         Txn::check(txns)?;
         let (sender, life) = (format!("{:x}", id.sender), ANSWER_LIFE.as_secs() as i64);
         let (sender, number, token) = (sender.as_str(), id.number as i64, id.token().bits() as i64);
-        let is_new = txns.iter().any(is_new_work);
+        let is_new = txns.iter().any(Txn::is_new_work);
         let wait =
             |redis: &mut Connection| if is_new { self.await_replicas(redis) } else { Ok(()) };
         let answer: Vec<u8> = match wire::Pushes::of(txns, token) {
