@@ -12,6 +12,9 @@ pub mod steps;
 mod docs {
     #[doc = include_str!("../../README.md")]
     struct Readme;
+    // The tutorial's project is called `demo`, so its programs compile against examples/demo.
+    #[doc = include_str!("../../docs/tutorial.md")]
+    struct Tutorial;
     #[doc = include_str!("../../docs/consumer.md")]
     struct Consumer;
     #[doc = include_str!("../../docs/guide.md")]
