@@ -183,12 +183,20 @@ fn every_command_has_an_example_and_is_completed() {
         .take_while(|it| !it.is_empty());
     let commands: Vec<_> = listed.filter_map(|line| line.split_whitespace().next()).collect();
     assert!(commands.len() > 25, "{help}");
-    for command in commands.into_iter().filter(|command| *command != "help") {
+    for command in commands.iter().filter(|command| **command != "help") {
         assert!(world.run(&format!("{command} --help")).contains("Example"), "{command}");
     }
-    let ask = "COMP_WORDS=(test-app rev); COMP_CWORD=1; $(complete -p test-app | grep -o ' _[^ ]*') test-app rev test-app";
-    let mut bash = world.program("bash", "-c");
-    let completed =
-        world.spawn(bash.arg(format!("{script}\n{ask}; echo ${{COMPREPLY[*]}}"))).succeeds();
-    assert_eq!(completed, "revoke revive\n");
+    let complete = |typed: &str| {
+        let ask = format!(
+            "COMP_WORDS=(test-app '{typed}'); COMP_CWORD=1; \
+             $(complete -p test-app | grep -o ' _[^ ]*') test-app '{typed}' test-app"
+        );
+        let mut bash = world.program("bash", "-c");
+        world.spawn(bash.arg(format!("{script}\n{ask}; echo ${{COMPREPLY[*]}}"))).succeeds()
+    };
+    assert_eq!(complete("rev"), "revoke revive\n");
+    let offered = complete("");
+    for command in commands {
+        assert!(offered.split_whitespace().any(|it| it == command), "{command}: {offered}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use huey::{Error, Huey};
 use huey_test_support::{PATIENCE, until};
@@ -136,10 +136,13 @@ fn a_crowd_hears_of_an_outage_together() {
     let huey = builder.enqueue_patience(Duration::from_millis(200)).build().unwrap();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let enqueue = |huey: Huey| async move { huey.enqueue_async(add::task(1, 2)).await };
+    let started = Instant::now();
     let callers: Vec<_> = (0..CROWD).map(|_| runtime.spawn(enqueue(huey.clone()))).collect();
-    assert!(
-        callers.into_iter().all(|it| matches!(runtime.block_on(it), Ok(Err(Error::Storage(_)))))
-    );
+    for caller in callers {
+        assert!(matches!(runtime.block_on(caller), Ok(Err(Error::Storage(_)))));
+        // If each caller used up its patience in turn, the last would wait for over half an hour.
+        assert!(started.elapsed() < PATIENCE);
+    }
     storage.is_away.store(false, SeqCst);
     assert!(runtime.block_on(enqueue(huey)).is_ok());
 }

@@ -15,7 +15,7 @@ on_storages!(shared:
     a_burst_waits_for_the_tasks_of_a_silent_consumer,
     sigint_finishes_running_tasks_and_starts_no_more,
     retries_keep_their_count_and_spacing_across_a_restart,
-    consumers_that_start_together_set_the_storage_up_once,
+    producers_that_start_together_set_the_storage_up_once,
 );
 
 const MANY: usize = 20_000;
@@ -122,7 +122,7 @@ fn retries_keep_their_count_and_spacing_across_a_restart(world: &World) {
     assert_eq!(world.counts(), [0, 0, 0, 0, 1]);
 }
 
-fn consumers_that_start_together_set_the_storage_up_once(world: &World) {
+fn producers_that_start_together_set_the_storage_up_once(world: &World) {
     // Postgres sets up once for a whole database, so this needs one of its own.
     let server =
         world.url.starts_with("postgres").then(huey_test_support::servers::Server::postgres);

@@ -70,7 +70,10 @@ fn a_damaged_database_is_reported_and_left_as_it_is() {
 }
 
 fn unread_results_leave_nothing_behind(world: &World) {
-    const COUNT: i64 = 100_000;
+    // On files and SQLite, the results must far outgrow the size that is allowed at the end. On a
+    // server no size is checked, so enough results for many pages of a sweep will do.
+    let is_on_disk = world.url.starts_with("file") || world.url.starts_with("sqlite");
+    let count: i64 = if is_on_disk { 100_000 } else { 20_000 };
     let (storage, keep) = (world.huey.link().storage(), Duration::from_secs(1));
     let on_disk = || match world.url.split_once("://") {
         Some(("file", path)) => fs::metadata(format!("{path}/{}/log", world.name)).unwrap().len(),
@@ -84,13 +87,13 @@ fn unread_results_leave_nothing_behind(world: &World) {
         }
         _ => 0,
     };
-    world.huey.enqueue_all((0..COUNT).map(|n| add::task(n, n).keep(keep))).unwrap();
+    world.huey.enqueue_all((0..count).map(|n| add::task(n, n).keep(keep))).unwrap();
     let _consumer = world.consumer("-w 2");
     // In tenths, since the whole can outlast one wait's patience.
-    for share in (1..=10).map(|tenths| tenths * COUNT as u64 / 10) {
+    for share in (1..=10).map(|tenths| tenths * count as u64 / 10) {
         until("another tenth to complete", || world.counts()[3] >= share);
     }
-    world.await_counts([0, 0, 0, COUNT as u64, 0]);
+    world.await_counts([0, 0, 0, count as u64, 0]);
     // A server's export shows what has expired and is still stored.
     let stored = || storage.export(Part::Keys { prefix: "done/", after: "", limit: 1 }).unwrap();
     until("the space to come back", || stored().is_empty() && on_disk() < 5 << 20);

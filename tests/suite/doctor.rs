@@ -41,7 +41,9 @@ fn the_doctor_names_each_problem_until_its_remedy_is_followed(world: &World) {
     world.run("purge --task huey_tests::app::newer::added -y");
     world.run("purge --state rejected -y");
     let _another = world.consumer("");
-    assert!(world.json("doctor").iter().all(|finding| finding["ok"] == true));
+    let findings = world.json("doctor");
+    assert!(findings.len() >= 4, "{findings:?}");
+    assert!(findings.iter().all(|finding| finding["ok"] == true), "{findings:?}");
 }
 
 #[test]

@@ -94,7 +94,8 @@ fn duplicates_do_not_run_one_by_one_after_a_failure_that_leaves_no_record() {
     world.huey.enqueue_all((0..50).map(member)).unwrap();
     let _consumer = world.in_process(1);
     world.await_tidy();
-    assert!(world.notes("attempt").len() < 10);
+    let attempts = world.notes("attempt").len();
+    assert!((1..10).contains(&attempts), "{attempts} attempts");
 }
 
 #[test]

@@ -10,14 +10,14 @@ use huey_test_support::{PATIENCE, until};
 use huey_tests::app::{add, echo, fail, note, panics};
 use serde_json::json;
 
-use crate::world::{World, failure, result};
+use crate::world::{HOUR, World, failure, result};
 
 on_storages!(all:
     a_result_can_be_polled_awaited_and_taken,
     a_failure_comes_back_with_its_chain_and_the_worker_goes_on,
     nothing_starts_before_its_time,
     a_record_is_kept_for_as_long_as_asked,
-    waiters_and_consumers_are_woken_without_polling,
+    a_consumer_is_woken_without_polling,
     the_library_works_inside_a_tokio_runtime,
 );
 
@@ -74,16 +74,22 @@ fn nothing_starts_before_its_time(world: &World) {
 fn a_record_is_kept_for_as_long_as_asked(world: &World) {
     let _consumer = world.in_process(1);
     let unkept = world.enqueue(add::task(1, 1).keep(Duration::ZERO));
+    let lasting = world.enqueue(add::task(1, 1).keep(HOUR));
+    let enqueued = Instant::now();
     let brief = world.enqueue(add::task(1, 1).keep(Duration::from_millis(300)));
     let failed = world.enqueue(fail::task(0).keep(Duration::ZERO));
     assert!(matches!(unkept.wait(PATIENCE), Err(Error::NotFound(_))));
     until("the result to expire", || matches!(brief.poll(), Err(Error::NotFound(_))));
+    // The margin allows for a storage that rounds its times.
+    assert!(enqueued.elapsed() >= Duration::from_millis(290), "it expired early");
+    assert_eq!(lasting.poll().unwrap(), Some(2));
     failure(&failed);
-    assert_eq!(world.counts(), [0, 0, 0, 2, 1]);
+    assert_eq!(world.counts(), [0, 0, 0, 3, 1]);
 }
 
-/// With polls an hour apart, only a wake-up can start a task.
-fn waiters_and_consumers_are_woken_without_polling(world: &World) {
+/// The consumer process polls once an hour, so only a wake-up can start a task. A consumer on
+/// `memory://` must be in this process, where the polling interval cannot be set.
+fn a_consumer_is_woken_without_polling(world: &World) {
     let in_memory = world.url == "memory://";
     let _here = in_memory.then(|| world.in_process(1));
     let _there = (!in_memory).then(|| world.consumer("-d 1h -m 1h"));

@@ -26,18 +26,18 @@ fn listeners_hear_what_happens_to_a_task_even_beside_one_that_panics(world: &Wor
         .on_event(move |it| ears.lock().unwrap().push((it.id.clone(), it.kind)))
         .build()
         .unwrap();
-    let hear = |id: &huey::TaskId, expected: &[EventKind]| {
-        let kinds = || {
-            heard.lock().unwrap().iter().filter(|it| it.0 == *id).map(|it| it.1).collect::<Vec<_>>()
-        };
-        until("the events", || kinds().len() >= expected.len());
-        // They come from several threads, so only their number is certain.
-        let count = |all: &[EventKind], kind| all.iter().filter(|it| *it == kind).count();
-        assert!(
-            expected.iter().all(|kind| count(&kinds(), kind) == count(expected, kind)),
-            "{:?}",
-            kinds()
-        );
+    // Events come from several threads, so their order is not certain.
+    let sorted = |mut kinds: Vec<EventKind>| {
+        kinds.sort_by_key(|kind| format!("{kind:?}"));
+        kinds
+    };
+    let heard_of = |id: &huey::TaskId| {
+        sorted(heard.lock().unwrap().iter().filter(|it| it.0 == *id).map(|it| it.1).collect())
+    };
+    let mut expectations = Vec::new();
+    let mut hear = |id: &huey::TaskId, expected: &[EventKind]| {
+        until("the events", || heard_of(id).len() >= expected.len());
+        expectations.push((id.clone(), sorted(expected.to_vec())));
     };
     let consumer = Consumer::new(&huey).spawn().unwrap();
     let retried =
@@ -64,6 +64,11 @@ fn listeners_hear_what_happens_to_a_task_even_beside_one_that_panics(world: &Wor
     world.await_notes("start gate", 1);
     consumer.stop_within(Duration::ZERO).unwrap();
     hear(held.id(), &[Enqueued, Executing, Interrupted]);
+
+    // The events are compared only now, so that an extra one that came late is noticed too.
+    for (id, expected) in expectations {
+        assert_eq!(heard_of(&id), expected);
+    }
 }
 
 #[test]

@@ -127,6 +127,8 @@ fn tasks_with_a_lock_and_limits_all_finish(world: &World) {
     let _consumers = [world.in_process(3), world.in_process(3)];
     all.wait(PATIENCE).unwrap();
     assert!(most_at_once(world, 0) <= 2);
+    assert_eq!(world.notes("end").len(), 120);
+    world.await_tidy();
 }
 
 #[test]
@@ -139,8 +141,14 @@ fn a_rate_is_fully_used_and_a_deploy_can_raise_it() {
         [kit.run_for(HOUR), kit.run_for(over_an_hour - HOUR), kit.run_for(over_an_hour)],
         [5, 5, 5]
     );
-    kit.huey().enqueue(call(9)).unwrap();
-    assert!(kit.drain() > 0);
+
+    // This hour has had five starts, and five tasks are waiting. A rate of nine allows four more.
+    let raised = kit.huey().enqueue_all((0..10).map(|_| call(9))).unwrap();
+    let started = kit.drain();
+    let usage = kit.huey().limit(add::DEF.name()).usage().unwrap();
+    assert_eq!((started, usage.started, usage.waiting), (4, 9, 11));
+    kit.run_for(3 * over_an_hour);
+    assert_eq!(raised.wait(Duration::ZERO).unwrap(), [2; 10]);
     assert!(kit.huey().enqueue(call(0)).is_err());
 }
 

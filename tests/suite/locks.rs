@@ -38,7 +38,9 @@ fn a_task_that_finds_its_lock_taken_fails_or_waits_its_turn(world: &World) {
             .chunks(2)
             .all(|pair| pair[0].starts_with("start") && pair[1].starts_with("end"))
     );
+    assert_eq!(world.notes("end").len(), 21);
     assert!(!lock.is_locked().unwrap());
+    world.await_tidy();
 }
 
 fn with_one_worker_tasks_that_share_a_lock_do_not_fail_each_other(world: &World) {

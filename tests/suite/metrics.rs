@@ -15,22 +15,26 @@ fn metrics_count_outcomes_and_the_backlog(world: &World) {
     world.huey.enqueue_all((0..5).map(|n| add::task(n, n))).unwrap();
     world.enqueue(fail::task(0).retries(2));
     world.enqueue(add::task(0, 0).queue(r#"a"b\"#));
-    world.enqueue(hold::task("gate".into()).priority(-1));
     let consumer = world.consumer(&format!("-Q default -k process --metrics {port}"));
     let [metrics, live, ready] =
         ["metrics", "healthz", "readyz"].map(|it| format!("http://127.0.0.1:{port}/{it}"));
     let lines = [
         r#"huey_outcomes_total{task="huey_tests::app::add",outcome="completed"} 5"#,
-        r#"huey_run_seconds_count{task="huey_tests::app::fail"} "#,
+        r#"huey_outcomes_total{task="huey_tests::app::fail",outcome="retried"} 2"#,
+        r#"huey_outcomes_total{task="huey_tests::app::fail",outcome="failed"} 1"#,
+        r#"huey_run_seconds_count{task="huey_tests::app::fail"} 3"#,
         r#"huey_queue_pending{queue="a\"b\\"} 1.0"#,
         r#"huey_queue_consumers{queue="default"} 1.0"#,
         "huey_workers_busy 1",
         "huey_storage_up 1",
     ];
+    // This task blocks the only worker, so it is enqueued after the others have finished.
+    world.await_counts([1, 0, 0, 5, 1]);
+    world.enqueue(hold::task("gate".into()));
     world.await_notes("start gate", 1);
     until("every metric", || {
         let text = get(&metrics).text;
-        lines.iter().all(|line| text.contains(line))
+        lines.iter().all(|expected| text.lines().any(|line| line == *expected))
     });
     world.refuses(&format!("--metrics {port}"), "cannot listen on 127.0.0.1");
 

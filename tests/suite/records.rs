@@ -98,6 +98,8 @@ fn values_are_typed_and_expire(world: &World) {
     value.set(&vec![3]).unwrap();
     value.delete().unwrap();
     assert_eq!(value.get().unwrap(), None);
+    value.clone().expires(HOUR).set(&vec![5]).unwrap();
+    assert_eq!(value.get().unwrap(), Some(vec![5]));
     value.clone().expires(Duration::from_millis(30)).set(&vec![4]).unwrap();
     until("it to expire", || value.get().unwrap().is_none());
     assert!(

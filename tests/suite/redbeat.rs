@@ -165,6 +165,7 @@ fn the_real_redbeat_makes_an_entry_and_reads_back_its_runs() {
     until("every tick to have run", || beat.0.counts()[..3] == [0; 3]);
 
     let mut ticks = beat.0.words();
+    ticks.sort();
     ticks.dedup();
     let year = jiff::Timestamp::now().to_string()[..4].to_owned();
     assert_eq!(beat.python("count python").succeeds().trim(), format!("{} {year}", ticks.len()));

@@ -175,7 +175,8 @@ fn a_full_redis_refuses_a_crowd_at_once_and_takes_its_other_writes() {
     let (counter, huey) = Flaky::around(&World::on(&server.url));
     let call = |huey: huey::Huey, n: i64| async move {
         if n % 100 == 0 {
-            return huey.lock(n.to_string()).try_acquire_async().await.is_ok();
+            let guard = huey.lock(n.to_string()).try_acquire_async().await;
+            return matches!(guard, Ok(Some(_)));
         }
         let refusal = huey.enqueue_async(add::task(n, n)).await.unwrap_err();
         refusal.to_string().contains("maxmemory")

@@ -62,7 +62,6 @@ fn an_expired_task_never_runs_and_its_waiter_is_told(world: &World) {
     assert_eq!([&relative, &absolute].map(|it| failure(it).kind()), [FailureKind::Expired; 2]);
 
     let _consumer = world.in_process(1);
-    // The time counts from when it is due.
     let delayed = world.enqueue(note::task("in time".into()).delay(10 * brief).expires(HOUR));
     result(&delayed);
     until("both to be counted", || world.huey.stats().unwrap().expired == 2);
@@ -73,6 +72,18 @@ fn an_expired_task_never_runs_and_its_waiter_is_told(world: &World) {
     );
     assert!(absolute.retry().unwrap());
     result(&absolute);
+}
+
+#[test]
+fn the_time_to_expiry_counts_from_when_a_task_is_due() {
+    let world = World::on("memory");
+    let kit = Kit::manual(&world.huey);
+    let call = |hours| add::task(1, 1).delay(hours * HOUR).expires(2 * HOUR);
+    let handles = kit.huey().enqueue_all([call(5), call(3)]).unwrap();
+    kit.advance(6 * HOUR);
+    kit.drain();
+    let states = [&handles[0], &handles[1]].map(|it| it.record().unwrap().state);
+    assert_eq!(states, [TaskState::Completed, TaskState::Expired]);
 }
 
 fn a_waiting_task_can_be_rescheduled(world: &World) {

@@ -6,6 +6,9 @@ use huey::{Rule, crontab};
 use jiff::Timestamp;
 use serde_json::Value;
 
+/// The same as `TIMES` in `cases/generate.py`.
+const TIMES_IN_A_FULL_CASE: usize = 6;
+
 pub fn time(text: &str) -> SystemTime {
     text.parse::<Timestamp>().unwrap().try_into().unwrap()
 }
@@ -22,10 +25,16 @@ fn check_cases(file: &str) -> usize {
     for line in lines.lines() {
         let case: Value = serde_json::from_str(line).unwrap();
         let rule: Rule = serde_json::from_str(line).unwrap();
+        let after = case["after"].as_str().unwrap();
+        let listed = case["next"].as_array().unwrap().len();
         let found = match rule.describe() {
-            Ok(_) => {
-                times(rule, case["after"].as_str().unwrap(), case["next"].as_array().unwrap().len())
+            // A short list says that the rule has no further time before 2100, so ask for one more.
+            Ok(_) if case["rrule"].is_string() && listed < TIMES_IN_A_FULL_CASE => {
+                let mut found = times(rule, after, listed + 1);
+                found.retain(|time| time.as_str() < "2100");
+                found
             }
+            Ok(_) => times(rule, after, listed),
             Err(error) => vec![error.to_string()],
         };
         if Value::from(found.clone()) != case["next"] {

@@ -5,15 +5,15 @@ use std::io::BufRead;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use huey::storage::Token;
+use huey::storage::{Op, Part, State, Token};
 use huey::{Builder, Call, Failure, Handle, Huey};
 use huey_consumer::{Consumer, Running};
 use huey_test_support::process::Process;
 use huey_test_support::servers::{shared_pgbouncer, shared_postgres, shared_redis};
 use huey_test_support::topologies::{shared_cluster, shared_sentinel};
-use huey_test_support::{PATIENCE, eventually, until};
+use huey_test_support::{PATIENCE, eventually, patience, until};
 use huey_tests::app;
 use rustix::process::Signal;
 use serde::de::DeserializeOwned;
@@ -214,18 +214,44 @@ impl World {
         until(&format!("the counts {counts:?}"), || self.counts() == counts);
     }
 
-    /// Waits until the storage holds no task, permit or key beyond records, totals and leases.
+    /// Waits until the storage holds no task, no live permit, and no key other than records, totals
+    /// and leases.
     #[track_caller]
     pub fn await_tidy(&self) {
+        let started = Instant::now();
+        loop {
+            let leftovers = self.leftovers();
+            if leftovers.is_empty() {
+                return;
+            }
+            assert!(started.elapsed() < patience(), "the storage still holds {leftovers:#?}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+
+    /// Describes each thing in the storage that should be gone once every task has finished.
+    fn leftovers(&self) -> Vec<String> {
+        const LASTING_KEYS: [&str; 7] =
+            ["done/", "failed/", "dropped/", "count/", "lease/", "notices", "statistics/"];
         let storage = self.huey.link().storage();
-        let kept = ["done/", "failed/", "dropped/", "count/", "lease/", "notices", "statistics/"];
-        eventually("nothing to be left over", || {
-            let keys = self.huey.link().scan_all("").unwrap().into_iter().map(|(key, _)| key);
-            let left: Vec<_> =
-                keys.filter(|key| !kept.iter().any(|it| key.starts_with(it))).collect();
-            let is_empty = |state| storage.counts(state).unwrap().is_empty();
-            (left.is_empty() && huey::storage::State::ALL.into_iter().all(is_empty)).then_some(())
-        });
+        let mut leftovers = Vec::new();
+        for state in State::ALL {
+            for (place, count) in storage.counts(state).unwrap() {
+                leftovers.push(format!("{count} tasks that are {state:?} in {place:?}"));
+            }
+        }
+        for (key, _) in self.huey.link().scan_all("").unwrap() {
+            if !LASTING_KEYS.iter().any(|prefix| key.starts_with(prefix)) {
+                leftovers.push(format!("the key {key:?}"));
+            }
+        }
+        for permit in storage.export(Part::Permits { after: ("", ""), limit: 1000 }).unwrap() {
+            // An expired permit blocks nothing, and is stored only until the next sweep.
+            if !matches!(permit, Op::Take { ttl: Some(Duration::ZERO), .. }) {
+                leftovers.push(format!("the permit {permit:?}"));
+            }
+        }
+        leftovers
     }
 
     /// A consumer inside this process.

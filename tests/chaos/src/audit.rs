@@ -102,6 +102,9 @@ impl Round {
                 let children = BTreeSet::from_iter(record.children.iter().map(|it| it.as_str()));
                 let ended = children.iter().all(|id| self.records.contains_key(*id));
                 ensure!(children.len() == 1 && ended, "2: its follow-up was lost");
+                let has_run =
+                    |id: &&str| self.result(id).is_some() || has_crashed(&self.records[*id]);
+                ensure!(children.iter().all(has_run), "2: its follow-up never ran");
                 let is_its = ids("after").is_subset(&children);
                 let is_fed = of("after").all(|run| run.inputs == [ran.stamp]);
                 ensure!(is_its && is_fed, "3: a run that was refused has a follow-up");

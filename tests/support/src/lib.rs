@@ -13,11 +13,17 @@ use std::time::{Duration, Instant};
 /// How long a test waits for anything before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// Asks until there is an answer. `TEST_PATIENCE=SECONDS` has a failing test give up sooner.
+/// How long [`eventually`] waits. Set `TEST_PATIENCE=SECONDS` to make a failing test give up sooner.
+pub fn patience() -> Duration {
+    let seconds = std::env::var("TEST_PATIENCE").ok().and_then(|it| it.parse().ok());
+    seconds.map_or(PATIENCE, Duration::from_secs)
+}
+
+/// Calls `ask` until it returns a value, and panics if that takes longer than [`patience`].
 #[track_caller]
 pub fn eventually<T>(what: &str, mut ask: impl FnMut() -> Option<T>) -> T {
-    let seconds = std::env::var("TEST_PATIENCE").ok().and_then(|it| it.parse().ok());
-    let (started, patience) = (Instant::now(), seconds.map_or(PATIENCE, Duration::from_secs));
+    let started = Instant::now();
+    let patience = patience();
     loop {
         if let Some(answer) = ask() {
             return answer;
