@@ -19,7 +19,7 @@ pub fn builder(variant: &str, url: &str) -> Builder {
     }
 }
 
-/// For the consumer, which gets its storage from `--engine`.
+/// The consumer's instance. `--engine` replaces its storage.
 pub fn huey() -> anyhow::Result<Huey> {
     Ok(builder(&std::env::var("BENCH_VARIANT")?, "memory://").build()?)
 }
@@ -28,14 +28,14 @@ pub fn micros() -> u64 {
     Time::now().micros() as u64
 }
 
-/// What each process says as it ends.
+/// Prints this process's figures for the benchmark to read. It is called as the process exits.
 pub fn report() {
     let (pid, sum) = (std::process::id(), SUM.load(Relaxed));
     println!("ended {}\nsum {sum}\npeak {}", micros(), crate::usage::megabytes(pid, "VmHWM"));
     FIRST.get().inspect(|first| println!("first {first}"));
 }
 
-/// The same as each peer's task.
+/// Does the same work as the task of each peer.
 #[task]
 pub fn no_op(n: u64, sent: u64) {
     FIRST.get_or_init(micros);

@@ -1,6 +1,6 @@
 //! The drain rates as a bar chart.
 
-/// Each bar is a storage, a contender and its rate. Ours is the first of its storage.
+/// Draws a bar for each storage, contender and rate. huey-rs must come first within each storage.
 pub fn svg(bars: &[(&str, &str, f64)]) -> String {
     let (most, mut y, mut marks) =
         (bars.iter().map(|bar| bar.2).fold(1.0, f64::max), 30, String::new());

@@ -7,7 +7,7 @@ use postgres::{Client, NoTls};
 
 use crate::Table;
 use crate::app::no_op;
-use crate::rig::Rig;
+use crate::harness::Harness;
 
 pub const TABLE: Table = Table {
     name: "churn",
@@ -17,10 +17,10 @@ pub const TABLE: Table = Table {
 };
 
 fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
-    let rig = Rig::new(storage)?;
-    let _consumer = rig.start("-w 2")?;
+    let harness = Harness::new(storage)?;
+    let _consumer = harness.start("-w 2")?;
     let [mut observer, mut idler] =
-        [Client::connect(&rig.url, NoTls)?, Client::connect(&rig.url, NoTls)?];
+        [Client::connect(&harness.url, NoTls)?, Client::connect(&harness.url, NoTls)?];
     let size = "SELECT sum(pg_total_relation_size(relid))::float8 / 1e6 FROM pg_stat_user_tables";
     // Enqueues and drains in twentieths, so that the backlog stays small. Gives the last rate.
     let mut phase = |rounds: u64| {
@@ -30,7 +30,8 @@ fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
             for _ in 0..20 {
                 let calls =
                     (1..=tasks / 20).map(|n| no_op::task(n, n).keep(Duration::from_secs(10)));
-                rig.huey
+                harness
+                    .huey
                     .enqueue_all(calls)?
                     .last()
                     .map(|it| it.wait(Duration::from_secs(600)))
@@ -45,6 +46,6 @@ fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
     let held = phase(10)?;
     idler.batch_execute("COMMIT")?;
     let afterwards = phase(20)?;
-    ensure!(rig.huey.stats()?.failed == 0, "tasks failed");
+    ensure!(harness.huey.stats()?.failed == 0, "tasks failed");
     Ok([&[first][..], &churned, &held, &afterwards].concat())
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use crate::app::no_op;
-use crate::rig::Rig;
+use crate::harness::Harness;
 use crate::{STORAGES, Table};
 
 const ROUNDS: u64 = 10;
@@ -29,15 +29,15 @@ pub const TABLE: Table = Table {
 type Floor = Box<dyn FnMut() -> Result<()>>;
 
 /// A round trip to Redis, or the commit of one row or line of a task's size.
-fn floor(storage: &str, rig: &Rig) -> Result<Floor> {
-    let (path, row) = (rig.directory.path().join("floor"), &[b'x'; 150][..]);
+fn floor(storage: &str, harness: &Harness) -> Result<Floor> {
+    let (path, row) = (harness.directory.path().join("floor"), &[b'x'; 150][..]);
     Ok(match storage {
         "redis" => {
-            let mut redis = redis::Client::open(&*rig.url)?.get_connection()?;
+            let mut redis = redis::Client::open(&*harness.url)?.get_connection()?;
             Box::new(move || Ok(redis::cmd("PING").exec(&mut redis)?))
         }
         "postgres" => {
-            let mut client = postgres::Client::connect(&rig.url, postgres::NoTls)?;
+            let mut client = postgres::Client::connect(&harness.url, postgres::NoTls)?;
             client.batch_execute("CREATE TABLE floor (body bytea)")?;
             let insert = client.prepare("INSERT INTO floor VALUES ($1)")?;
             Box::new(move || Ok(client.execute(&insert, &[&row]).map(drop)?))
@@ -67,11 +67,11 @@ fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
 }
 
 fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
-    let rig = Rig::new(storage)?;
+    let harness = Harness::new(storage)?;
     let enqueue =
-        || (1..=EACH).try_for_each(|n| Ok(rig.huey.enqueue(no_op::task(n, n)).map(drop)?));
-    // In turns, since a disk's speed drifts.
-    let (mut floor, mut ours, mut least) = (floor(storage, &rig)?, 0.0, 0.0);
+        || (1..=EACH).try_for_each(|n| Ok(harness.huey.enqueue(no_op::task(n, n)).map(drop)?));
+    // The two are measured in turns, because a disk's speed drifts.
+    let (mut floor, mut ours, mut least) = (floor(storage, &harness)?, 0.0, 0.0);
     for _ in 0..ROUNDS {
         ours += seconds(enqueue)?;
         least += seconds(|| (0..EACH).try_for_each(|_| floor()))?;
@@ -90,10 +90,11 @@ fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
     };
     let runtime = tokio::runtime::Runtime::new()?;
     let tasks = seconds(|| {
-        let tasks: Vec<_> = (0..CALLERS).map(|_| runtime.spawn(caller(rig.huey.clone()))).collect();
+        let tasks: Vec<_> =
+            (0..CALLERS).map(|_| runtime.spawn(caller(harness.huey.clone()))).collect();
         tasks.into_iter().try_for_each(|task| runtime.block_on(task)?)
     })?;
-    ensure!(rig.huey.stats()?.pending == (ROUNDS + 2 * CALLERS) * EACH, "tasks are missing");
+    ensure!(harness.huey.stats()?.pending == (ROUNDS + 2 * CALLERS) * EACH, "tasks are missing");
     let [ours, least] = [ours, least].map(|seconds| (ROUNDS * EACH) as f64 / seconds);
     let [threads, tasks] = [threads, tasks].map(|seconds| (CALLERS * EACH) as f64 / seconds / ours);
     Ok(vec![ours, least, ours / least, threads, tasks])

@@ -5,10 +5,11 @@ mod app;
 mod chart;
 mod churn;
 mod enqueue;
+mod figures;
+mod harness;
 mod idle;
 mod peers;
 mod reactions;
-mod rig;
 mod scale;
 mod schedule;
 mod throughput;
@@ -40,7 +41,7 @@ const TABLES: [Table; 14] = [
     churn::TABLE,
 ];
 
-/// Some figures that one run takes together, so that their ratios mean something.
+/// A set of figures that are measured in the same run, so that their ratios are meaningful.
 struct Table {
     name: &'static str,
     storages: &'static [&'static str],
@@ -97,7 +98,7 @@ impl Table {
             let start = |storage: &String| {
                 let (run, storage) = (self.run, storage.clone());
                 let thread = scope.spawn(move || run(&storage, plan.tasks));
-                // Only runs that sleep may go on side by side.
+                // The runs of the idle table mostly sleep, so only they may overlap.
                 while self.name != idle::TABLE.name && !thread.is_finished() {
                     std::thread::sleep(std::time::Duration::from_millis(100));
                 }
@@ -120,7 +121,7 @@ fn print_head(name: &str, columns: &[&str]) {
     println!("\n| {name} | {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len()));
 }
 
-/// The median of each column.
+/// Prints the median of each column.
 fn print_row(name: &str, runs: &[Vec<f64>]) {
     let cell = |column: usize| match median(runs.iter().map(|run| run[column])) {
         large @ 2000.0.. => format!("{:.1}k", large / 1000.0),

@@ -13,15 +13,16 @@ use anyhow::{Result, ensure};
 use huey_test_support::process::Process;
 use rustix::process::Signal;
 
-use crate::rig::{Site, printed};
-use crate::versus::{PINGS, Row, SINGLES, latencies};
+use crate::figures::{PINGS, Row, SINGLES, latencies};
+use crate::harness::{FreshStorage, printed};
 
 pub struct Peer {
     pub name: &'static str,
     pub storage: &'static str,
     program: &'static [&'static str],
-    /// The most tasks that it is given: where it is slow, slows with its backlog, or dies of more.
-    most: u64,
+    /// A cap on the tasks that the peer is given. Some peers are slow, slow down as their backlog
+    /// grows, or crash with more.
+    max_tasks: u64,
 }
 
 const HUEY: &[&str] = &["./python/bin/python", "python_huey.py"];
@@ -29,46 +30,47 @@ const APALIS: &[&str] = &["./release/apalis-peer"];
 const NODE: &[&str] = &["node", "node.mjs"];
 
 pub const PEERS: [Peer; 9] = [
-    Peer { name: "apalis", storage: "redis", program: APALIS, most: 7900 },
-    Peer { name: "BullMQ", storage: "redis", program: NODE, most: 50_000 },
-    Peer { name: "huey", storage: "redis", program: HUEY, most: 10_000 },
-    Peer { name: "graphile-worker", storage: "postgres", program: NODE, most: u64::MAX },
-    Peer { name: "apalis", storage: "postgres", program: APALIS, most: 50_000 },
-    Peer { name: "huey", storage: "postgres", program: HUEY, most: 4000 },
-    Peer { name: "apalis", storage: "sqlite", program: APALIS, most: 50_000 },
-    Peer { name: "huey", storage: "sqlite", program: HUEY, most: 4000 },
-    Peer { name: "huey", storage: "file", program: HUEY, most: 2000 },
+    Peer { name: "apalis", storage: "redis", program: APALIS, max_tasks: 7900 },
+    Peer { name: "BullMQ", storage: "redis", program: NODE, max_tasks: 50_000 },
+    Peer { name: "huey", storage: "redis", program: HUEY, max_tasks: 10_000 },
+    Peer { name: "graphile-worker", storage: "postgres", program: NODE, max_tasks: u64::MAX },
+    Peer { name: "apalis", storage: "postgres", program: APALIS, max_tasks: 50_000 },
+    Peer { name: "huey", storage: "postgres", program: HUEY, max_tasks: 4000 },
+    Peer { name: "apalis", storage: "sqlite", program: APALIS, max_tasks: 50_000 },
+    Peer { name: "huey", storage: "sqlite", program: HUEY, max_tasks: 4000 },
+    Peer { name: "huey", storage: "file", program: HUEY, max_tasks: 2000 },
 ];
 
 impl Peer {
     pub fn measure(&self, installed: &Path, tasks: u64) -> Result<Row> {
-        let command = |site: &Site, verb: &str, count: u64| {
+        let command = |fresh: &FreshStorage, verb: &str, count: u64| {
             let mut command = Command::new(self.program[0]);
             command.current_dir(installed).args(&self.program[1..]).args([
                 verb,
-                &site.url,
+                &fresh.url,
                 &count.to_string(),
             ]);
             command
         };
-        let run = |site: &Site, verb, count| {
-            Process::spawn(&mut command(site, verb, count), site.log()).succeeds()
+        let run = |fresh: &FreshStorage, verb, count| {
+            Process::spawn(&mut command(fresh, verb, count), fresh.log()).succeeds()
         };
         let rate =
             |output: &str, count: u64| count as f64 / printed(output, "seconds").sum::<f64>();
 
-        let (site, tasks) = (Site::new(self.storage)?, tasks.min(self.most));
-        let (bulk, drained) = (rate(&run(&site, "bulk", tasks), tasks), run(&site, "drain", tasks));
+        let (fresh, tasks) = (FreshStorage::new(self.storage)?, tasks.min(self.max_tasks));
+        let (bulk, drained) =
+            (rate(&run(&fresh, "bulk", tasks), tasks), run(&fresh, "drain", tasks));
         let sum = (tasks * (tasks + 1) / 2) as f64;
         ensure!(printed(&drained, "sum").eq([sum]), "{} did not run each task once", self.name);
 
-        let site = Site::new(self.storage)?;
-        let mut worker = Process::spawn(&mut command(&site, "work", 0), site.log()).ready();
-        run(&site, "ping", PINGS);
+        let fresh = FreshStorage::new(self.storage)?;
+        let mut worker = Process::spawn(&mut command(&fresh, "work", 0), fresh.log()).ready();
+        run(&fresh, "ping", PINGS);
         let [p50, p99] = latencies(&worker);
         worker.signal(Signal::TERM);
         worker.exit();
-        let single = rate(&run(&site, "single", SINGLES), SINGLES);
+        let single = rate(&run(&fresh, "single", SINGLES), SINGLES);
         Ok(Row { drain: rate(&drained, tasks), unkept: f64::NAN, bulk, single, p50, p99 })
     }
 }

@@ -1,4 +1,4 @@
-//! How soon a task runs after a death or a transaction, and how soon one hears that it is revoked.
+//! How soon a task runs after a crash or a transaction, and how soon a revocation stops it.
 
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use rustix::process::Signal;
 
 use crate::Table;
 use crate::app::{micros, no_op, stall};
-use crate::rig::{Rig, printed};
+use crate::harness::{Harness, printed};
 
 pub const TABLE: Table = Table {
     name: "reactions",
@@ -25,11 +25,11 @@ pub const TABLE: Table = Table {
 };
 
 fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
-    let rig = Rig::new(storage)?;
+    let harness = Harness::new(storage)?;
     let started =
-        || eventually("a start", || rig.huey.value::<u32>("process").take().ok().flatten());
+        || eventually("a start", || harness.huey.value::<u32>("process").take().ok().flatten());
     let since = |time: Instant| time.elapsed().as_secs_f64() * 1000.0;
-    let (handle, mut first) = (rig.huey.enqueue(stall::task())?, rig.start("-k process")?);
+    let (handle, mut first) = (harness.huey.enqueue(stall::task())?, harness.start("-k process")?);
 
     let (worker, killed) = (started(), Instant::now());
     send(worker, Signal::KILL);
@@ -38,12 +38,13 @@ fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
 
     let killed = Instant::now();
     first.kill();
-    let second = rig.start("--lease 5")?;
+    let second = harness.start("--lease 5")?;
     started();
     let successor = since(killed);
 
-    // The death of a frozen one cannot be proved, as if it were on another machine.
-    let (_third, frozen) = (rig.start("-k process")?, Instant::now());
+    // A frozen consumer cannot be proved dead, so it stands in for one that died on another
+    // machine.
+    let (_third, frozen) = (harness.start("-k process")?, Instant::now());
     second.signal(Signal::STOP);
     started();
     let past_lease = since(frozen) - 5000.0;
@@ -60,20 +61,20 @@ fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
 
 /// The worst case: the consumer has just polled, and its pause is at its longest.
 fn after_a_transaction(storage: &str) -> Result<f64> {
-    let rig = Rig::new(storage)?;
-    let consumer = rig.start("-d 0.75")?;
+    let harness = Harness::new(storage)?;
+    let consumer = harness.start("-d 0.75")?;
     std::thread::sleep(Duration::from_millis(50));
     match storage {
         "postgres" => {
-            let mut client = postgres::Client::connect(&rig.url, postgres::NoTls)?;
+            let mut client = postgres::Client::connect(&harness.url, postgres::NoTls)?;
             let mut transaction = client.transaction()?;
-            rig.huey.enqueue_in(&mut transaction, no_op::task(0, micros()))?;
+            harness.huey.enqueue_in(&mut transaction, no_op::task(0, micros()))?;
             transaction.commit()?;
         }
         "sqlite" => {
-            let mut database = rusqlite::Connection::open(rig.directory.path().join("tasks"))?;
+            let mut database = rusqlite::Connection::open(harness.directory.path().join("tasks"))?;
             let transaction = database.transaction()?;
-            rig.huey.enqueue_in(&transaction, no_op::task(0, micros()))?;
+            harness.huey.enqueue_in(&transaction, no_op::task(0, micros()))?;
             transaction.commit()?;
         }
         _ => return Ok(f64::NAN),

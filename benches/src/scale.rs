@@ -7,7 +7,7 @@ use huey::Options;
 use huey_test_support::{eventually, http};
 
 use crate::app::no_op;
-use crate::rig::Rig;
+use crate::harness::Harness;
 use crate::usage::family_seconds;
 use crate::{STORAGES, Table};
 
@@ -23,14 +23,15 @@ pub const BACKLOG: Table = Table {
         "Peak MB",
     ],
     run: |storage, tasks| {
-        let drain = |rig: Rig, tasks| rig.fill_and_drain(tasks, &Options::new(), "-w 4");
+        let drain =
+            |harness: Harness, tasks| harness.fill_and_drain(tasks, &Options::new(), "-w 4");
         let (usual, large) =
-            (drain(Rig::new(storage)?, tasks)?, drain(Rig::new(storage)?, 10 * tasks)?);
-        let rig = Rig::new(storage)?;
-        rig.huey.enqueue_all(
+            (drain(Harness::new(storage)?, tasks)?, drain(Harness::new(storage)?, 10 * tasks)?);
+        let harness = Harness::new(storage)?;
+        harness.huey.enqueue_all(
             (1..=10 * tasks).map(|n| no_op::task(n, n).delay(Duration::from_secs(86_400))),
         )?;
-        let beside = drain(rig, tasks)?;
+        let beside = drain(harness, tasks)?;
         Ok(vec![
             usual.rate,
             usual.megabytes,
@@ -70,16 +71,17 @@ pub const OPERATING: Table = Table {
     run: operating,
 };
 
-/// Postgres's tables are given back their space first.
-fn bytes(storage: &str, rig: &Rig) -> Result<f64> {
-    let size = |path: &str| Ok(std::fs::metadata(rig.directory.path().join(path))?.len() as f64);
-    match (storage, &rig.server) {
+/// Returns the size of the storage. Postgres is vacuumed first, so that dead rows do not count.
+fn bytes(storage: &str, harness: &Harness) -> Result<f64> {
+    let size =
+        |path: &str| Ok(std::fs::metadata(harness.directory.path().join(path))?.len() as f64);
+    match (storage, &harness.server) {
         ("redis", Some(server)) => {
             let info: String = server.ask("INFO memory");
-            Ok(crate::rig::printed(&info, "used_memory:").sum())
+            Ok(crate::harness::printed(&info, "used_memory:").sum())
         }
         ("postgres", _) => {
-            let mut client = postgres::Client::connect(&rig.url, postgres::NoTls)?;
+            let mut client = postgres::Client::connect(&harness.url, postgres::NoTls)?;
             client.batch_execute("VACUUM FULL huey.task, huey.entry")?;
             let sql = "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_stat_user_tables";
             Ok(client.query_one(sql, &[])?.get(0))
@@ -87,7 +89,7 @@ fn bytes(storage: &str, rig: &Rig) -> Result<f64> {
         ("sqlite", _) => {
             let used = "SELECT 1.0 * (page_count - freelist_count) * page_size \
                         FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-            Ok(rusqlite::Connection::open(rig.directory.path().join("tasks"))?.query_row(
+            Ok(rusqlite::Connection::open(harness.directory.path().join("tasks"))?.query_row(
                 used,
                 [],
                 |it| it.get(0),
@@ -98,29 +100,30 @@ fn bytes(storage: &str, rig: &Rig) -> Result<f64> {
 }
 
 fn cost(storage: &str, tasks: u64) -> Result<Vec<f64>> {
-    let rig = Rig::new(storage)?;
-    let server = || rig.server.as_ref().map_or(f64::NAN, |server| family_seconds(server.pid()));
+    let harness = Harness::new(storage)?;
+    let server = || harness.server.as_ref().map_or(f64::NAN, |server| family_seconds(server.pid()));
     let micros = |tasks: u64, work: &dyn Fn() -> Result<()>| {
         let before = server();
         work().map(|()| (server() - before) * 1e6 / tasks as f64)
     };
-    let empty = bytes(storage, &rig)?;
-    let each = || anyhow::Ok((bytes(storage, &rig)? - empty) / tasks as f64);
-    let (bulk, waiting) = (micros(tasks, &|| rig.fill(tasks, &Options::new()).map(drop))?, each()?);
-    let (drain, record) = (micros(tasks, &|| rig.drain("-w 4", tasks).map(drop))?, each()?);
+    let empty = bytes(storage, &harness)?;
+    let each = || anyhow::Ok((bytes(storage, &harness)? - empty) / tasks as f64);
+    let (bulk, waiting) =
+        (micros(tasks, &|| harness.fill(tasks, &Options::new()).map(drop))?, each()?);
+    let (drain, record) = (micros(tasks, &|| harness.drain("-w 4", tasks).map(drop))?, each()?);
     let single = micros(5000, &|| {
-        (1..=5000).try_for_each(|n| Ok(rig.huey.enqueue(no_op::task(n, n)).map(drop)?))
+        (1..=5000).try_for_each(|n| Ok(harness.huey.enqueue(no_op::task(n, n)).map(drop)?))
     })?;
     Ok(vec![waiting, record, single, bulk, drain])
 }
 
-/// With half of the tasks pending, and half of them records.
+/// Times commands and pages on a storage where half of the tasks are pending and half completed.
 fn operating(storage: &str, tasks: u64) -> Result<Vec<f64>> {
-    let rig = Rig::new(storage)?;
-    rig.fill_and_drain(5 * tasks, &Options::new(), "-w 4")?;
-    rig.fill(5 * tasks, &Options::new())?;
+    let harness = Harness::new(storage)?;
+    harness.fill_and_drain(5 * tasks, &Options::new(), "-w 4")?;
+    harness.fill(5 * tasks, &Options::new())?;
     let command = |words: &str, expected: &str| {
-        let (started, mut command) = (Instant::now(), rig.spawn(words)?);
+        let (started, mut command) = (Instant::now(), harness.spawn(words)?);
         command.exit();
         ensure!(command.log().contains(expected), "{}", command.log());
         Ok(started.elapsed().as_secs_f64() * 1000.0)
@@ -131,7 +134,7 @@ fn operating(storage: &str, tasks: u64) -> Result<Vec<f64>> {
         command("list -s completed", "completed")?,
         command("doctor", "no consumer")?,
     ];
-    let dashboard = rig.start("dashboard --listen 0")?;
+    let dashboard = harness.start("dashboard --listen 0")?;
     let url = eventually("its address", || {
         Some(dashboard.log().split_once("ready at ")?.1.strip_suffix('\n')?.to_owned())
     });

@@ -8,7 +8,7 @@ use huey::{Entry, Rule};
 use huey_test_support::{eventually, until};
 
 use crate::app::no_op;
-use crate::rig::Rig;
+use crate::harness::Harness;
 use crate::{Table, median};
 
 const TOGETHER: u64 = 10_000;
@@ -27,10 +27,10 @@ pub const TABLE: Table = Table {
 };
 
 fn run(storage: &str, entries: u64) -> Result<Vec<f64>> {
-    let rig = Rig::new(storage)?;
-    let (schedule, daily) = (rig.huey.schedule(), Rule::every(Duration::from_secs(86_400)));
+    let harness = Harness::new(storage)?;
+    let (schedule, daily) = (harness.huey.schedule(), Rule::every(Duration::from_secs(86_400)));
     let entry = |n: u64, rule: &Rule| Entry::new(n.to_string(), no_op::task(n, n), rule.clone());
-    let mut scheduler = Scheduler::new(&rig.huey)?;
+    let mut scheduler = Scheduler::new(&harness.huey)?;
     let mut idle_round = |count| {
         schedule.save_all((0..count).map(|n| entry(n, &daily)))?;
         let round = |_| {
@@ -43,11 +43,12 @@ fn run(storage: &str, entries: u64) -> Result<Vec<f64>> {
     };
     let (few, all) = (idle_round(100)?, idle_round(entries)?);
 
-    let (_consumer, tick) = (rig.start("-w 0")?, SystemTime::now() + Duration::from_secs(3));
+    let (_consumer, tick) = (harness.start("-w 0")?, SystemTime::now() + Duration::from_secs(3));
     schedule.save_all((0..TOGETHER).map(|n| entry(n, &Rule::at(tick))))?;
     ensure!(SystemTime::now() < tick, "saving the entries took too long");
-    let enqueued =
-        |count| eventually("the ticks", || rig.huey.stats().ok().filter(|it| it.pending == count));
+    let enqueued = |count| {
+        eventually("the ticks", || harness.huey.stats().ok().filter(|it| it.pending == count))
+    };
     until("the tick", || SystemTime::now() >= tick);
     enqueued(TOGETHER);
     let together = tick.elapsed()?.as_secs_f64();

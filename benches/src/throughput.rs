@@ -1,4 +1,4 @@
-//! How fast tasks go out, under each setting and of each shape.
+//! How fast consumers drain tasks, for each setting and each size of task.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use huey::{Options, chord};
 
 use crate::app::{count, heavy, nap, no_op, slow};
-use crate::rig::Rig;
+use crate::harness::Harness;
 use crate::{STORAGES, Table};
 
 pub const SETTINGS: Table = Table {
@@ -16,7 +16,7 @@ pub const SETTINGS: Table = Table {
     run: |storage, tasks| {
         let rate = |variant, flags| {
             anyhow::Ok(
-                Rig::with(storage, "", variant)?
+                Harness::with(storage, "", variant)?
                     .fill_and_drain(tasks, &Options::new(), flags)?
                     .rate,
             )
@@ -34,9 +34,9 @@ pub const SHAPES: Table = Table {
     run: |storage, _| {
         let ([small_in, small_out, _], large) =
             (sized(storage, 5000, 10_000)?, sized(storage, 100, 1_000_000)?);
-        let rig = Rig::new(storage)?;
-        rig.huey.enqueue_all((1..=6400).map(slow::task))?;
-        let busy = 100.0 * (6400.0 * 0.01 / 32.0) / rig.drain("-w 32", 6400)?.seconds;
+        let harness = Harness::new(storage)?;
+        harness.huey.enqueue_all((1..=6400).map(slow::task))?;
+        let busy = 100.0 * (6400.0 * 0.01 / 32.0) / harness.drain("-w 32", 6400)?.seconds;
         Ok([&[small_in, small_out][..], &large, &[busy]].concat())
     },
 };
@@ -47,9 +47,9 @@ pub const CONSUMERS: Table = Table {
     columns: &["1", "2", "4", "8", "16"],
     run: |storage, tasks| {
         let rate = |consumers| {
-            let rig = Rig::new(storage)?;
-            rig.fill(tasks, &Options::new())?;
-            Ok(rig.drain_with(consumers, "-w 4", tasks)?.rate)
+            let harness = Harness::new(storage)?;
+            harness.fill(tasks, &Options::new())?;
+            Ok(harness.drain_with(consumers, "-w 4", tasks)?.rate)
         };
         [1, 2, 4, 8, 16].into_iter().map(rate).collect()
     },
@@ -60,9 +60,9 @@ pub const ASYNC: Table = Table {
     storages: &STORAGES,
     columns: &["Seconds", "Peak MB"],
     run: |storage, _| {
-        let rig = Rig::new(storage)?;
-        rig.huey.enqueue_all((1..=10_000).map(nap::task))?;
-        rig.drain("-k async -w 10000", 10_000).map(|burst| vec![burst.seconds, burst.megabytes])
+        let harness = Harness::new(storage)?;
+        harness.huey.enqueue_all((1..=10_000).map(nap::task))?;
+        harness.drain("-k async -w 10000", 10_000).map(|burst| vec![burst.seconds, burst.megabytes])
     },
 };
 
@@ -76,22 +76,24 @@ pub const CHORD: Table = Table {
     },
 };
 
-/// The rates in and out with arguments of so many random letters, and the consumer's memory.
+/// Returns the enqueue rate, the drain rate and the consumer's memory, for tasks whose argument is
+/// `bytes` random letters.
 fn sized(storage: &str, tasks: u64, bytes: usize) -> Result<[f64; 3]> {
-    let (rig, text) =
-        (Rig::new(storage)?, String::from_iter((0..bytes).map(|_| fastrand::alphanumeric())));
+    let (harness, text) =
+        (Harness::new(storage)?, String::from_iter((0..bytes).map(|_| fastrand::alphanumeric())));
     let started = Instant::now();
-    rig.huey.enqueue_all((1..=tasks).map(|n| heavy::task(n, text.clone())))?;
-    let (enqueued, burst) = (started.elapsed().as_secs_f64(), rig.drain("-w 4", tasks)?);
+    harness.huey.enqueue_all((1..=tasks).map(|n| heavy::task(n, text.clone())))?;
+    let (enqueued, burst) = (started.elapsed().as_secs_f64(), harness.drain("-w 4", tasks)?);
     Ok([tasks as f64 / enqueued, burst.rate, burst.megabytes])
 }
 
-/// Seconds from its enqueue to its result.
+/// Returns the seconds from enqueueing a chord to its result.
 fn one_chord(storage: &str, members: u64) -> Result<f64> {
-    let rig = Rig::new(storage)?;
-    let (_consumer, started) = (rig.start("-w 4")?, Instant::now());
-    let counted =
-        rig.huey.enqueue(chord(no_op::map((1..=members).map(|n| (n, n)))).then(count::piped()))?;
+    let harness = Harness::new(storage)?;
+    let (_consumer, started) = (harness.start("-w 4")?, Instant::now());
+    let counted = harness
+        .huey
+        .enqueue(chord(no_op::map((1..=members).map(|n| (n, n)))).then(count::piped()))?;
     ensure!(counted.wait(Duration::from_secs(600))? as u64 == members, "the chord lost members");
     Ok(started.elapsed().as_secs_f64())
 }

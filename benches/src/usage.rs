@@ -9,7 +9,7 @@ pub fn megabytes(pid: u32, field: &str) -> f64 {
     kilobytes.and_then(|it| it.parse().ok()).unwrap_or(f64::NAN) / 1024.0
 }
 
-/// The processor time of its live threads, to the nanosecond.
+/// The processor time of a process's live threads, to the nanosecond.
 pub fn thread_seconds(pid: u32) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let times =
@@ -17,7 +17,7 @@ pub fn thread_seconds(pid: u32) -> f64 {
     times.filter_map(|time| time.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
 }
 
-/// The processor time of it and its children, live or not, to a hundredth of a second.
+/// The processor time of a process and its children, live or not, to a hundredth of a second.
 pub fn family_seconds(pid: u32) -> f64 {
     let ticks = |entry: fs::DirEntry| {
         let stat = fs::read_to_string(entry.path().join("stat")).ok()?;

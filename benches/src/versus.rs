@@ -1,62 +1,35 @@
-//! huey-rs and its peers in turn, and the ratios within each run.
+//! Measures huey-rs and its peers in turn, and compares them within each run.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use huey::Options;
-use huey_test_support::eventually;
-use huey_test_support::process::Process;
 
 use crate::app::{micros, no_op};
+use crate::figures::{PINGS, Row, SINGLES, latencies};
+use crate::harness::Harness;
 use crate::peers::PEERS;
-use crate::rig::{Rig, printed};
 use crate::{Plan, chart, median, print_head, print_row};
 
-pub const SINGLES: u64 = 3000;
-/// The first few warm the programs up, and do not count.
-pub const PINGS: u64 = 220;
-const WARM_UP: usize = 20;
-
-/// Tasks a second, and milliseconds.
-#[derive(Clone, Copy)]
-pub struct Row {
-    pub drain: f64,
-    pub unkept: f64,
-    pub bulk: f64,
-    pub single: f64,
-    pub p50: f64,
-    pub p99: f64,
-}
-
-pub fn latencies(worker: &Process) -> [f64; 2] {
-    let all = || {
-        Some(Vec::from_iter(printed(&worker.log(), "latency")))
-            .filter(|it| it.len() as u64 == PINGS)
-    };
-    let mut all = eventually("every ping to run", all).split_off(WARM_UP);
-    all.sort_by(f64::total_cmp);
-    [50, 99].map(|share| all[all.len() * share / 100 - 1] / 1000.0)
-}
-
 fn ours(storage: &str, tasks: u64) -> Result<Row> {
-    // Python huey's files are never synced.
-    let rig = || Rig::with(storage, if storage == "file" { "?sync=off" } else { "" }, "");
-    let (kept, unkept) = (rig()?, Options::new().keep(Duration::ZERO));
+    // Python huey never syncs its files, so huey-rs does not either in this comparison.
+    let harness = || Harness::with(storage, if storage == "file" { "?sync=off" } else { "" }, "");
+    let (kept, unkept) = (harness()?, Options::new().keep(Duration::ZERO));
     let (bulk, drain) = (kept.fill(tasks, &Options::new())?, kept.drain("-w 4", tasks)?.rate);
     drop(kept);
-    let unkept = rig()?.fill_and_drain(tasks, &unkept, "-w 4")?.rate;
+    let unkept = harness()?.fill_and_drain(tasks, &unkept, "-w 4")?.rate;
 
-    let rig = rig()?;
-    let consumer = rig.start("-w 4")?;
+    let harness = harness()?;
+    let consumer = harness.start("-w 4")?;
     for n in 0..PINGS {
-        rig.huey.enqueue(no_op::task(0, micros()))?;
+        harness.huey.enqueue(no_op::task(0, micros()))?;
         std::thread::sleep(Duration::from_millis(10 + n * 7 % 23));
     }
     let [p50, p99] = latencies(&consumer);
     drop(consumer);
     let started = Instant::now();
-    (1..=SINGLES).try_for_each(|n| rig.huey.enqueue(no_op::task(n, n)).map(drop))?;
+    (1..=SINGLES).try_for_each(|n| harness.huey.enqueue(no_op::task(n, n)).map(drop))?;
     Ok(Row {
         drain,
         unkept,
@@ -67,7 +40,7 @@ fn ours(storage: &str, tasks: u64) -> Result<Row> {
     })
 }
 
-/// Of one run, whose first row is ours. Above 1 is ahead.
+/// Compares huey-rs, the first row of a run, with its peers. Above 1, huey-rs is ahead.
 fn ratios(names: &[&str], run: &[Row]) -> [f64; 7] {
     let best = |figure: fn(&Row) -> f64| run[1..].iter().map(figure).fold(f64::MIN, f64::max);
     let huey = names.iter().zip(run).find(|it| *it.0 == "huey").map_or(f64::NAN, |it| it.1.drain);

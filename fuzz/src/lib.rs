@@ -36,7 +36,8 @@ fn sample(
     text.len() + numbers.len() + more.unwrap_or_default().len()
 }
 
-/// Without a secret, so that everything behind the signature is reached; and with one.
+/// The first instance has no secret, so that input reaches the code behind the signature check.
+/// The second has secrets, so that the check itself is fuzzed.
 static INSTANCES: LazyLock<[Huey; 2]> = LazyLock::new(|| {
     let builder = || Huey::builder("fuzz").storage("memory://");
     [builder(), builder().secrets(["new", "old"]).accept_unsigned(true).compress(true)]

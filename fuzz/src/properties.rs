@@ -1,4 +1,5 @@
-//! Seeded damage to sound input: no panic, and no allocation beyond the stated limit.
+//! Damages valid input at random, from fixed seeds. Reading it must neither panic nor allocate more
+//! than the stated limit.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,7 +10,7 @@ use huey::{Call, Failure, Huey, task};
 use crate::{file_log, message, sample};
 
 /// A message is at most 16 MiB once expanded, and is held with one copy of its parts.
-const MOST_BYTES: u64 = 33 << 20;
+const MAX_BYTES: u64 = 33 << 20;
 
 type Arguments = (String, Vec<Result<u64, Failure>>, Option<BTreeMap<String, f64>>);
 
@@ -113,7 +114,7 @@ fn withstands(name: &str, sound: &[Vec<u8>], read: fn(&[u8]) -> bool) {
         let mut bytes = sound[random.usize(..sound.len())].clone();
         (0..random.usize(1..3)).for_each(|_| damage(&mut random, &mut bytes));
         let used = allocation_counter::measure(|| verdicts[usize::from(read(&bytes))] += 1);
-        assert!(used.bytes_max <= MOST_BYTES, "seed {seed} took {} bytes", used.bytes_max);
+        assert!(used.bytes_max <= MAX_BYTES, "seed {seed} took {} bytes", used.bytes_max);
     }
     assert!(verdicts.iter().all(|count| *count > 250), "refused and read: {verdicts:?}");
 }

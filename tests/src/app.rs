@@ -1,6 +1,7 @@
 //! The application under test. Its tasks write what they do to a ledger outside the queue.
 //!
-//! Consumers find their settings in `TEST_*` variables; a test makes its own with [`builder`].
+//! Consumers find their settings in `TEST_*` variables; a test builds its own instance with
+//! [`builder`].
 
 use std::fs::File;
 use std::io::Write;
@@ -12,7 +13,7 @@ use anyhow::{Context as _, bail};
 use huey::{Builder, Context, Entry, Huey, Missed, Rule, Worker, task};
 use serde_json::Value;
 
-/// A test's directory: the ledger, and the files that open gates.
+/// A test's directory. It holds the ledger, and a file for each gate that the test has opened.
 pub struct Scene(pub PathBuf);
 
 impl Scene {
@@ -124,7 +125,7 @@ fn listen(builder: Builder, directory: PathBuf) -> Builder {
 
 fn start_hook(worker: &Worker) -> Result<(), Box<dyn std::error::Error>> {
     let scene: &Scene = worker.state();
-    // Each of these files acts once.
+    // The file is removed, so that only one hook hangs.
     if std::fs::remove_file(scene.0.join("hook-hangs")).is_ok() {
         scene.await_gate("hook");
     }
@@ -232,7 +233,7 @@ pub fn abort(ctx: &Context) {
 pub fn segfault(ctx: &Context) {
     scene(ctx).note("segfault");
     loop {
-        // Rust's own handler lets the first one pass.
+        // Rust's own handler for stack overflows swallows the first signal.
         rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::SEGV)
             .unwrap();
     }
@@ -276,7 +277,7 @@ pub fn cron_second(ctx: &Context) {
     scene(ctx).note("cron");
 }
 
-/// Notes the tick that it stands for, in microseconds.
+/// Notes the time of the tick that enqueued it, in microseconds.
 #[task(aliases = ["tasks.ticked"])]
 pub fn ticked(ctx: &Context, name: String) {
     let tick = ctx.tick().unwrap().duration_since(UNIX_EPOCH).unwrap();

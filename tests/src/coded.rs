@@ -43,7 +43,7 @@ pub fn mirrored(a: i64, b: i64) -> i64 {
     a + b
 }
 
-/// JSON can hold neither its keys nor NaN.
+/// Takes a map that JSON cannot hold, because its keys are tuples and its values may be NaN.
 #[task(codec = huey::MessagePack, unique)]
 pub fn grid(cells: BTreeMap<(u8, u8), f64>) -> Vec<f64> {
     cells.into_values().collect()

@@ -68,7 +68,7 @@ pub fn follows_up(
     versions.into_iter().map(follow_up).collect()
 }
 
-/// It can be written, and reading it panics.
+/// A value that can be serialized, but panics when it is deserialized.
 #[derive(Debug, Serialize)]
 pub struct Trap(pub u8);
 

@@ -1,5 +1,5 @@
-//! The consumer of the application under test. With `queue` as its first word, it is that
-//! application's own async binary with the consumer mounted as a subcommand.
+//! The consumer of the application under test. If its first argument is `queue`, it acts as
+//! an application's own async binary that has the consumer as a subcommand.
 
 use std::process::ExitCode;
 

@@ -8,7 +8,7 @@ use huey::{Context, Control, Failure, TaskDef, TaskId, chord, task};
 use crate::app::{add, note, scene};
 
 pub const ALL: [&TaskDef; 12] = [
-    steer::DEF,
+    controlled::DEF,
     double::DEF,
     sum::DEF,
     tally::DEF,
@@ -24,7 +24,7 @@ pub const ALL: [&TaskDef; 12] = [
 
 /// Returns the `Control` that `how` names, until it has run `times` times.
 #[task]
-pub fn steer(ctx: &Context, how: String, times: usize) -> anyhow::Result<u32> {
+pub fn controlled(ctx: &Context, how: String, times: usize) -> anyhow::Result<u32> {
     if ctx.huey().handle::<()>(ctx.id()).record()?.attempts.len() >= times {
         return Ok(ctx.attempt());
     }
@@ -36,7 +36,7 @@ pub fn steer(ctx: &Context, how: String, times: usize) -> anyhow::Result<u32> {
         "fail" => Control::fail(std::io::Error::other("no such user")),
         _ => Control::cancel(),
     })
-    .context("steering")
+    .context("controlling")
 }
 
 #[task]
@@ -95,7 +95,7 @@ pub fn header(ctx: &Context, name: String) -> Option<String> {
     ctx.header(&name).map(Into::into)
 }
 
-/// Takes a few milliseconds, so that a kill finds some in the middle.
+/// Takes a few milliseconds, so that killing a consumer interrupts some of these tasks.
 #[task]
 pub fn traced(ctx: &Context, n: i64) -> i64 {
     scene(ctx).note("step");
@@ -103,7 +103,7 @@ pub fn traced(ctx: &Context, n: i64) -> i64 {
     n + 1
 }
 
-/// Its follow-up is committed once for each time that it completes.
+/// A chord's callback. It enqueues a follow-up, so a test can count how often it completed.
 #[task]
 pub fn closes(ctx: &Context, numbers: Vec<i64>, name: String) -> huey::Result<i64> {
     ctx.enqueue(note::task(name).queue("unserved"))?;

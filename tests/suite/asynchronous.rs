@@ -13,7 +13,7 @@ use crate::world::{HOUR, World};
 
 on_storages!(all: async_calls_share_one_thread, sync_calls_and_drops_work_inside_a_runtime);
 
-/// With one thread, so that a call which blocked would stop every other.
+/// Runs a future on a single thread, so that one call that blocks would stop all the others.
 fn block_on<T>(future: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(future)
 }
@@ -88,12 +88,12 @@ fn enqueues_that_find_the_storage_busy_share_a_commit_and_block_nothing() {
             let huey = world.huey.clone();
             callers.spawn(async move { huey.enqueue_async(add::task(n, 1)).await.map(drop) });
         }
-        // This goes on only after each of them has yielded.
+        // This empty task runs only after every caller has yielded.
         tokio::spawn(async {}).await.unwrap();
         database.execute_batch("COMMIT").unwrap();
         assert!(callers.join_all().await.iter().all(Result::is_ok));
     });
-    // The tasks of one commit have one token.
+    // Tasks that were stored by the same commit share a token.
     let sql = "SELECT count(*), count(DISTINCT token) FROM huey_task";
     let (tasks, commits): (u32, u32) = database.query_row(sql, [], |row| row.try_into()).unwrap();
     assert!(tasks == 101 && commits <= 3, "{commits} commits");

@@ -1,4 +1,4 @@
-//! TLS with the keys, ciphers and certificates that servers really have.
+//! TLS with the keys, ciphers and certificates that real servers use.
 
 use huey_test_support::certificates::{Certificates, P256, SIGNED};
 use huey_test_support::servers::{Server, free_port};

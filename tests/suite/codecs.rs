@@ -1,4 +1,4 @@
-//! One consumer reads whichever codec wrote a value.
+//! Codecs: a consumer reads arguments and results whichever codec wrote them.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use huey_tests::steps::{sum, unless_open};
 
 use crate::world::{HOUR, World, failure, result};
 
-/// `compact` as it was before a deploy: with another codec, and one more parameter.
+/// The task `compact` as it was before a deploy: with another codec, and one more parameter.
 #[task(name = "compact", codec = huey::MessagePack)]
 fn earlier(b: i64, a: i64, gone: String) -> i64 {
     a + b + gone.len() as i64

@@ -1,4 +1,4 @@
-//! The commands, through the real binary.
+//! The command line of the real binary: enqueueing, errors, help and completion.
 
 use std::fs::{self, File};
 use std::process::Stdio;

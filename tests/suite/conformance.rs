@@ -19,8 +19,8 @@ mod memory {
     });
 }
 
-/// A URL in a directory that lasts as long as the test. Instances that differ only in a suffix
-/// share it, so that the case on two instances has them in one database.
+/// Returns a URL in a directory that lasts as long as the test. The instances `NAME` and `NAME-2`
+/// share a URL, so that the case about two instances has both in one database.
 fn on_disk(scheme: &str, instance: &str) -> String {
     static PATHS: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
     thread_local!(static DIRECTORY: TempDir = TempDir::new().unwrap());

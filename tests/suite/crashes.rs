@@ -1,4 +1,4 @@
-//! Workers and consumers that die, and whose fault that is.
+//! Workers and consumers that die, and how the task that killed them is found.
 
 use std::time::Duration;
 
@@ -38,7 +38,8 @@ fn a_task_that_aborts_its_consumer_fails_and_a_thousand_others_complete(world: &
     let supervised = || world.spawn(&mut world.command("-w 4 --burst --lease 2")).exit().success();
     let deaths = (0..20).take_while(|_| !supervised()).count();
 
-    // Two that prove nothing, one in company, and three alone.
+    // The first two deaths make no task a suspect. The task then runs once beside a few others,
+    // and three times by itself.
     assert_eq!((deaths, failure(&aborts).kind()), (6, FailureKind::Crash));
     assert_eq!(world.counts(), [0, 0, 0, 1000, 1]);
     assert_eq!(world.huey.link().storage().scan("started/", "", 1).unwrap(), []);
@@ -54,7 +55,7 @@ fn a_killed_worker_process_is_noticed_without_any_timer() {
     world.open("gate");
     assert_eq!(result(&handle), second);
 
-    // An idle one too, at no cost to the next task.
+    // The death of an idle worker is noticed too, and does not fail the next task.
     send(second, Signal::KILL);
     until("it to be collected", || !is_alive(second));
     assert_ne!(result(&world.enqueue(hold::task("gate".into()))), second);
@@ -87,7 +88,7 @@ fn a_successor_on_the_same_machine_does_not_wait_for_the_lease() {
     let handle = world.enqueue(hold::task("gate".into()));
     world.await_notes("start", 1);
 
-    // While it lives, nobody takes its task.
+    // While the first consumer lives, no other takes its task.
     let mut neighbour = world.consumer("");
     result(&world.enqueue(add::task(1, 1).delay(Duration::from_millis(1500))));
     neighbour.stop();

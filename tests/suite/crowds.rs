@@ -21,12 +21,13 @@ on_storages!(all:
 
 const CROWD: usize = 10_000;
 
-/// Runs `call` for each number at once, and checks the storage's work for each caller.
+/// Runs `call` for all numbers below `count` at once, and checks that the storage does at most
+/// `max_work` units of work for each caller.
 #[track_caller]
 fn crowd<T, F>(
     world: &World,
     count: usize,
-    most_work: usize,
+    max_work: usize,
     call: impl Fn(Huey, usize) -> F,
 ) -> Vec<T>
 where
@@ -40,7 +41,7 @@ where
         tokio::time::timeout(PATIENCE, callers.join_all()).await.expect("every caller returns")
     });
     let work = counter.work.load(SeqCst);
-    assert!(work <= most_work * count, "{count} callers caused {work} units of work");
+    assert!(work <= max_work * count, "{count} callers caused {work} units of work");
     answers.into_iter().map(Result::unwrap).collect()
 }
 
@@ -118,7 +119,7 @@ fn idle_waiters_share_their_reads() {
         .into_iter()
         .map(|it| runtime.spawn(async move { it.wait_async(PATIENCE).await }))
         .collect();
-    // A look reads three keys and one task, so this is six looks by each waiter.
+    // A poll reads three keys and one task, so this waits for six polls by each waiter.
     until("the waiters to have polled", || counter.work.load(SeqCst) > 25 * WAITERS);
     let reads = counter.reads.load(SeqCst);
     assert!(reads < WAITERS, "{reads} reads");

@@ -20,7 +20,7 @@ const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded")
 
 on_storages!(shared: every_page_shows_task_data_as_text, every_change_is_made);
 
-/// The process, and its address with a slash at the end.
+/// Starts the dashboard, and returns its process and its URL, which ends in a slash.
 fn serve(world: &World, flags: &str) -> (Process, String) {
     let process = world.spawn(&mut world.command(&format!("dashboard --listen 0 {flags}")));
     let url = eventually("its address", || {
@@ -33,7 +33,7 @@ fn post(url: &str, form: &str) -> Reply {
     send("POST", &format!("{url}act"), &[FORM, ("sec-fetch-site", "same-origin")], form).unwrap()
 }
 
-/// It is served until the runtime is dropped.
+/// Serves a router until the returned runtime is dropped.
 fn mount(router: axum::Router) -> (tokio::runtime::Runtime, String) {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
@@ -222,7 +222,8 @@ fn a_failed_task_is_found_and_retried_in_a_browser() {
         json!([1, 1])
     );
 
-    // Paused, so that it is the page's own refresh that shows the end.
+    // The queue is paused until the page has loaded, so only the page's own refresh can show that
+    // the task has completed.
     std::fs::create_dir(world.path("<script>document.title = 'run'<")).unwrap();
     world.open(gate);
     world.huey.pause("default").unwrap();

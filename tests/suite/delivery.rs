@@ -34,7 +34,7 @@ fn three_consumers_run_every_task_exactly_once(world: &World) {
 fn killed_consumer_loses_no_task(world: &World) {
     let held = [(); 2].map(|()| world.enqueue(hold::task("gate".into())));
     world.enqueue_numbers(MANY);
-    // The second is killed while it works on what it has recovered from the first.
+    // The second consumer is killed while it runs the tasks that it has recovered from the first.
     for round in 1..=2 {
         let mut consumer = world.consumer("-w 4 --lease 2");
         world.await_notes("start gate", 2 * round);
@@ -123,7 +123,7 @@ fn retries_keep_their_count_and_spacing_across_a_restart(world: &World) {
 }
 
 fn producers_that_start_together_set_the_storage_up_once(world: &World) {
-    // Postgres sets up once for a whole database, so this needs one of its own.
+    // The schema is created once for a whole Postgres database, so this test needs its own server.
     let server =
         world.url.starts_with("postgres").then(huey_test_support::servers::Server::postgres);
     let own = server.as_ref().map(|server| World::on(&server.url));
@@ -145,7 +145,7 @@ fn eight_consumers_and_an_outside_writer_share_one_sqlite_file() {
     while world.counts()[3] < 5000 {
         assert!(started.elapsed() < huey_test_support::PATIENCE);
         outsider.execute_batch("BEGIN IMMEDIATE; INSERT INTO migrations VALUES (1)").unwrap();
-        // A slow transaction of the application's.
+        // The sleep stands for a slow transaction of the application.
         std::thread::sleep(Duration::from_millis(100));
         outsider.execute_batch("COMMIT").unwrap();
         std::thread::sleep(Duration::from_millis(50));

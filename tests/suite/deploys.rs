@@ -18,7 +18,8 @@ fn what_an_old_consumer_cannot_run_waits_for_a_new_one(world: &World) {
     world.await_counts([2, 0, 0, 1, 0]);
     assert_eq!(world.huey.stats().unwrap().set_aside, 2);
 
-    // They are not claimed again, by this consumer or by a burst of the same code.
+    // The tasks that are set aside are not claimed again, by this consumer or by a burst of the
+    // same code.
     let storage = world.huey.link().storage();
     let tokens = || storage.find(&[new_name.id().as_str(), new_arguments.id().as_str()]).unwrap();
     let before = tokens();

@@ -11,7 +11,7 @@ use crate::world::{APP, World};
 
 on_storages!(shared: unread_results_leave_nothing_behind);
 
-/// Runs a script with the application as `$0`, and with mounts of its own.
+/// Runs a shell script in its own mount namespace, with the application as `$0`.
 #[cfg(target_os = "linux")]
 fn with_mounts(world: &World, script: &str) -> String {
     world
@@ -89,12 +89,12 @@ fn unread_results_leave_nothing_behind(world: &World) {
     };
     world.huey.enqueue_all((0..count).map(|n| add::task(n, n).keep(keep))).unwrap();
     let _consumer = world.consumer("-w 2");
-    // In tenths, since the whole can outlast one wait's patience.
+    // Wait for a tenth at a time, because all the tasks together can take longer than one wait may.
     for share in (1..=10).map(|tenths| tenths * count as u64 / 10) {
         until("another tenth to complete", || world.counts()[3] >= share);
     }
     world.await_counts([0, 0, 0, count as u64, 0]);
-    // A server's export shows what has expired and is still stored.
+    // Unlike a scan, a server's export also shows keys that have expired but are still stored.
     let stored = || storage.export(Part::Keys { prefix: "done/", after: "", limit: 1 }).unwrap();
     until("the space to come back", || stored().is_empty() && on_disk() < 5 << 20);
 }

@@ -1,5 +1,6 @@
-//! Unique tasks that ask for their key when they are claimed: follow-ups, steps, and calls in a
-//! transaction. However many there are, the task runs once, and the cost is linear.
+//! Unique tasks that take their key when they are claimed, not when they are enqueued: follow-ups,
+//! workflow steps, and calls in a transaction. However many duplicates there are, the task runs
+//! once, and the storage's work grows linearly.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -48,7 +49,8 @@ fn debounced_follow_ups_of_many_tasks_are_merged_and_share_a_result(world: &Worl
     let parents = (0..COUNT).map(|version| follows_up::task(vec![version], true, true));
     let parents = world.huey.enqueue_all(parents).unwrap();
     drain(world, COUNT as u64);
-    // With no delay, the task can be claimed together with the last calls. It then runs for them again.
+    // With no delay, the task can be claimed together with the last calls. It then runs for them
+    // again.
     let runs = world.words();
     assert!(runs.len() <= 2 && runs.last() == Some(&format!("ran 0 {}", COUNT - 1)), "{runs:?}");
     let child = |parent| world.huey.handle::<usize>(&result::<Vec<huey::TaskId>>(parent)[0]);

@@ -18,7 +18,7 @@ fn patient(world: &World, url: &str) -> Huey {
     world.at(url).enqueue_patience(huey_test_support::PATIENCE).build().unwrap()
 }
 
-/// Tasks that waited for the replica survive the master's crash, and new ones follow them.
+/// Checks that replicated tasks survive a crash of the master, and that new tasks run afterwards.
 fn survives(world: &World, master: &Server) {
     let _consumer = world.consumer("-w 2 -Q default --lease 3");
     let joint = if world.url.contains('?') { '&' } else { '?' };
@@ -71,7 +71,8 @@ fn a_master_that_sentinel_replaces_while_it_lives_is_left() {
         redis::cmd("SENTINEL").arg(&["FAILOVER", "main"]).exec(&mut sentinel).is_ok()
     });
     until("the switch", || servers.sentinel.log().contains("+switch-master"));
-    // Now nothing will tell the old master, and the new one must do without a Sentinel.
+    // The Sentinel is crashed below, so it never tells the old master of the switch, and the
+    // clients must keep using the new master without it.
     let new = world.at(&servers.replica.url).build().unwrap();
     result(&new.enqueue(add::task(1, 2)).unwrap());
     let handle = world.enqueue(add::task(1, 3));
@@ -107,7 +108,8 @@ fn work_goes_on_through_a_slot_migration() {
     world.works_through(&patient(&world, &world.url), 2000, || {
         to.ask::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
         from.ask::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
-        // One key at a time, with calls in between that must not see half of the instance.
+        // The keys move one at a time. A call in between must fail, and not see half of the
+        // instance.
         while let [key] = &from.ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..] {
             from.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 60000", to.port));
             assert!(world.huey.link().storage().get(&[]).is_err());
@@ -132,8 +134,8 @@ fn a_finish_that_a_failover_loses_strands_no_task() {
     replica.ask::<()>("REPLICAOF NO ONE");
     world.open("gate");
     result(&handle);
-    // Finishes are committed in turn, so the consumer has now heard of the first, and will not
-    // send it again to the new master.
+    // Completions are committed in order. So the consumer has now had the reply to the first one,
+    // and will not send it again to the new master.
     result(&world.enqueue(add::task(1, 1)));
 
     proxy.faults.target.store(replica.port, SeqCst);

@@ -26,7 +26,8 @@ fn a_write_torn_at_any_byte_loses_only_itself() {
     world.enqueue(add::task(2, 2));
     let log = fs::read(log_of(&world)).unwrap();
     for cut in whole..log.len() {
-        // The end is missing; or the file has its length, and the data never reached the disk.
+        // Either the file is cut short, or it has its full length but its end never reached the
+        // disk.
         for torn in [log[..cut].to_vec(), [&log[..cut], &vec![0; log.len() - cut]].concat()] {
             fs::write(log_of(&world), torn).unwrap();
             assert_eq!(reopened(&world).stats().unwrap().pending, 1, "cut at {cut}");
@@ -70,7 +71,7 @@ fn the_log_is_compacted_under_other_processes() {
     assert_eq!((kept.poll().unwrap(), world.words()), (Some(42), vec!["after".into()]));
 }
 
-/// Writes until the log has been replaced, and returns the count that it kept meanwhile.
+/// Writes until the log has been compacted, and returns a counter that each write increases.
 fn churn(world: &World, writer: &Huey) -> Vec<u8> {
     let length = || fs::metadata(log_of(world)).unwrap().len();
     loop {
@@ -108,7 +109,8 @@ fn a_log_that_is_not_the_next_one_is_read_afresh() {
     let written = churn(&world, &writer);
     assert_eq!(count(&world.huey), written);
 
-    // A backup is restored and goes its own way, so the next log has a parent of the same id.
+    // A backup is restored and then gets other writes. The next log names the same parent as the
+    // one that this process has read, although its contents differ.
     fs::copy(log_of(&world), world.path("backup")).unwrap();
     world.enqueue(add::task(2, 2));
     fs::rename(world.path("backup"), log_of(&world)).unwrap();
@@ -128,7 +130,7 @@ fn a_consumer_gives_back_the_memory_of_a_backlog() {
     assert!(world.huey.link().apply(keys.clone().fold(Txn::new(), put)).unwrap());
     until("it holds them", || consumer.megabytes() > before + 35.0);
 
-    // The few that stay keep the heap from shrinking by itself.
+    // A few keys stay, so that the allocator cannot shrink the heap by itself.
     let most = keys.filter(|(n, _)| n % 100 != 99).fold(Txn::new(), |txn, it| txn.delete(it.1));
     assert!(world.huey.link().apply(most).unwrap());
     until("it has let go", || consumer.megabytes() < before + 15.0);
@@ -176,7 +178,7 @@ fn a_failed_call_does_not_make_a_process_read_the_whole_log_again() {
     let (storage, id) = (world.huey.link().storage(), CommitId::fresh());
     storage.commit(id.next(), &[Txn::new().put("key", vec![1; 1000], None)]).unwrap();
     world.enqueue(add::task(1, 1));
-    // Only a process that reads the log again can notice this.
+    // Only a process that reads the log again can notice this damage.
     fs::File::options()
         .write(true)
         .open(log_of(&world))

@@ -1,4 +1,4 @@
-//! A stored sample of each format, on each backend, opens whole.
+//! Checks that a stored sample of each format, on each backend, can still be read in full.
 //!
 //! `WRITE_FIXTURES=1 scripts/test fixtures` writes those of the current format. Once a format has
 //! been released, its samples never change.
@@ -68,7 +68,7 @@ fn check(world: &World) {
     assert_eq!(huey.paused_queues().unwrap(), ["paused"]);
 }
 
-/// The sample's file, which `make` writes first if that has been asked for.
+/// Returns the path of a sample. If `WRITE_FIXTURES` is set, `make` writes the sample first.
 fn sample(name: &str, make: impl FnOnce() -> Vec<u8>) -> PathBuf {
     let path = |format| {
         Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}/{name}"))
@@ -106,7 +106,7 @@ fn the_sqlite_sample_opens() {
     check(&world);
 }
 
-/// It is the commands that make each key, since a dump opens only in a newer Redis.
+/// The sample holds the commands that create each key, because an older Redis cannot open a dump.
 #[test]
 #[ignore = "needs redis-server; scripts/test runs it"]
 fn the_redis_sample_opens() {
@@ -155,7 +155,7 @@ fn the_postgres_sample_opens() {
             .args(["--inserts", "--no-owner", &server.url])
             .output();
         let dump = String::from_utf8(dump.unwrap().stdout).unwrap();
-        // Without what only psql or a later server reads.
+        // Leave out the lines that only psql or a later server understands.
         let is_portable = |line: &&str| {
             !["\\", "--", "SET transaction_timeout"].iter().any(|it| line.starts_with(it))
         };

@@ -21,23 +21,28 @@ pub struct Flaky {
     /// An instance on the real storage.
     pub real: Huey,
     pub is_away: AtomicBool,
-    /// Of the commits, and of the claims that took tasks, every second loses its reply.
+    /// Every second commit, and every second claim that took tasks, loses its reply.
     pub loses_replies: AtomicBool,
     /// A commit that hands a task back takes 200 ms.
     pub is_slow_to_requeue: AtomicBool,
-    pub calls: [AtomicUsize; 2],
-    /// From the next reading of a lease on, every call hangs.
+    /// The commits made while `loses_replies` is set.
+    commits: AtomicUsize,
+    /// The claims that took tasks while `loses_replies` is set.
+    pub claims: AtomicUsize,
+    /// The next read of a lease sets `is_stalled`.
     pub stalls_at_a_lease: AtomicBool,
+    /// Every call hangs while this is set.
     pub is_stalled: AtomicBool,
     pub lease_reads: AtomicUsize,
+    /// The number of calls to `counts`.
     pub countings: AtomicUsize,
-    /// A commit with such an operation fails, as one that is too large for a server does.
+    /// A commit fails if this matches one of its operations, as if it were too large for a server.
     pub rejects: Mutex<fn(&Op) -> bool>,
     /// Reads of the keys with this prefix fail.
     pub unreadable: Mutex<Option<&'static str>>,
-    /// The calls to `get` and `find`.
+    /// The number of calls to `get` and `find`.
     pub reads: AtomicUsize,
-    /// The transactions committed, keys and tasks read, and tasks claimed.
+    /// The total of transactions committed, keys and tasks read, and tasks claimed.
     pub work: AtomicUsize,
 }
 
@@ -45,14 +50,15 @@ impl Flaky {
     pub fn around(world: &World) -> (Arc<Self>, Huey) {
         let is_in_memory = world.url == "memory://";
         let real = if is_in_memory { world.huey.clone() } else { world.builder().build().unwrap() };
-        let (is_away, loses_replies, is_slow_to_requeue, calls) = Default::default();
+        let (is_away, loses_replies, is_slow_to_requeue, commits, claims) = Default::default();
         let (stalls_at_a_lease, is_stalled, lease_reads, countings) = Default::default();
         let flaky = Arc::new(Self {
             real,
             is_away,
             loses_replies,
             is_slow_to_requeue,
-            calls,
+            commits,
+            claims,
             stalls_at_a_lease,
             is_stalled,
             lease_reads,
@@ -76,9 +82,9 @@ impl Flaky {
         self.work.fetch_add(names.len(), SeqCst);
     }
 
-    fn reply<T>(&self, kind: usize, reply: T) -> Result<T> {
-        let is_lost = self.loses_replies.load(SeqCst)
-            && self.calls[kind].fetch_add(1, SeqCst).is_multiple_of(2);
+    fn reply<T>(&self, calls: &AtomicUsize, reply: T) -> Result<T> {
+        let is_lost =
+            self.loses_replies.load(SeqCst) && calls.fetch_add(1, SeqCst).is_multiple_of(2);
         if is_lost {
             Err(Error::new(ErrorKind::Unavailable, "the reply was lost"))
         } else {
@@ -103,13 +109,13 @@ impl Storage for Flaky {
         if txns.iter().flat_map(Txn::ops).any(*self.rejects.lock().unwrap()) {
             return Err(Error::new(ErrorKind::Failed, "not allowed here"));
         }
-        self.reply(0, self.reach()?.commit(id, txns)?)
+        self.reply(&self.commits, self.reach()?.commit(id, txns)?)
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
         let claimed = self.reach()?.claim(claim)?;
         self.work.fetch_add(claimed.tasks.len(), SeqCst);
-        if claimed.tasks.is_empty() { Ok(claimed) } else { self.reply(1, claimed) }
+        if claimed.tasks.is_empty() { Ok(claimed) } else { self.reply(&self.claims, claimed) }
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {

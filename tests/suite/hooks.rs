@@ -9,7 +9,7 @@ use huey::{Call, Control, FailureKind};
 use huey_consumer::Consumer;
 use huey_test_support::until;
 use huey_tests::app::{abort, add, fail, hold, overdue_async};
-use huey_tests::steps::{header, steer};
+use huey_tests::steps::{controlled, header};
 
 use crate::world::{HOUR, World, failure, result};
 
@@ -45,7 +45,7 @@ fn listeners_hear_what_happens_to_a_task_even_beside_one_that_panics(world: &Wor
     hear(retried.id(), &[Enqueued, Executing, Error, Retrying, Scheduled, Executing, Complete]);
     hear(huey.enqueue(fail::task(0)).unwrap().id(), &[Enqueued, Executing, Error]);
     hear(
-        huey.enqueue(steer::task("cancel".into(), 1)).unwrap().id(),
+        huey.enqueue(controlled::task("cancel".into(), 1)).unwrap().id(),
         &[Enqueued, Executing, Cancelled],
     );
     hear(
@@ -80,7 +80,7 @@ fn one_hook_hears_of_every_final_failure_in_the_main_process() {
         .unwrap();
     signed.enqueue(abort::task()).unwrap();
     signed.enqueue(add::task(1, 1).expires_at(SystemTime::UNIX_EPOCH)).unwrap();
-    signed.enqueue(steer::task("cancel".into(), 1)).unwrap();
+    signed.enqueue(controlled::task("cancel".into(), 1)).unwrap();
     world.enqueue(add::task(1, 1));
     let mut command = world.command("-k process --burst");
     let mut consumer =

@@ -31,14 +31,15 @@ fn start(world: &World, words: &str) -> [huey_test_support::process::Process; 3]
         .map(|kind| world.spawn(&mut world.command(&format!("-w 4 -k {kind} {words}"))))
 }
 
-/// The most tasks that ran at once, after the first lines of the ledger.
-fn most_at_once(world: &World, since: usize) -> i32 {
-    let changes = world
-        .words()
-        .into_iter()
-        .skip(since)
-        .map(|it| if it.starts_with("start") { 1 } else { -1 });
-    changes.fold((0, 0), |(now, most), change| (now + change, most.max(now + change))).1
+/// Returns the greatest number of tasks that ran at once, ignoring the first `since` ledger lines.
+fn max_at_once(world: &World, since: usize) -> i32 {
+    let mut running = 0;
+    let mut max_running = 0;
+    for words in &world.words()[since..] {
+        running += if words.starts_with("start") { 1 } else { -1 };
+        max_running = max_running.max(running);
+    }
+    max_running
 }
 
 fn a_limit_of_three_is_never_exceeded_and_is_fully_used_after_a_kill(world: &World) {
@@ -50,7 +51,7 @@ fn a_limit_of_three_is_never_exceeded_and_is_fully_used_after_a_kill(world: &Wor
     until("the rest to wait", || {
         limit.usage().map(|it| (it.running, it.waiting)).unwrap() == (3, 147)
     });
-    // Those that wait occupy no worker.
+    // The waiting tasks occupy no worker.
     result(&world.enqueue(add::task(1, 1)));
     assert_eq!(world.words().len(), 3);
 
@@ -58,7 +59,7 @@ fn a_limit_of_three_is_never_exceeded_and_is_fully_used_after_a_kill(world: &Wor
     world.await_notes("start", 6);
     world.open("gate");
     all.wait(PATIENCE).unwrap();
-    assert_eq!((most_at_once(world, 3), world.notes("end").len()), (3, 150));
+    assert_eq!((max_at_once(world, 3), world.notes("end").len()), (3, 150));
     assert!(all.iter().all(|it| it.record().unwrap().attempts.len() == 1));
     world.await_tidy();
 }
@@ -93,12 +94,14 @@ fn each_key_has_its_own_limit_which_can_be_changed(world: &World) {
     world.await_notes("start", 3);
     assert_eq!((world.notes("start b").len(), a.usage().unwrap().concurrency), (1, Some(2)));
 
-    // Three in an hour, and then one more, and then three again.
+    // Host a gets three starts in the hour, a fourth when its rate is raised, and its last two
+    // after a reset.
     ["a", "b"].into_iter().for_each(|gate| world.open(gate));
     world.await_counts([0, 0, 0, 5, 0]);
     a.set_rate(4).unwrap();
     world.await_counts([0, 0, 0, 6, 0]);
-    // A worker counts its start again in the background, and one that came after a reset would stay.
+    // A worker records the true time of a start in the background. If that write came after the
+    // reset, the start would count again, so wait for it.
     until("the starts to be counted from their true times", || {
         let all = Part::Permits { after: ("", ""), limit: 100 };
         let period = Some(Duration::from_millis(3_600_100));
@@ -126,7 +129,7 @@ fn tasks_with_a_lock_and_limits_all_finish(world: &World) {
     let all = world.huey.enqueue_all((0..120).map(mixed)).unwrap();
     let _consumers = [world.in_process(3), world.in_process(3)];
     all.wait(PATIENCE).unwrap();
-    assert!(most_at_once(world, 0) <= 2);
+    assert!(max_at_once(world, 0) <= 2);
     assert_eq!(world.notes("end").len(), 120);
     world.await_tidy();
 }
@@ -162,7 +165,7 @@ fn assert_in_order(world: &World, keys: u8, count: usize) {
 }
 
 fn tasks_that_wait_for_a_limit_or_a_lock_keep_their_order(world: &World) {
-    // A slow commit of the tasks that are parked leaves the most time for others to overtake them.
+    // Parking is made slow, to give later tasks the best chance of overtaking the parked ones.
     let (storage, huey) = Flaky::around(world);
     storage.is_slow_to_requeue.store(true, SeqCst);
     let _consumer = Consumer::new(&huey).workers(4).spawn().unwrap();

@@ -44,14 +44,14 @@ fn a_task_that_finds_its_lock_taken_fails_or_waits_its_turn(world: &World) {
 }
 
 fn with_one_worker_tasks_that_share_a_lock_do_not_fail_each_other(world: &World) {
-    // The plain ones teach it to claim ahead.
+    // A run of quick tasks makes the consumer claim ahead.
     world.enqueue_numbers(100);
     let locked =
         world.huey.enqueue_all((0..50).map(|_| note::task("locked".into()).lock("a"))).unwrap();
     let _consumer = world.in_process(1);
     locked.wait(PATIENCE).unwrap();
 
-    // Nor does one that is claimed while the holder runs.
+    // A task that is claimed while the holder runs does not fail either.
     world.enqueue_numbers(100);
     world.enqueue(guarded::task("gate".into()));
     world.await_notes("start", 1);
@@ -73,7 +73,7 @@ fn a_guard_excludes_everyone_until_it_is_dropped_or_expires(world: &World) {
     assert!(guard.is_held().unwrap());
     drop(guard);
 
-    // The task is still running when its lock expires, and then this guard's does.
+    // The task's lock expires while the task is still running. Then the brief guard's lock expires.
     world.await_notes("start", 1);
     let brief = lock.clone().expires(Duration::from_millis(100)).acquire(PATIENCE).unwrap();
     let next = lock.acquire(PATIENCE).unwrap();
@@ -99,7 +99,7 @@ fn a_killed_task_s_lock_frees_itself(world: &World) {
     let _other = world.consumer("--lease 1 -Q default");
     let waits = world.enqueue(guarded::task("open".into()).lock_wait(true));
     world.open("open");
-    // Longer than the lease, and a live holder keeps it.
+    // A live holder keeps its lock for longer than the lease.
     result(&world.enqueue(note::task("later".into()).delay(Duration::from_secs(2))));
     assert_eq!(waits.poll().unwrap(), None);
     holder.kill();
@@ -112,7 +112,7 @@ fn a_guard_stays_held_while_its_process_lives_and_frees_itself_when_that_dies() 
     let (mut holder, lock) = (world.consumer(""), world.huey.lock("reports"));
     world.enqueue(holds_guard::task());
     world.await_notes("start", 1);
-    // Longer than its permit lasts without renewal.
+    // This wait is longer than the guard's permit would last without renewal.
     assert!(matches!(lock.acquire(Duration::from_secs(11)), Err(Error::Locked(_))));
     assert!(lock.owner().unwrap().unwrap().starts_with(&format!("process {} ", holder.pid())));
     holder.kill();

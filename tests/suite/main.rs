@@ -3,6 +3,7 @@
 #[macro_use]
 mod world;
 
+mod administering;
 mod asynchronous;
 mod certificates;
 mod codecs;
@@ -24,12 +25,11 @@ mod flaky;
 mod groups;
 mod handles;
 mod hooks;
+mod inspecting;
 mod kit;
 mod limits;
 mod locks;
-mod looking;
 mod macros;
-mod mending;
 mod metrics;
 mod modes;
 mod outages;

@@ -33,7 +33,7 @@ fn an_at_most_once_task_is_not_run_again_after_a_crash(world: &World) {
 
     let aborts = world.enqueue(abort::task().delivery(Delivery::AtMostOnce));
     assert_eq!((failure(&aborts).kind(), world.notes("abort").len()), (FailureKind::Crash, 1));
-    // A retry that the task or an operator asks for is no redelivery.
+    // A retry that the task or an operator asks for does not count as a second delivery.
     assert_eq!(result(&world.enqueue(fail::task(2).retries(1).delivery(Delivery::AtMostOnce))), 2);
     world.open("once");
     once.retry().unwrap();
@@ -54,12 +54,12 @@ fn a_broadcast_runs_once_on_every_live_consumer_and_leaves_nothing(world: &World
 
     world.enqueue(drop_cache::task());
     assert_eq!(dropped(2), [live[0].pid(), live[1].pid()].into());
-    // Those that had to wait are sent when their time comes.
+    // A delayed broadcast, and one that is a workflow step, are sent once they are due.
     world.enqueue(drop_cache::task().delay(Duration::from_millis(50)));
     world.enqueue(add::task(1, 1).then(drop_cache::task()));
     dropped(6);
 
-    // The copies of one that dies are deleted.
+    // The copies for a consumer that dies are deleted.
     busy.kill();
     world.open("gate");
     world.await_tidy();

@@ -23,7 +23,7 @@ fn lost_replies_neither_strand_nor_double_a_task() {
     let consumer = Consumer::new(&huey).workers(4).lease(Duration::from_secs(2)).burst(true);
     consumer.spawn().unwrap().wait().unwrap();
     assert_eq!((world.runs_of_numbers(20), world.counts()), (vec![1; 20], [0, 0, 0, 20, 0]));
-    assert!(flaky.calls[1].load(SeqCst) >= 2);
+    assert!(flaky.claims.load(SeqCst) >= 2);
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_stall_that_begins_while_a_lease_is_read_makes_nobody_dead() {
     let held = world.enqueue(hold::task("gate".into()));
     world.await_notes("start", 1);
     let (judge, _second) = start();
-    until("its grace to be over", || judge.lease_reads.load(SeqCst) > 5);
+    until("its start-up grace period to end", || judge.lease_reads.load(SeqCst) > 5);
 
     judge.stalls_at_a_lease.store(true, SeqCst);
     until("the stall", || judge.is_stalled.load(SeqCst));
@@ -137,7 +137,8 @@ fn consumers_outlast_stalls_flaps_and_a_crash_of_the_server() {
             }
             server.crash();
             consumers.iter().for_each(|it| it.await_log("cannot renew the lease"));
-            // For longer than the lease.
+            // This call tries for three seconds, which keeps the server down for longer than the
+            // lease.
             assert!(world.huey.stats().is_err());
             server.restart();
         });

@@ -15,7 +15,8 @@ const SECOND: Duration = Duration::from_secs(1);
 
 on_storages!(shared: killing_schedulers_neither_skips_nor_doubles_a_tick);
 
-/// Catches up, so that a machine which stalls does not count as missing ticks.
+/// Saves an entry that catches up on missed ticks, so that a stalled machine does not fail the
+/// test.
 fn each_second(world: &World, name: &str, rule: Rule) {
     let entry = Entry::new(name, ticked::task(name.into()), rule).missed(Missed::CatchUp(1000));
     world.huey.schedule().save(entry).unwrap();
@@ -45,7 +46,7 @@ fn killing_schedulers_neither_skips_nor_doubles_a_tick(world: &World) {
     await_more(world, &names);
     schedulers[0].kill();
     await_more(world, &names);
-    // On files and SQLite, one that froze inside a commit would hold everyone's lock.
+    // On files and SQLite, a scheduler that froze inside a commit would keep the storage locked.
     if world.url.starts_with("redis") || world.url.starts_with("postgres") {
         schedulers[1].signal(Signal::STOP);
         await_more(world, &names);

@@ -14,9 +14,9 @@ use crate::world::{HOUR, World};
 
 const FULL: usize = 6000;
 /// Scanning any table or index of a full schema takes more pages than this.
-const MOST_PAGES: i64 = 150;
+const MAX_PAGES: i64 = 150;
 
-/// Long names make a scan of an index as plain to see as one of a table.
+/// Names are long, so that scanning an index reads about as many pages as scanning a table.
 fn name(kind: &str, n: usize) -> String {
     format!("{kind}{n:0>250}")
 }
@@ -43,7 +43,7 @@ fn fill(storage: &dyn Storage, from: usize, to: usize) {
             .put(name("stored", n), "", Some(HOUR))
     };
     commit(storage, (from..to).map(rows).chain([Txn::new().put("filler", "", None)]));
-    // These claims also look at each new line once, so that the workload's claims need not.
+    // These claims also check each new line once, so that the workload's claims do not have to.
     for _ in (from..to).step_by(Claim::MAX) {
         let queues = &[("backlog", 300)];
         let claim =
@@ -147,7 +147,7 @@ fn no_statement_depends_on_the_statistics_that_it_was_planned_under() {
         (0..7).for_each(|_| workload(&*storage));
 
         fill(&*filler, if is_emptied { 0 } else { rows }, FULL);
-        // This one steps over the index entries of the rows that filling has changed.
+        // The first run after filling must skip dead index entries, so it is not measured.
         workload(&*storage);
         admin.batch_execute("SELECT pg_stat_statements_reset()").unwrap();
         workload(&*storage);
@@ -155,7 +155,7 @@ fn no_statement_depends_on_the_statistics_that_it_was_planned_under() {
                          FROM pg_stat_statements WHERE NOT toplevel ORDER BY 1 DESC LIMIT 1";
         let row = admin.query_one(costliest, &[]).unwrap();
         let (pages, query): (i64, &str) = (row.get(0), row.get(1));
-        assert!(pages <= MOST_PAGES, "planned when {schema}, {pages} pages: {query}");
+        assert!(pages <= MAX_PAGES, "planned when {schema}, {pages} pages: {query}");
         admin.batch_execute(&format!("DROP SCHEMA {schema} CASCADE")).unwrap();
     }
 }

@@ -147,8 +147,9 @@ fn autovacuum_gives_the_space_back_and_what_holds_it_up_is_named() {
     };
     let bloated = size(&mut observer);
 
-    // Autovacuum gets one chance, and shrinks a table only as far as its last live row, so all rows
-    // are dead first. A sweep could start a vacuum of our own, which leaves the size as it is.
+    // Autovacuum runs only once here, and shrinks a table only as far as its last live row, so all
+    // rows are deleted first. They are deleted with SQL, because a sweep could start the consumer's
+    // own vacuum, which does not shrink a table.
     observer.batch_execute("DELETE FROM huey.entry").unwrap();
     idler.batch_execute("COMMIT").unwrap();
     until("autovacuum to shrink the tables", || size(&mut observer) < bloated / 20);

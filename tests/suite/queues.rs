@@ -31,7 +31,8 @@ fn higher_priority_runs_first_and_equals_in_order_of_arrival(world: &World) {
     assert!(world.words().into_iter().eq(tasks.iter().map(|(_, n)| n.to_string())));
 }
 
-/// Quick tasks, and slow ones that end just after those claimed behind them have been handed back.
+/// Checks the order of quick tasks that are mixed with slow ones. Each slow task ends just after
+/// the tasks that were claimed behind it have been handed back.
 fn keeps_the_order_around_slow_tasks(world: &World, run: impl FnOnce()) {
     world.huey.enqueue_all((0..100).map(|n| note::task(n.to_string()))).unwrap();
     for (first, millis) in [(100, 255), (200, 280), (300, 330)] {

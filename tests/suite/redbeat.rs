@@ -1,4 +1,4 @@
-//! RedBeat's schedule as a source, beside the real celery-redbeat. The tasks are on SQLite.
+//! Running a RedBeat schedule, also beside the real celery-redbeat. The tasks are stored in SQLite.
 
 use std::process::Command;
 
@@ -35,7 +35,7 @@ impl Beat {
         redis::cmd(words[0]).arg(&words[1..]).query(&mut redis).unwrap()
     }
 
-    /// As from redis-cli.
+    /// Adds an entry with plain Redis commands, as a person with redis-cli would.
     fn add(&self, name: &str, definition: &str, meta: Option<&str>) {
         self.ask::<()>(&["HSET", &self.key(name), "definition", definition]);
         meta.iter().for_each(|meta| self.ask(&["HSET", &self.key(name), "meta", meta]));

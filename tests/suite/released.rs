@@ -1,5 +1,5 @@
-//! Today's build beside a build of the last release, on one storage. `scripts/build-released` makes
-//! that one.
+//! Today's build beside a build of the last release, on one storage. `scripts/build-released`
+//! builds the release.
 
 use std::path::{Path, PathBuf};
 

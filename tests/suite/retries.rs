@@ -6,30 +6,30 @@ use huey::{Error, FailureKind, TaskState};
 use huey_consumer::testing::Kit;
 use huey_test_support::until;
 use huey_tests::app::{add, fail, hold, note};
-use huey_tests::steps::{double, steer, unless_open};
+use huey_tests::steps::{controlled, double, unless_open};
 
 use crate::world::{HOUR, World, failure, result};
 
 on_storages!(all:
-    a_task_steers_its_own_retries_without_spending_any,
+    a_task_controls_its_own_retries_without_spending_any,
     a_task_out_of_retries_is_kept_and_can_be_retried,
     an_expired_task_never_runs_and_its_waiter_is_told,
     a_waiting_task_can_be_rescheduled,
     a_chosen_id_is_enqueued_once,
 );
 
-fn a_task_steers_its_own_retries_without_spending_any(world: &World) {
+fn a_task_controls_its_own_retries_without_spending_any(world: &World) {
     let _consumer = world.in_process(2);
     for (how, gap) in [("now", 0), ("later", 100), ("at", 100)] {
-        let handle = world.enqueue(steer::task(how.into(), 2));
+        let handle = world.enqueue(controlled::task(how.into(), 2));
         assert_eq!(result(&handle), 1);
         let attempts = handle.record().unwrap().attempts;
         assert_eq!(attempts.len(), 3);
         assert!(attempts[1].started >= attempts[0].started + Duration::from_millis(gap));
     }
-    let fails = world.enqueue(steer::task("fail".into(), 9).retries(5));
-    assert_eq!(format!("{:#}", failure(&fails)), "steering: no such user");
-    let cancels = world.enqueue(steer::task("cancel".into(), 9).retries(5));
+    let fails = world.enqueue(controlled::task("fail".into(), 9).retries(5));
+    assert_eq!(format!("{:#}", failure(&fails)), "controlling: no such user");
+    let cancels = world.enqueue(controlled::task("cancel".into(), 9).retries(5));
     assert_eq!(failure(&cancels).kind(), FailureKind::Cancelled);
     let ends =
         [fails, cancels].map(|it| it.record().map(|it| (it.state, it.attempts.len())).unwrap());
@@ -58,7 +58,7 @@ fn an_expired_task_never_runs_and_its_waiter_is_told(world: &World) {
     let brief = Duration::from_millis(50);
     let relative = world.enqueue(note::task("late".into()).expires(brief));
     let absolute = world.enqueue(note::task("late".into()).expires_at(SystemTime::now() + brief));
-    // With no consumer at all.
+    // A waiter is told even if no consumer is running.
     assert_eq!([&relative, &absolute].map(|it| failure(it).kind()), [FailureKind::Expired; 2]);
 
     let _consumer = world.in_process(1);
@@ -159,7 +159,7 @@ fn waits_back_off_to_a_cap_and_jitter_only_shortens_them() {
 fn a_naive_time_is_taken_as_local() {
     const NAME: &str = "retries::a_naive_time_is_taken_as_local";
     let world = World::on("memory");
-    // The zone belongs to the process, so the test runs again in one of its own.
+    // The zone belongs to the process, so the test runs itself again in a new process.
     if std::env::var("TZ").as_deref() != Ok("Asia/Tokyo") {
         let mut again = world.program(std::env::current_exe().unwrap(), NAME);
         return assert!(world.spawn(again.env("TZ", "Asia/Tokyo")).succeeds().contains("1 passed"));

@@ -48,7 +48,7 @@ fn a_revocation_before_the_claim_is_always_honoured(world: &World) {
             (Revoked::Unclaimed, 0) | (Revoked::Unaffected, 1) | (Revoked::Claimed, 0 | 1)
         ));
     }
-    // By name, on a consumer that has just read the notices.
+    // A revocation by name holds too, even if the consumer has only just read the revocations.
     for _ in 0..10 {
         world.huey.revoke(add::DEF.name(), Revocation::UntilRestored).unwrap();
         let handle = world.enqueue(add::task(1, 1));
@@ -102,7 +102,7 @@ fn a_running_task_is_asked_to_stop_and_is_not_retried(world: &World) {
     assert_eq!(failure(&awaits).kind(), FailureKind::Revoked);
     world.huey.restore(awaits_cancel::DEF.name()).unwrap();
 
-    // One that never looked has done its work, and its record says so.
+    // A task that never checks for cancellation completes, and its record says so.
     world.open("gate");
     result(&ignores);
     assert_eq!(world.notes("start").len(), 3);

@@ -135,7 +135,7 @@ fn an_overlapping_run_is_skipped_and_an_interval_can_count_from_the_last_success
     ];
     kit.huey().schedule().save_all(entries).unwrap();
     kit.run_for(6 * HOUR);
-    // At hours 1, 3 and 5; and at hours 1, 3.5 and 6.
+    // "apart" runs at hours 1, 3 and 5, and "rested" at hours 1, 3.5 and 6.
     assert_eq!(["plain", "apart", "rested", "failing"].map(|name| runs(&kit, name)), [6, 3, 3, 6]);
     assert_eq!(kit.huey().schedule().get("rested").unwrap().unwrap().last_run_at, Some(kit.now()));
 }

@@ -23,7 +23,7 @@ fn start(world: &World, secrets: &str, variant: &str, words: &str) -> Process {
 }
 
 fn signing_is_switched_on_and_a_secret_retired_under_a_backlog(world: &World) {
-    // One of everything that is stored, all unsigned.
+    // Store one of each kind of data, all unsigned.
     let later = || add::task(1, 1).queue("later");
     let done = world.enqueue(add::task(20, 22).keep(HOUR));
     let failed = world.enqueue(unless_open::task(7, "mended".into()));
@@ -40,7 +40,7 @@ fn signing_is_switched_on_and_a_secret_retired_under_a_backlog(world: &World) {
     let mut running = Vec::new();
     for (secrets, variant) in [("old", "accept-unsigned"), ("new,old", "encrypt")] {
         let mut consumer = start(world, secrets, variant, "-Q default").ready();
-        // One is claimed while it is signed again, and ends afterwards.
+        // One task is running while `resign` signs it again, and finishes afterwards.
         let producer = if running.is_empty() {
             world.huey.clone()
         } else {

@@ -1,4 +1,4 @@
-//! With a secret, only what was signed with it runs or is believed.
+//! With a secret, only tasks and results that were signed with it are accepted.
 
 use huey::storage::{Place, Stored, Txn};
 use huey::{Error, FailureKind, Huey};

@@ -1,5 +1,5 @@
-//! Task code and other processes must not keep a consumer from renewing its lease, and a task whose
-//! claim is lost all the same must hear of it.
+//! Task code and other processes must not keep a consumer from renewing its lease. If a task's
+//! claim is lost anyway, the task must be cancelled.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -23,7 +23,7 @@ fn tasks_that_use_every_connection_do_not_cost_their_consumer_its_lease() {
     let server = Server::redis();
     let (world, proxy) = (World::on(&server.url), Proxy::to(server.port));
     world.huey.enqueue_all((0..WORKERS).map(|_| reads_values::task())).unwrap();
-    // The tasks' queue for a connection is then longer than the lease.
+    // With this latency, a task waits for a connection for longer than the lease lasts.
     proxy.faults.latency.store(100, SeqCst);
     let mut command = world.command(&format!("-w {WORKERS} --lease 3"));
     let _busy = world.spawn(command.env("TEST_URL", proxy.in_front_of(&server.url))).ready();
@@ -53,7 +53,7 @@ fn the_size_of_the_pool_is_a_setting() {
             scope.spawn(|| (0..50).for_each(|_| _ = world.huey.value::<u8>("x").get().unwrap()));
         }
     });
-    // The question itself uses one more.
+    // `CLIENT LIST` itself uses a fourth connection.
     assert!(server.ask::<String>("CLIENT LIST").lines().count() <= 4);
     let wrong = world.at(&format!("{}?pool_size=0", server.url)).build().unwrap_err();
     assert!(wrong.to_string().contains("pool_size"), "{wrong}");
@@ -78,7 +78,7 @@ fn a_task_whose_claim_is_lost_is_cancelled(world: &World) {
     }
 }
 
-/// The busy writer holds the lock nearly all the time, as one on a slow disk does.
+/// The busy writer holds the lock nearly all the time, as a writer on a slow disk does.
 #[test]
 fn a_busy_writer_does_not_keep_others_from_the_file_lock() {
     let world = World::on("file");

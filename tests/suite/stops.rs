@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::world::{APP, World, result};
 
-/// A consumer in the middle of a task that will not end until "gate" opens.
+/// Starts a consumer, and waits until it is in a task that will not end before "gate" opens.
 fn stuck(world: &World, words: &str) -> Process {
     let before = world.notes("start").len();
     let consumer = world.consumer(words);

@@ -71,7 +71,7 @@ fn systemd_hears_of_readiness_health_reloads_and_stops() {
                 .filter(|it| it.contains(word))
         })
     };
-    // It is not ready while its only worker is still starting, though it is alive.
+    // While its only worker is still starting, the consumer is alive but not ready.
     fs::write(world.path("hook-hangs"), "").unwrap();
     let mut command = world.program("sh", "-c");
     command
@@ -96,7 +96,7 @@ fn systemd_hears_of_readiness_health_reloads_and_stops() {
     consumer.succeeds();
 }
 
-/// Stops supervisord in order, and with it what it started, also when the test fails.
+/// Stops supervisord and its children cleanly when dropped, even if the test fails.
 struct Supervisord(huey_test_support::process::Process);
 
 impl Drop for Supervisord {

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use huey::{Call, Error, Handle, Huey, TaskState, chord};
 use huey_tests::app::{add, fail, hold, note};
 use huey_tests::flow::{drop_cache, latest, reindex};
-use huey_tests::steps::{steer, sum};
+use huey_tests::steps::{controlled, sum};
 
 use crate::world::{HOUR, World, result};
 
@@ -54,7 +54,7 @@ impl Database {
         }
     }
 
-    /// The first column of each row, with VIEW for the view of tasks.
+    /// Runs a query and returns the first column of each row. `VIEW` stands for the view of tasks.
     fn texts(&mut self, sql: &str) -> Result<Vec<String>, Box<dyn std::error::Error>> {
         Ok(match self {
             Self::Sqlite(connection) => {
@@ -76,7 +76,7 @@ fn connect(world: &World) -> postgres::Client {
 fn a_task_is_there_once_its_transaction_commits_and_never_after_a_rollback(world: &World) {
     let (mut database, huey) =
         (Database::of(world), world.builder().secret("key").build().unwrap());
-    // The first also has to set the storage up.
+    // The first enqueue also has to set the storage up.
     let [lost] = database.enqueue(&huey, [note::task("rolled back".into())], || false);
     let _consumer = world.spawn(world.command("").env("TEST_SECRET", "key")).ready();
     let awkward = "it's \"quoted\" \\ \0 $1 ? é";
@@ -118,7 +118,7 @@ fn duplicates_abort_nothing_and_run_once(world: &World) {
     let direct = world.enqueue(call(1));
     database.enqueue(&world.huey, [call(2)], || false);
     let handles = database.enqueue(&world.huey, [call(1), call(2), call(2)], || true);
-    // These are far apart, and are duplicates all the same.
+    // These two are due an hour apart, and are still duplicates.
     let spread = [1, 2].map(|hours| call(3).delay(hours * HOUR));
     let [first, second] = database.enqueue(&world.huey, spread, || true);
     world.run("--burst");
@@ -164,7 +164,7 @@ fn the_view_shows_every_state_and_takes_no_writes(world: &World) {
         ("rejected", world.enqueue(add::task(1, 1)).id().clone()),
         ("revoked", id(add::task(1, 1).delay(HOUR))),
         ("expired", id(add::task(1, 1).expires_at(SystemTime::UNIX_EPOCH))),
-        ("cancelled", huey.enqueue(steer::task("cancel".into(), 1)).unwrap().id().clone()),
+        ("cancelled", huey.enqueue(controlled::task("cancel".into(), 1)).unwrap().id().clone()),
     ];
     // This one's record is not encrypted, and has a character that Postgres's text cannot hold.
     let plain = world.builder().secret("key").build().unwrap();

@@ -68,7 +68,7 @@ fn a_key_can_be_held_only_until_the_start(world: &World) {
     let second = world.enqueue(by_user::task(1, "b".into()).delay(HOUR));
     world.open("a");
     result(&first);
-    // The first one's end has not freed the key that the second holds.
+    // When the first task finished, it did not free the key that the second holds.
     assert!(!second.is_duplicate() && world.enqueue(by_user::task(1, "c".into())).is_duplicate());
     second.revoke().unwrap();
     world.await_tidy();
@@ -148,7 +148,7 @@ fn a_duplicate_step_takes_the_first_task_s_result(world: &World) {
         world.huey.list(&query).unwrap().items.iter().map(|it| it.attempts.len()).eq([1, 0, 0])
     );
 
-    // With no other, a step takes the key itself.
+    // If no other task holds the key, a step takes it itself.
     assert_eq!(result(&world.enqueue(add::task(4, 4).then(step()))), 8);
     world.await_tidy();
 }
@@ -181,7 +181,7 @@ fn in_immediate_mode_a_duplicate_has_a_result() {
 }
 
 #[test]
-fn a_window_outlives_its_task_and_a_greatest_age_does_not() {
+fn a_window_outlives_its_task_and_a_max_age_does_not() {
     let world = World::on("memory");
     let kit = Kit::manual(&world.huey);
     let calls =
@@ -201,7 +201,7 @@ fn a_window_outlives_its_task_and_a_greatest_age_does_not() {
     kit.advance(Duration::from_secs(1));
     assert_eq!(duplicates(), [false, false]);
 
-    // The end of a task that is too old does not free the key of its successor.
+    // When a task that is past its `unique_max_age` finishes, it does not free its successor's key.
     first[1].revoke().unwrap();
     assert_eq!(duplicates(), [true, true]);
     assert!(
@@ -220,7 +220,7 @@ fn when_the_first_of_two_commits_rolls_back_the_second_enqueues() {
     world.enqueue(reindex::task(1, None));
     let (key, _) = world.huey.link().storage().scan("unique/", "", 1).unwrap().remove(0);
     world.huey.flush().unwrap();
-    // The first has taken the key, and has not committed.
+    // The first transaction has taken the key, and has not committed.
     let connect = || postgres::Client::connect(&world.url, postgres::NoTls).unwrap();
     let (mut client, mut observer) = (connect(), connect());
     let mut first = client.transaction().unwrap();

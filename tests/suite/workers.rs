@@ -98,7 +98,7 @@ fn an_overrunning_thread_is_replaced_up_to_a_cap_and_holds_its_task_until_it_end
         let consumer = world.consumer(&format!("-k {kind}"));
         let stuck =
             world.huey.enqueue_all((0..6).map(|_| app::overdue::task("gate".into()))).unwrap();
-        // Four replacements, and then the fifth keeps the only slot.
+        // Four overrunning threads are replaced. The fifth is not, and keeps the only worker slot.
         until("five reports", || consumer.log().matches("past its timeout").count() == 5);
         world.await_counts([1, 0, 5, 0, 0]);
         assert_eq!(world.notes("start").len(), 5);
@@ -106,7 +106,7 @@ fn an_overrunning_thread_is_replaced_up_to_a_cap_and_holds_its_task_until_it_end
         assert!(stuck[..5].iter().all(|handle| failure(handle).kind() == FailureKind::Timeout));
         result(&stuck[5]);
 
-        // It is back to one slot.
+        // The consumer is back to one worker slot.
         world.huey.enqueue_all(["a", "b"].map(|gate| hold::task(gate.into()))).unwrap();
         world.await_notes("start a", 1);
         world.await_counts([1, 0, 1, 1, 5]);
@@ -195,7 +195,7 @@ fn a_task_over_the_memory_limit_fails_alone() {
 #[test]
 fn a_busy_consumer_hands_back_what_an_idle_one_can_run() {
     each_kind(|world, kind| {
-        // Quick tasks teach it to claim ahead, and then a slow one stops it.
+        // Quick tasks make the consumer claim ahead, and then a slow task blocks its only worker.
         world.enqueue_numbers(200);
         world.enqueue(hold::task("gate".into()));
         world.huey.enqueue_all((0..50).map(|_| note::task("behind".into()))).unwrap();

@@ -253,7 +253,7 @@ fn a_producer_that_dies_while_storing_a_large_chord_starts_none_of_it() {
     parent.revoke().unwrap();
     assert!(world.huey.stats().unwrap().waiting > 0);
 
-    // As if its ten minutes had passed.
+    // Delete the producer's staging key, as if it had expired after its ten minutes.
     let (alive, _) = world.huey.link().storage().scan("staging/", "", 1).unwrap().remove(0);
     world.huey.link().apply(Txn::new().delete(alive)).unwrap();
     let _consumer = world.consumer("--lease 1");

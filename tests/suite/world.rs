@@ -1,4 +1,7 @@
-//! One test's own instance, directory and consumer processes.
+//! A `World` is what one test owns: a queue instance, a directory and its consumer processes.
+//!
+//! Tasks append *notes* to a *ledger* file in that directory, so a test sees what really ran
+//! without asking the queue. A task can also block on a named *gate* until the test opens it.
 
 use std::fs::{self, File};
 use std::io::BufRead;
@@ -22,8 +25,12 @@ use tempfile::TempDir;
 pub const APP: &str = env!("CARGO_BIN_EXE_test-app");
 pub const HOUR: Duration = Duration::from_secs(3600);
 
-/// Makes a test of each function for each storage: `shared` for those that processes can share,
-/// `all` for memory too, and `everywhere` for the shared ones and each way to reach their servers.
+/// Makes a test of each function for each storage in a set:
+///
+/// - `shared`: the storages that processes can share (file, SQLite, Redis and Postgres);
+/// - `all`: those and memory;
+/// - `everywhere`: the shared ones, and also Sentinel, Cluster and PgBouncer;
+/// - `sql`: SQLite, Postgres and PgBouncer.
 macro_rules! on_storages {
     (shared: $($test:ident),* $(,)?) => { on_storages!(@each [] [] $($test)*); };
     (all: $($test:ident),* $(,)?) => { on_storages!(@each [memory] [] $($test)*); };
@@ -78,7 +85,7 @@ impl World {
         Self::on("sqlite")
     }
 
-    /// On a storage by its name, or at a URL.
+    /// Makes a world on a storage, which is given by its name or by a URL.
     pub fn on(storage: &str) -> Self {
         let directory = TempDir::new().unwrap();
         let url = match storage {
@@ -100,7 +107,7 @@ impl World {
         app::builder(&self.name, &self.url, self.directory.path())
     }
 
-    /// The same instance name and directory, on another storage or URL.
+    /// Returns a builder with this world's instance name and directory, but another storage URL.
     pub fn at(&self, url: &str) -> Builder {
         app::builder(&self.name, url, self.directory.path())
     }
@@ -135,7 +142,7 @@ impl World {
     }
 
     /// Enqueues a task for each number below `count`, with `fault` in the middle, and checks that
-    /// each of them runs. `huey` must be patient enough.
+    /// each of them runs. The `enqueue_patience` of `huey` must outlast the fault.
     pub fn works_through(&self, huey: &Huey, count: usize, fault: impl FnOnce()) {
         let call = |n: usize| app::note::task(n.to_string());
         huey.enqueue(call(0)).unwrap().wait(PATIENCE).unwrap();
@@ -171,6 +178,7 @@ impl World {
         runs
     }
 
+    /// Lets every task that blocks on this gate go on.
     pub fn open(&self, gate: &str) {
         File::create(self.path(&format!("{gate}.open"))).unwrap();
     }
@@ -203,7 +211,7 @@ impl World {
         eventually(&what, || Some(self.notes(start)).filter(|notes| notes.len() >= count))
     }
 
-    /// Pending, scheduled, running, completed and failed.
+    /// Returns the numbers of pending, scheduled, running, completed and failed tasks.
     pub fn counts(&self) -> [u64; 5] {
         let stats = self.huey.stats().unwrap();
         [stats.pending, stats.scheduled, stats.running, stats.completed, stats.failed]
@@ -254,7 +262,7 @@ impl World {
         leftovers
     }
 
-    /// A consumer inside this process.
+    /// Starts a consumer inside this process.
     pub fn in_process(&self, workers: usize) -> Running {
         Consumer::new(&self.huey).workers(workers).spawn().unwrap()
     }
@@ -295,6 +303,7 @@ impl World {
         });
     }
 
+    /// Starts a variant of the application. `huey_tests::app::huey` lists them.
     pub fn variant(&self, variant: &str, words: &str) -> Process {
         self.spawn(self.command(words).env("TEST_VARIANT", variant))
     }

@@ -71,7 +71,7 @@ fn trade(huey: &Huey) -> huey::Result<()> {
         if order % 150 == 0 {
             huey.enqueue(sales::task("north".into()).delay(Duration::from_secs(600)))?;
         }
-        // Custom comes and goes.
+        // The rate of orders rises and falls, so that the charts have something to show.
         let tide = (f64::from(order) / 420.0).sin() + (f64::from(order) / 97.0).sin() / 3.0;
         work((900.0 + 400.0 * tide) as u64);
     }

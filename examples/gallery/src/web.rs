@@ -58,7 +58,7 @@ async fn status(State((huey, settings)): App, Path(id): Path<Uuid>) -> Result<Js
     Ok(Json(status))
 }
 
-/// Decodes the whole image, so that a damaged one is refused now and fails no task.
+/// Decodes the whole image, so that a damaged upload is refused now and does not fail a task later.
 fn check(png: &[u8]) -> Result<(), Reply> {
     let mut limits = Limits::default();
     (limits.max_image_width, limits.max_image_height) = (Some(MAX_SIDE), Some(MAX_SIDE));

@@ -13,7 +13,7 @@ use huey::storage::{
 pub struct Data {
     pub now: Time,
     pub tasks: HashMap<String, Stored>,
-    /// Each with its expiry.
+    /// Each key's value and expiry.
     pub keys: BTreeMap<String, (Vec<u8>, Time)>,
     /// The expiry of each holder's permit on each line.
     pub permits: BTreeMap<(String, String), Time>,
@@ -23,7 +23,7 @@ pub struct Data {
     arrivals: u64,
 }
 
-/// For what a later release adds, which only a new feature will ask for.
+/// The error for an operation that a later release has added. Only a new feature will use one.
 pub fn unknown(what: impl Debug) -> Error {
     Error::new(ErrorKind::Invalid, format!("this storage does not know {what:?}"))
 }
@@ -44,7 +44,7 @@ impl Data {
         here
     }
 
-    /// The live ones, with their expiries.
+    /// Returns those that have not expired, with their expiries.
     pub fn permits_on(&self, line: &str) -> impl Iterator<Item = (&str, Time)> {
         let live =
             self.permits.iter().filter(move |(key, until)| key.1 == line && **until > self.now);

@@ -1,5 +1,5 @@
-//! Such a handler is tested on a real database. Tests that share one each take an instance name of
-//! their own, so none sees another's tasks.
+//! A handler that enqueues in a transaction is tested on a real database. Tests that share a
+//! database each use their own instance name, so that none sees another's tasks.
 
 use huey_consumer::Consumer;
 use huey_test_support::servers::Server;
@@ -19,12 +19,12 @@ async fn only_a_user_who_was_stored_is_welcomed() -> anyhow::Result<()> {
     let id = sign_up(&pool, &huey, "ann@example.com").await?;
     assert!(sign_up(&pool, &huey, "ann@example.com").await.is_err());
 
-    // What was enqueued can be read with SQL..
+    // What was enqueued can be read with SQL.
     let enqueued = sqlx::query_as("SELECT task, state FROM huey.tasks WHERE instance = $1");
     let enqueued: Vec<(String, String)> = enqueued.bind(huey.name()).fetch_all(&pool).await?;
     assert_eq!(enqueued, [("signup::welcome".into(), "pending".into())]);
 
-    // ..and run by a consumer that stops once it has nothing left to do.
+    // It can also be run by a consumer that stops once it has nothing left to do.
     Consumer::new(&huey).burst(true).spawn()?.wait()?;
     let greeting = huey.handle::<String>(id).poll_async().await?;
     assert_eq!(greeting.as_deref(), Some("Welcome, ann@example.com!"));

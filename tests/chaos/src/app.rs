@@ -8,7 +8,7 @@ use huey::{Builder, Context, Huey, task};
 use crate::ledger::{self, Stamp, Tag};
 
 pub const LEASE: Duration = Duration::from_secs(2);
-/// As in the options of `limited` and `flaky`.
+/// These two repeat the options of the tasks `limited` and `flaky`, for the audit.
 pub const LIMIT: usize = 3;
 pub const RETRIES: u32 = 3;
 
@@ -16,12 +16,12 @@ pub fn builder(url: &str) -> Builder {
     Huey::builder("chaos").storage(url).secret("a secret").enqueue_patience(Duration::MAX)
 }
 
-/// For the consumer, which gets its storage from `--engine`.
+/// The consumer's instance. `--engine` replaces its storage.
 pub fn huey() -> huey::Result<Huey> {
     builder("memory://").build()
 }
 
-/// A run takes a moment, so that faults find some under way.
+/// Records a run in the ledger. It takes a moment, so that faults interrupt some runs.
 fn run(ctx: &Context, tag: Tag, inputs: Vec<Stamp>) -> Stamp {
     let stamp = ledger::start(ctx, tag, inputs);
     std::thread::sleep(Duration::from_micros(stamp % 2000));
@@ -87,7 +87,7 @@ pub fn once(ctx: &Context, tag: Tag) -> Stamp {
     run(ctx, tag, Vec::new())
 }
 
-/// Its tag's number is the second that it stands for.
+/// A periodic task. The number in its tag is the time of its tick, in seconds.
 #[task(name = "tick")]
 pub fn tick(ctx: &Context, round: u32) -> Result<Stamp> {
     let tick = ctx.tick().ok_or_else(|| anyhow::anyhow!("it is no tick"))?;

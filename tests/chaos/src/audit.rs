@@ -15,12 +15,13 @@ pub struct Round {
     pub accepted: Vec<Accepted>,
     pub runs: Vec<Run>,
     pub records: HashMap<String, Record>,
-    /// By how much the queue's totals of ended tasks have risen.
+    /// How much the queue's totals of finished tasks rose during the round.
     pub counted: u64,
+    /// Whether the round had no faults.
     pub is_calm: bool,
 }
 
-/// What the guarantees allow.
+/// What a round's audit counted. The guarantees allow these repeats and crashes after a fault.
 #[derive(Debug)]
 pub struct Findings {
     pub tasks: usize,
@@ -60,7 +61,7 @@ impl Round {
         self.records[id].result.as_ref()?.get().parse().ok()
     }
 
-    /// Whether the queue took this run's outcome, so that it held its task from start to end.
+    /// Whether the queue accepted this run's outcome, which means that the run kept its claim.
     fn counts(&self, run: &Run) -> bool {
         self.result(&run.id) == Some(run.stamp)
     }
@@ -121,7 +122,7 @@ impl Round {
         Ok(())
     }
 
-    /// Once a task has been taken from a consumer, no run from before that may give its outcome.
+    /// Checks that once a task has been taken from a consumer, no earlier run decides its outcome.
     fn holders(&self) -> Result<()> {
         let counted = self.runs.iter().filter(|run| self.counts(run));
         let counted: HashMap<_, _> = counted.map(|run| ((&run.id, run.attempt), run)).collect();
@@ -141,7 +142,8 @@ impl Round {
         Ok(())
     }
 
-    /// A run that was presumed dead may overlap any other, so only those that count are compared.
+    /// Checks limits, locks and unique keys. A run whose consumer was presumed dead may overlap any
+    /// other, so only runs whose outcome was accepted are compared.
     fn exclusion(&self) -> Result<()> {
         let counted = |task| self.runs.iter().filter(move |it| it.task == task && self.counts(it));
         for (task, most) in [("limited", LIMIT), ("locked", 1)] {
@@ -152,7 +154,7 @@ impl Round {
                 ensure!(open.len() <= most, "8: these ran at once: {open:#?}");
             }
         }
-        // A unique task has its key from before its first run until after the one that counts.
+        // A unique task holds its key from before its first run until after its accepted run.
         let ends: HashMap<_, _> = counted("unique").map(|run| (&run.id, run.lines.1)).collect();
         let (mut seen, mut holders) = (HashSet::new(), HashMap::new());
         for run in self.runs.iter().filter(|run| run.task == "unique" && seen.insert(&run.id)) {
@@ -164,7 +166,7 @@ impl Round {
     }
 }
 
-/// Its own worker's or consumer's death, or that of a step before it.
+/// Whether a task failed because a worker or consumer died, under it or under an earlier step.
 fn has_crashed(record: &Record) -> bool {
     record.failure.as_ref().is_some_and(|it| it.origin().kind() == FailureKind::Crash)
 }

@@ -1,4 +1,4 @@
-//! The faults. A seed decides which come, when, to whom and for how long; they overlap.
+//! Injects faults. A seed decides their kind, time, target and length. Faults may overlap.
 
 use std::process::Command;
 use std::sync::atomic::Ordering::SeqCst;
@@ -11,7 +11,7 @@ use huey_test_support::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::app::LEASE;
-use crate::fleet::{CONSUMERS, Fleet, PRODUCERS, VETERAN};
+use crate::fleet::{CONSUMERS, Fleet, LONG_LIVED, PRODUCERS};
 
 /// The mean time from one fault to the next.
 pub const GAP: Duration = Duration::from_millis(500);
@@ -34,7 +34,7 @@ const ANYWHERE: [Kind; 5] =
     [Kind::Kill, Kind::Freeze, Kind::Stop, Kind::KillWorker, Kind::FreezeWorker];
 const ON_A_SERVER: [Kind; 4] = [Kind::CrashStorage, Kind::Cut, Kind::Delay, Kind::LoseReplies];
 
-/// Brings about `count` faults, every kind in turn, and returns when all are over.
+/// Injects `count` faults, taking every kind in turn, and returns when all are over.
 pub fn inflict(fleet: &Fleet, mut rng: Rng, count: usize) -> Result<()> {
     let mut kinds = ANYWHERE.to_vec();
     kinds.extend(fleet.server.iter().flat_map(|_| ON_A_SERVER));
@@ -43,27 +43,28 @@ pub fn inflict(fleet: &Fleet, mut rng: Rng, count: usize) -> Result<()> {
         let start = |&kind: &Kind| {
             sleep(GAP.mul_f64(2.0 * rng.f64()));
             let rng = rng.fork();
-            scope.spawn(move || strike(fleet, kind, rng))
+            scope.spawn(move || inject(fleet, kind, rng))
         };
         let faults: Vec<_> = kinds.iter().cycle().take(count).map(start).collect();
         faults.into_iter().try_for_each(|fault| fault.join().expect("no fault panics"))
     })
 }
 
-fn strike(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
-    // Most last long enough for a consumer to be taken for dead.
+fn inject(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
+    // Most faults last long enough for a consumer to be taken for dead.
     let time = LEASE.mul_f64(0.2 + 2.3 * rng.f64());
-    let (any, mortal) = (rng.usize(..CONSUMERS.len()), rng.usize(VETERAN + 1..CONSUMERS.len()));
+    let (any, killable) =
+        (rng.usize(..CONSUMERS.len()), rng.usize(LONG_LIVED + 1..CONSUMERS.len()));
     let with_workers = (0..CONSUMERS.len()).filter(|&at| CONSUMERS[at].contains("process"));
     let with_workers = rng.choice(Vec::from_iter(with_workers)).expect("some have processes");
     let proxy = fleet.proxies.get(rng.usize(..CONSUMERS.len() + PRODUCERS));
     match (kind, proxy, &fleet.server) {
         (Kind::Kill | Kind::Stop, ..) => {
-            let mut consumer = fleet.consumer(mortal)?;
+            let mut consumer = fleet.consumer(killable)?;
             consumer.signal(if matches!(kind, Kind::Kill) { Signal::KILL } else { Signal::TERM });
             consumer.exit();
             sleep(time / 4);
-            *consumer = fleet.launch(mortal);
+            *consumer = fleet.launch(killable);
         }
         (Kind::Freeze, ..) => {
             let consumer = fleet.consumer(any)?;
@@ -74,7 +75,7 @@ fn strike(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
         (Kind::KillWorker, ..) => {
             let consumer = fleet.consumer(with_workers)?;
             kill_process(worker(&consumer, &mut rng), Signal::KILL)?;
-            // Until it has been reaped, the next fault could choose it again.
+            // Until the dead worker has been reaped, the next fault could choose it again.
             sleep(GAP);
         }
         (Kind::FreezeWorker, ..) => {
@@ -111,7 +112,7 @@ fn strike(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
     Ok(())
 }
 
-/// One of a consumer's children.
+/// Picks one of a consumer's worker processes.
 fn worker(consumer: &Process, rng: &mut Rng) -> Pid {
     huey_test_support::eventually("a worker process", || {
         let found = Command::new("pgrep").args(["-P", &consumer.pid().to_string()]).output();

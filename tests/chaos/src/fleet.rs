@@ -22,14 +22,14 @@ pub const CONSUMERS: [&str; 6] = [
     "-k async -w 16",
     "-k async -w 16 --no-periodic",
 ];
-/// This one is never ended, so that its memory shows a leak.
-pub const VETERAN: usize = 0;
+/// The index of the consumer that no fault ends, so that a memory leak would show in it.
+pub const LONG_LIVED: usize = 0;
 pub const PRODUCERS: usize = 3;
 
 pub struct Fleet {
-    // In the order in which they are to end.
+    // The fields are dropped in this order: consumers, proxies, and then the server.
     consumers: Vec<Mutex<Process>>,
-    /// Those of the consumers, and then those of the producers.
+    /// The consumers' proxies, followed by the producers'.
     pub proxies: Vec<Proxy>,
     pub server: Option<Mutex<Server>>,
     pub url: String,
@@ -46,7 +46,8 @@ impl Fleet {
             _ => None,
         };
         let url = match &server {
-            // Short, so that some stalled calls are given up, and arrive after their repeats.
+            // The timeout is short, so that a client gives up on some stalled calls. Those then
+            // reach the server after the client has repeated them.
             Some(server) => format!("{}?timeout=2", server.url),
             None => format!("{storage}://{}/tasks", directory.path().display()),
         };
@@ -61,7 +62,7 @@ impl Fleet {
         self.proxies.get(client).map_or(self.url.clone(), |proxy| proxy.in_front_of(&self.url))
     }
 
-    /// Starts a consumer as a supervisor would: again, for as long as the storage is away.
+    /// Starts a consumer. Like a supervisor, it tries again for as long as the storage is down.
     pub fn launch(&self, number: usize) -> Process {
         let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
         command.current_dir(&self.directory).env("CHAOS_CONSUMER", "1");
@@ -87,19 +88,20 @@ impl Fleet {
         }
     }
 
-    /// Waits until no other fault is at work on a consumer. None may have ended by itself.
+    /// Locks a consumer against other faults. It is an error if the consumer has exited by itself.
     pub fn consumer(&self, number: usize) -> Result<MutexGuard<'_, Process>> {
         let mut consumer = self.consumers[number].lock().expect("no fault has panicked");
         ensure!(!consumer.has_exited(), "a consumer has ended by itself:\n{}", consumer.log());
         Ok(consumer)
     }
 
-    /// The veteran's least memory in one lease. It must renew that, and so sees the emptied storage.
+    /// Returns the least memory that the long-lived consumer uses during one lease. It renews its
+    /// lease in that time, and so sees that the storage has been emptied.
     pub fn megabytes(&self) -> Result<f64> {
-        let veteran = self.consumer(VETERAN)?;
+        let consumer = self.consumer(LONG_LIVED)?;
         let sample = |_| {
             std::thread::sleep(self.lease / 4);
-            veteran.megabytes()
+            consumer.megabytes()
         };
         Ok((0..4).map(sample).fold(f64::INFINITY, f64::min))
     }

@@ -11,7 +11,7 @@ use huey::Context;
 use huey::storage::{Time, Token};
 use serde::{Deserialize, Serialize};
 
-/// Tells one run from every other. It is also that run's result.
+/// Identifies one run of a task. The run also returns it as its result.
 pub type Stamp = u64;
 
 /// Which call of which round a task belongs to.
@@ -39,7 +39,7 @@ pub struct Run {
     pub time: Time,
     /// The results that it was given.
     pub inputs: Vec<Stamp>,
-    /// The numbers of its two lines.
+    /// The numbers of the ledger lines on which the run started and ended.
     #[serde(skip)]
     pub lines: (usize, Option<usize>),
 }

@@ -24,8 +24,9 @@ use self::fleet::{CONSUMERS, Fleet, PRODUCERS};
 use self::ledger::Tag;
 
 /// How much more memory the later half of the rounds may need than the earlier.
-const GROWTH: f64 = 1.25;
-/// The default. On a busy machine a short lease runs out by itself, which would be a fault.
+const MAX_GROWTH: f64 = 1.25;
+/// The round without faults uses the default lease. On a busy machine a short lease runs out by
+/// itself, which would be a fault.
 const CALM_LEASE: Duration = Duration::from_secs(15);
 
 #[derive(Parser)]
@@ -38,10 +39,10 @@ struct Plan {
     /// Rounds with faults, after one without
     #[arg(long, default_value = "10")]
     rounds: u32,
-    /// In each round
+    /// Calls to enqueue in each round
     #[arg(long, default_value = "20000")]
     calls: u64,
-    /// In each round
+    /// Faults in each round
     #[arg(long, default_value = "20")]
     faults: usize,
 }
@@ -52,7 +53,7 @@ fn main() -> Result<ExitCode> {
     }
     let plan = Plan::parse();
     plan.with_fleet(CALM_LEASE, |fleet, huey, rng| plan.audited(fleet, huey, rng, 0).map(drop))?;
-    plan.with_fleet(app::LEASE, |fleet, huey, rng| plan.storm(fleet, huey, rng))?;
+    plan.with_fleet(app::LEASE, |fleet, huey, rng| plan.faulty_rounds(fleet, huey, rng))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -79,8 +80,8 @@ impl Plan {
         Ok(findings)
     }
 
-    /// The rounds with faults.
-    fn storm(&self, fleet: &Fleet, huey: &Huey, rng: &mut Rng) -> Result<()> {
+    /// Runs the rounds with faults, and prints their row of the table.
+    fn faulty_rounds(&self, fleet: &Fleet, huey: &Huey, rng: &mut Rng) -> Result<()> {
         let (mut all, mut memory) = (Vec::new(), Vec::new());
         for number in 1..=self.rounds {
             all.push(self.audited(fleet, huey, rng, number)?);
@@ -90,7 +91,7 @@ impl Plan {
         let sum = |figure: fn(&Findings) -> usize| all.iter().map(figure).sum::<usize>();
         let (earlier, later) = memory.split_at(memory.len().div_ceil(2));
         let [earlier, later] = [earlier, later].map(|it| it.iter().copied().fold(0.0, f64::max));
-        ensure!(later <= earlier * GROWTH, "a consumer's memory grows");
+        ensure!(later <= earlier * MAX_GROWTH, "a consumer's memory grows");
         println!(
             "| {} | {} | {} | {} | {} | {earlier:.0} | {later:.0} |",
             self.storage,

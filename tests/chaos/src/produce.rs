@@ -14,9 +14,9 @@ pub enum Kind {
     Plain,
     Delayed(SystemTime),
     Parent,
-    /// With so many members.
+    /// A chord with this many members.
     Chord(u64),
-    /// It fails so many times.
+    /// A task that fails this many times.
     Flaky(u32),
     Unique,
     Once,

@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use huey::storage::{Op, Part, State, Storage};
 use huey::{Huey, Query, Record, TaskState};
 
-/// Keys that are one of a kind, and never go.
+/// Keys of which there is a fixed number, and that are never deleted.
 const LASTING: [&str; 3] = ["count/", "entries", "notices"];
 /// Keys that belong to no task, and expire.
 const PASSING: [&str; 2] = ["lease/", "statistics/"];

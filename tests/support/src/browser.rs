@@ -35,7 +35,7 @@ impl Browser {
             "--window-size=1280,900",
             &profile,
         ];
-        // As root it does not start with its sandbox.
+        // Chromium refuses to start as root unless its sandbox is off.
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),

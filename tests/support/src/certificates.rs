@@ -9,8 +9,8 @@ pub const P256: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 /// The options that have the authority sign a certificate.
 pub const SIGNED: &str = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
 
-/// `ca.pem`; `server` for 127.0.0.1 and `client` for the user huey, each a `.pem` and a `.key`;
-/// and `other.pem`, an authority that has signed nothing.
+/// A directory with a `.pem` and a `.key` file for each of these: the authority `ca`, `server` for
+/// 127.0.0.1, `client` for the user huey, and `other`, an authority that has signed nothing.
 pub struct Certificates(TempDir);
 
 impl Certificates {
@@ -32,7 +32,7 @@ impl Certificates {
         ));
     }
 
-    /// Runs `openssl` among the files, and gives what it printed.
+    /// Runs `openssl` in that directory, and returns what it printed.
     pub fn openssl(&self, words: &str) -> String {
         let ran =
             Command::new("openssl").args(words.split_whitespace()).current_dir(&self.0).output();
@@ -41,7 +41,7 @@ impl Certificates {
         String::from_utf8(ran.stdout).unwrap()
     }
 
-    /// `text` with the directory of the files in the place of DIR.
+    /// Replaces `DIR` in `text` with the directory of the files.
     pub fn fill(&self, text: &str) -> String {
         text.replace("DIR", self.0.path().to_str().unwrap())
     }

@@ -8,7 +8,7 @@ pub struct Reply {
     pub text: String,
 }
 
-/// It follows no redirect, and uses no proxy.
+/// Sends a request, without following redirects or using a proxy.
 pub fn send(
     method: &str,
     url: &str,

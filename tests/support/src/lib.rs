@@ -1,4 +1,5 @@
-//! What the tests and benchmarks share: throw-away servers and processes, and patience.
+//! What the tests and benchmarks share: throw-away servers and processes, and waiting for a
+//! condition.
 
 pub mod browser;
 pub mod certificates;
@@ -13,7 +14,8 @@ use std::time::{Duration, Instant};
 /// How long a test waits for anything before it fails.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 
-/// How long [`eventually`] waits. Set `TEST_PATIENCE=SECONDS` to make a failing test give up sooner.
+/// How long [`eventually`] waits. Set `TEST_PATIENCE=SECONDS` to make a failing test give up
+/// sooner.
 pub fn patience() -> Duration {
     let seconds = std::env::var("TEST_PATIENCE").ok().and_then(|it| it.parse().ok());
     seconds.map_or(PATIENCE, Duration::from_secs)

@@ -31,7 +31,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Its resident memory.
+    /// Returns the resident memory of the process.
     pub fn megabytes(&self) -> f64 {
         let ps = Command::new("ps").args(["-o", "rss=", "-p", &self.pid().to_string()]).output();
         let size = String::from_utf8(ps.expect("ps is installed").stdout).expect("ps prints text");

@@ -15,15 +15,15 @@ pub struct Proxy {
 
 #[derive(Default)]
 pub struct Faults {
-    /// The port behind it.
+    /// The port of the server that the proxy forwards to.
     pub target: AtomicU16,
     /// New connections are closed at once.
     pub is_down: AtomicBool,
     /// Nothing passes, and nothing is closed.
     pub is_stalled: AtomicBool,
-    /// So many replies are dropped, each with its connection.
+    /// The number of replies still to be dropped. Dropping a reply also closes its connection.
     pub replies_to_lose: AtomicUsize,
-    /// Each reply is held back for so many milliseconds.
+    /// Each reply is held back for this many milliseconds.
     pub latency: AtomicU16,
     open: Mutex<Vec<Weak<TcpStream>>>,
 }
@@ -48,7 +48,7 @@ impl Proxy {
         Self { port, faults }
     }
 
-    /// `url` with this proxy in the place of its server.
+    /// Returns `url` with the server's port replaced by the proxy's.
     pub fn in_front_of(&self, url: &str) -> String {
         url.replace(&format!(":{}", self.faults.target.load(SeqCst)), &format!(":{}", self.port))
     }

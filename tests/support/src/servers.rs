@@ -18,9 +18,10 @@ use crate::eventually;
 const ENDED: &str = "server ended";
 const NOBODY: u32 = 65534;
 
-/// Arguments: the directory, the signal that ends the server as a crash would, and its command.
-/// A line on standard input ends it, and the next starts it again.
-const KEEPER: &str = r#"
+/// The shell script that runs a server. Its arguments are the directory, the signal that ends the
+/// server as a crash would, and the server's command. A line on standard input ends the server, and
+/// the next line starts it again.
+const SUPERVISOR: &str = r#"
     directory=$1 signal=$2; shift 2
     while :; do
         rm -f pid
@@ -36,7 +37,7 @@ const KEEPER: &str = r#"
 
 /// A running server. Dropping it stops it.
 pub struct Server {
-    keeper: Child,
+    supervisor: Child,
     ready: &'static str,
     pub directory: PathBuf,
     /// The port that it listens on.
@@ -51,7 +52,7 @@ impl Server {
         Self::redis_with("")
     }
 
-    /// The same with more lines of configuration, in which PORT stands for its port.
+    /// Starts a Redis with more lines of configuration, in which PORT stands for its port.
     pub fn redis_with(config: &str) -> Self {
         let is_sentinel = config.contains("sentinel monitor");
         let ready = if is_sentinel { "+monitor" } else { "eady to accept" };
@@ -59,9 +60,9 @@ impl Server {
             let save = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0" };
             let config = format!("bind 127.0.0.1\nport PORT\n{save}\n{config}\n");
             fs::write(directory.join("config"), config.replace("PORT", &port.to_string())).unwrap();
-            let mut keeper = keeper(directory, "KILL", Path::new("redis-server"));
-            keeper.arg("./config").args(is_sentinel.then_some("--sentinel"));
-            keeper
+            let mut supervisor = supervisor(directory, "KILL", Path::new("redis-server"));
+            supervisor.arg("./config").args(is_sentinel.then_some("--sentinel"));
+            supervisor
         })
     }
 
@@ -70,7 +71,7 @@ impl Server {
         Self::postgres_with(&[])
     }
 
-    /// The same with more settings, and with these files in its data directory.
+    /// Starts a Postgres with these files in its data directory.
     pub fn postgres_with(files: &[(&str, &str)]) -> Self {
         let url = "postgres://huey@127.0.0.1:PORT/postgres";
         Self::start(url, "ready to accept connections", |directory, port| {
@@ -87,11 +88,11 @@ impl Server {
                 give_away(&path);
             }
 
-            let mut keeper = keeper(directory, "QUIT", &postgres_program("postgres"));
-            keeper.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string()]);
-            keeper.arg("-k").arg(directory);
-            unprivileged(&mut keeper, directory);
-            keeper
+            let mut supervisor = supervisor(directory, "QUIT", &postgres_program("postgres"));
+            supervisor.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string()]);
+            supervisor.arg("-k").arg(directory);
+            unprivileged(&mut supervisor, directory);
+            supervisor
         })
     }
 
@@ -100,7 +101,7 @@ impl Server {
         Self::pgbouncer_with(postgres_port, "")
     }
 
-    /// The same with more lines of configuration. The file `users` has only huey.
+    /// Starts a PgBouncer with more lines of configuration. Its file `users` lists only huey.
     pub fn pgbouncer_with(postgres_port: u16, more: &str) -> Self {
         Self::start("postgres://huey@127.0.0.1:PORT/postgres", "process up", |directory, port| {
             let config = format!(
@@ -113,9 +114,9 @@ impl Server {
             fs::write(directory.join("config"), config).unwrap();
             let debian = Path::new("/usr/sbin/pgbouncer");
             let program = if debian.exists() { debian } else { Path::new("pgbouncer") };
-            let mut keeper = keeper(directory, "KILL", program);
-            unprivileged(keeper.arg("config"), directory);
-            keeper
+            let mut supervisor = supervisor(directory, "KILL", program);
+            unprivileged(supervisor.arg("config"), directory);
+            supervisor
         })
     }
 
@@ -123,10 +124,11 @@ impl Server {
         loop {
             let (directory, port) = (tempfile::tempdir().unwrap().keep(), free_port());
             let output = File::create(directory.join("log")).unwrap();
-            let mut keeper = command(&directory, port);
-            keeper.stdout(output.try_clone().unwrap()).stderr(output);
+            let mut supervisor = command(&directory, port);
+            supervisor.stdout(output.try_clone().unwrap()).stderr(output);
             let url = url.replace("PORT", &port.to_string());
-            let server = Self { keeper: keeper.spawn().unwrap(), ready, directory, port, url };
+            let server =
+                Self { supervisor: supervisor.spawn().unwrap(), ready, directory, port, url };
             let log = server.await_start(0);
             if log.contains(ready) {
                 return server;
@@ -136,7 +138,8 @@ impl Server {
         }
     }
 
-    /// The log after byte `from`, once that says how the start went.
+    /// Waits until the log after byte `from` says that the server is ready or has ended, and
+    /// returns that part of the log.
     fn await_start(&self, from: usize) -> String {
         eventually("a server to start", || {
             let log = self.log().split_off(from);
@@ -156,19 +159,19 @@ impl Server {
     /// Ends it as a crash would.
     pub fn crash(&self) {
         let from = self.log().len();
-        writeln!(self.keeper.stdin.as_ref().unwrap()).unwrap();
+        writeln!(self.supervisor.stdin.as_ref().unwrap()).unwrap();
         eventually("a server to end", || self.log()[from..].find(ENDED));
     }
 
     /// Starts it again after a crash, with the same files and port.
     pub fn restart(&self) {
         let from = self.log().len();
-        writeln!(self.keeper.stdin.as_ref().unwrap()).unwrap();
+        writeln!(self.supervisor.stdin.as_ref().unwrap()).unwrap();
         let log = self.await_start(from);
         assert!(log.contains(self.ready), "{log}");
     }
 
-    /// Sends a Redis that asks for no login one command.
+    /// Sends one command to a Redis that needs no login.
     #[track_caller]
     pub fn ask<T: redis::FromRedisValue>(&self, command: &str) -> T {
         let mut words = command.split_whitespace();
@@ -179,8 +182,8 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Waiting closes the keeper's input first.
-        let _ = self.keeper.wait();
+        // Waiting closes the supervisor's input first.
+        let _ = self.supervisor.wait();
     }
 }
 
@@ -203,8 +206,9 @@ pub fn shared_pgbouncer() -> &'static str {
     &SERVER.url
 }
 
-/// A loopback port that nothing listens on, and that this process does not hand out again. It is
-/// below those that the system gives to clients, and so is the one 10,000 up, a Cluster's bus.
+/// A loopback port that nothing listens on, and that this process does not hand out again. The
+/// port 10,000 above it is free too, because a Redis Cluster uses that for its bus. Both are below
+/// the ports that the system gives to clients.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..10_000).into());
     let is_free = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
@@ -212,12 +216,12 @@ pub fn free_port() -> u16 {
     ports.take(10_000).find(|&port| is_free(port) && is_free(port + 10_000)).unwrap()
 }
 
-fn keeper(directory: &Path, signal: &str, program: &Path) -> Command {
-    let mut keeper = Command::new("sh");
-    keeper.args(["-c", KEEPER, "keeper"]).arg(directory).arg(signal).arg(program);
-    // In a group of its own, Ctrl-C does not end the keeper before it has cleaned up.
-    keeper.current_dir(directory).stdin(Stdio::piped()).process_group(0).env("LC_ALL", "C");
-    keeper
+fn supervisor(directory: &Path, signal: &str, program: &Path) -> Command {
+    let mut supervisor = Command::new("sh");
+    supervisor.args(["-c", SUPERVISOR, "supervisor"]).arg(directory).arg(signal).arg(program);
+    // It gets its own process group, so that Ctrl-C does not end it before it has cleaned up.
+    supervisor.current_dir(directory).stdin(Stdio::piped()).process_group(0).env("LC_ALL", "C");
+    supervisor
 }
 
 /// Postgres refuses to run as root, so root runs it as `nobody`.

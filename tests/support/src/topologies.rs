@@ -13,7 +13,7 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// With more configuration for both servers, and for the Sentinel.
+    /// Starts all three, with extra configuration for the two servers and for the Sentinel.
     pub fn start(servers: &str, sentinel: &str) -> Self {
         let master = Server::redis_with(servers);
         let replica = replica_of(&master, servers);
@@ -23,7 +23,8 @@ impl Watched {
         Self { master, replica, sentinel }
     }
 
-    /// Nothing listens at the first of its two Sentinels.
+    /// Returns two Sentinel addresses for a URL. Nothing listens at the first, so a client must try
+    /// the second.
     pub fn hosts(&self) -> String {
         format!("127.0.0.1:{},127.0.0.1:{}", free_port(), self.sentinel.port)
     }

@@ -26,8 +26,8 @@ async fn no_op((n, sent): (u64, u64)) {
     }
 }
 
-/// apalis's own interval is not armed again when Redis answers at once, and the worker then sleeps
-/// until its next heartbeat, 30 seconds later. This one always is.
+/// A polling interval that is always armed again. apalis's own is not when Redis answers at once,
+/// and the worker then sleeps until its next heartbeat, 30 seconds later.
 struct Ticks(tokio::time::Interval);
 
 impl PollStrategy for Ticks {
@@ -37,7 +37,8 @@ impl PollStrategy for Ticks {
     }
 }
 
-/// Each storage is another type. `$unacknowledged` counts the tasks not yet known to be done.
+/// This is a macro because each storage is a different type.
+/// `$unacknowledged` counts the tasks not yet known to be done.
 macro_rules! play {
     ($verb:expr, $count:expr, $storage:expr, $serving:expr, $unacknowledged:expr) => {{
         let (mut storage, started) = ($storage, Instant::now());
@@ -119,7 +120,7 @@ async fn main() -> Result<(), BoxDynError> {
     } else {
         let options = url.parse::<SqliteConnectOptions>()?.create_if_missing(true);
         let options = options.journal_mode(SqliteJournalMode::Wal);
-        // Its set-up switches syncing off for a connection, so that has a pool of its own.
+        // apalis's set-up switches syncing off on its connection, so the set-up gets its own pool.
         let pool = SqlitePool::connect_with(options.clone()).await?;
         apalis_sqlite::SqliteStorage::setup(&pool).await?;
         pool.close().await;

@@ -15,19 +15,21 @@ use tempfile::TempDir;
 use crate::app::no_op;
 
 /// An empty storage.
-pub struct Site {
+pub struct FreshStorage {
     pub url: String,
     pub directory: TempDir,
     pub server: Option<Server>,
 }
 
-pub struct Rig {
+/// An empty storage with an instance on it, on which consumers can be started.
+pub struct Harness {
     pub huey: Huey,
     variant: &'static str,
-    site: Site,
+    fresh: FreshStorage,
 }
 
-/// From the first task's start until the last consumer has committed everything and stopped.
+/// The figures of a drain, from the first task's start until the last consumer has committed
+/// everything and stopped.
 pub struct Burst {
     pub seconds: f64,
     pub rate: f64,
@@ -40,7 +42,7 @@ pub fn printed(output: &str, name: &str) -> impl Iterator<Item = f64> {
     output.lines().filter_map(move |line| line.strip_prefix(name)?.trim().parse().ok())
 }
 
-impl Site {
+impl FreshStorage {
     pub fn new(storage: &str) -> Result<Self> {
         let directory = TempDir::new()?;
         let server = match storage {
@@ -48,7 +50,7 @@ impl Site {
             "postgres" => Some(Server::postgres()),
             _ => None,
         };
-        // What came before must not be written out during the measurement.
+        // Flush earlier writes now, so that they do not slow the measurement.
         rustix::fs::sync();
         let on_disk = format!("{storage}://{}/tasks", directory.path().display());
         Ok(Self {
@@ -63,27 +65,27 @@ impl Site {
     }
 }
 
-impl Deref for Rig {
-    type Target = Site;
+impl Deref for Harness {
+    type Target = FreshStorage;
 
-    fn deref(&self) -> &Site {
-        &self.site
+    fn deref(&self) -> &FreshStorage {
+        &self.fresh
     }
 }
 
-impl Rig {
+impl Harness {
     pub fn new(storage: &str) -> Result<Self> {
         Self::with(storage, "", "")
     }
 
-    /// With settings after the URL, and a variant of the application.
+    /// Makes a harness with these settings appended to the URL, for a variant of the application.
     pub fn with(storage: &str, settings: &str, variant: &'static str) -> Result<Self> {
-        let mut site = Site::new(storage)?;
-        site.url += settings;
-        let huey = crate::app::builder(variant, &site.url).build()?;
+        let mut fresh = FreshStorage::new(storage)?;
+        fresh.url += settings;
+        let huey = crate::app::builder(variant, &fresh.url).build()?;
         // The set-up is not what is measured.
         huey.migrate()?;
-        Ok(Self { huey, variant, site })
+        Ok(Self { huey, variant, fresh })
     }
 
     /// A consumer that is ready, and is killed when it is dropped.

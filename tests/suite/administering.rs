@@ -1,4 +1,4 @@
-//! The commands that change things.
+//! The commands that change tasks, locks, limits and groups.
 
 use std::fs::{self, File};
 use std::sync::atomic::Ordering::SeqCst;
@@ -38,7 +38,7 @@ fn failed_tasks_are_retried_one_or_all(world: &World) {
     world.run("--burst -w 2 -q");
     assert_eq!((many.wait(HOUR).unwrap().len(), result(&one), result(&pipeline)), (1200, 1, 8));
 
-    // Both members put the callback back on its gate.
+    // Two members fail. After both are retried, the callback must wait for them and run once.
     let total = world.enqueue(
         chord([shut(1, "c"), shut(2, "c"), shut(3, "a").queue("slow")]).then(sum::piped()),
     );

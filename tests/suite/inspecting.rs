@@ -1,11 +1,11 @@
-//! The commands that look, and the statistics behind them.
+//! The commands that only read (`list`, `show`, `stats` and others), and their statistics.
 
 use std::time::{Duration, SystemTime};
 
 use huey::statistics::Outcome;
 use huey_test_support::{eventually, until};
 use huey_tests::app::{add, echo, fail, hold, note};
-use huey_tests::steps::{fan_out, steer, traced};
+use huey_tests::steps::{controlled, fan_out, traced};
 use serde_json::{Value, json};
 
 use crate::world::{HOUR, World, result};
@@ -80,7 +80,7 @@ fn consumers_sum_their_figures(world: &World) {
         [world.consumer("-Q default -w 2"), world.consumer("-Q default -k process -n")];
     world.huey.enqueue_all((0..196).map(|n| traced::task(n).eta(long_ago))).unwrap();
     world.enqueue(fail::task(0).retries(1));
-    world.enqueue(steer::task("now".into(), 1));
+    world.enqueue(controlled::task("now".into(), 1));
 
     let outcomes = [Outcome::Completed, Outcome::Retried, Outcome::Postponed, Outcome::Failed];
     let activity = eventually("every outcome to be counted", || {
@@ -127,7 +127,7 @@ fn a_burst_leaves_its_figures_unless_they_are_switched_off() {
 }
 
 #[test]
-fn task_data_cannot_steer_the_terminal() {
+fn task_data_cannot_control_the_terminal() {
     let (world, trick) = (World::new(), "\u{1b}[2J\u{9b}\u{202e}\r\n");
     let id = world.enqueue(echo::task(json!(trick)).header("note", trick)).id().clone();
     world.enqueue(huey_tests::steps::unless_open::task(0, trick.into()));
