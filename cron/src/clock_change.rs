@@ -6,7 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 
 const SECOND: SignedDuration = SignedDuration::from_secs(1);
 
-/// About a century's. It ends the search for a rule whose times are all in skipped hours.
+/// The most clock changes that one search passes, which is about a century's worth. The limit ends
+/// the search for a rule whose times all fall in skipped hours.
 const MAX_CHANGES: usize = 200;
 
 /// What a rule does in an hour that a clock change skips or repeats.
@@ -40,7 +41,8 @@ impl ClockChange {
         }
     }
 
-    /// When the clocks first show `wall`, or the end of the gap that skips it.
+    /// Returns the instant at which the clocks first show `wall`. If a clock change skips that
+    /// time, returns the end of the gap.
     pub fn first_instant(wall: DateTime, zone: &TimeZone) -> Option<Timestamp> {
         let candidates = zone.to_ambiguous_timestamp(wall);
         let is_skipped = matches!(candidates.offset(), AmbiguousOffset::Gap { .. });
@@ -56,7 +58,8 @@ fn follow_clock(
     time: Timestamp,
     next_wall: impl Fn(DateTime) -> Option<DateTime>,
 ) -> Option<Timestamp> {
-    let (mut after, mut offset) = (time, zone.to_offset(time));
+    let mut after = time;
+    let mut offset = zone.to_offset(time);
     let mut changes = zone.following(time);
     for _ in 0..MAX_CHANGES {
         let found = offset.to_timestamp(next_wall(offset.to_datetime(after))?).ok()?;

@@ -1,4 +1,5 @@
-//! A whole cron expression. croner finds its wall-clock times.
+//! Parses a whole cron expression. The croner crate finds its wall-clock times, and [`ClockChange`]
+//! turns those into instants.
 
 use croner::parser::{CronParser, Year};
 use jiff::Timestamp;
@@ -7,7 +8,7 @@ use jiff::tz::TimeZone;
 use crate::ClockChange;
 use crate::field::FIELDS;
 
-/// An expression that fires at least once, in a zone.
+/// A cron expression with its time zone. It is known to fire at least once.
 #[derive(Debug, Clone)]
 pub struct Cron {
     times: croner::Cron,
@@ -16,7 +17,11 @@ pub struct Cron {
 }
 
 impl Cron {
-    /// Five fields, six with the seconds first, or a name such as `@daily`.
+    /// Parses five fields, six fields with the seconds first, or a name such as `@daily`.
+    ///
+    /// # Errors
+    ///
+    /// Returns a sentence for the user if the expression is malformed or never fires.
     pub fn parse(expression: &str, zone: TimeZone) -> Result<Self, String> {
         let wrong = |why: String| format!("cron {expression:?}: {why}");
         let plain = plain(expression).map_err(wrong)?;
@@ -27,20 +32,21 @@ impl Cron {
         Ok(cron)
     }
 
-    /// The first time after `time`.
+    /// Returns the first time after `time` at which the expression fires.
     pub fn next(&self, time: Timestamp) -> Option<Timestamp> {
         let next_wall = |wall| self.times.find_next_occurrence(&wall, false).ok();
         self.clock_change.next(&self.zone, time, next_wall)
     }
 
-    /// The expression in English.
+    /// Describes the expression in English.
     pub fn words(&self) -> String {
         self.times.describe().trim_end_matches('.').into()
     }
 }
 
-/// As in Debian's cron, a line follows the clock only if a field of its time starts with a star.
-/// Quartz writes `0/5` for `*/5`.
+/// Chooses what an expression does at a clock change. As in Debian's cron, it follows the clock
+/// only if its second, minute or hour starts with a star. `0/5` counts too, because that is how
+/// Quartz writes `*/5`.
 fn clock_change(plain: &str) -> ClockChange {
     let mut time_fields = plain.rsplit(' ').skip(3);
     if time_fields.any(|field| field.starts_with('*') || field.starts_with("0/")) {
@@ -61,8 +67,14 @@ pub fn split_zone(line: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// The fields of an expression, with numbers for names and no range that wraps around.
-/// A `+` before the day of the week says that both kinds of day must match.
+/// Rewrites an expression in its plain form, which has numbers in place of names and no range that
+/// wraps around. In that form, a `+` before the day of the week means that both the day of the
+/// month and the day of the week must match.
+///
+/// # Errors
+///
+/// Returns a sentence for the user if the number of fields is wrong, or if a name or a value is not
+/// valid for its field.
 pub fn plain(expression: &str) -> Result<String, String> {
     let expression = expression.trim().to_lowercase();
     let words: Vec<_> = match expression.as_str() {
@@ -85,7 +97,8 @@ pub fn plain(expression: &str) -> Result<String, String> {
     let fields = FIELDS.get(6_usize.wrapping_sub(words.len())..).filter(|it| it.len() >= 5);
     let fields = fields.ok_or_else(|| miscounted(&words))?.iter().zip(&words);
     let mut plain = fields.map(|(field, text)| field.plain(text)).collect::<Result<Vec<_>, _>>()?;
-    // As in cron, either kind of day will do, unless one of them starts with a star.
+    // As in cron, a date need match only the day of the month or the day of the week, unless one of
+    // those fields starts with a star.
     let is_stepped = |field: &str| field.starts_with("*/");
     if (is_stepped(day) || is_stepped(weekday)) && !weekday.starts_with('+') {
         plain.last_mut().into_iter().for_each(|weekday| weekday.insert(0, '+'));

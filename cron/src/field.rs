@@ -1,10 +1,11 @@
-//! One field of an expression, as people type it.
+//! Parses one field of a cron expression, and rewrites it in the plain form that croner takes.
 
 pub struct Field {
     pub name: &'static str,
-    pub least: u32,
-    pub most: u32,
-    /// For each value from the least. Any start of one with three letters or more will do.
+    pub min: u32,
+    pub max: u32,
+    /// The name of each value, starting with `min`. A name may be shortened to three letters or
+    /// more.
     names: &'static [&'static str],
 }
 
@@ -26,16 +27,18 @@ pub const DAYS: [&str; 7] =
     ["sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday"];
 
 pub const FIELDS: [Field; 6] = [
-    Field { name: "second", least: 0, most: 59, names: &[] },
-    Field { name: "minute", least: 0, most: 59, names: &[] },
-    Field { name: "hour", least: 0, most: 23, names: &[] },
-    Field { name: "day", least: 1, most: 31, names: &[] },
-    Field { name: "month", least: 1, most: 12, names: &MONTHS },
-    // Sunday is 7 too.
-    Field { name: "day of the week", least: 0, most: 7, names: &DAYS },
+    Field { name: "second", min: 0, max: 59, names: &[] },
+    Field { name: "minute", min: 0, max: 59, names: &[] },
+    Field { name: "hour", min: 0, max: 23, names: &[] },
+    Field { name: "day", min: 1, max: 31, names: &[] },
+    Field { name: "month", min: 1, max: 12, names: &MONTHS },
+    // Both 0 and 7 are Sunday.
+    Field { name: "day of the week", min: 0, max: 7, names: &DAYS },
 ];
 
 impl Field {
+    /// Rewrites the field with numbers in place of names, and lists in place of ranges that wrap
+    /// around.
     pub fn plain(&self, text: &str) -> Result<String, String> {
         let (both, list) = text.strip_prefix('+').map_or(("", text), |list| ("+", list));
         let items = list.split(',').map(|item| self.item(item)).collect::<Result<Vec<_>, _>>()?;
@@ -45,7 +48,8 @@ impl Field {
     fn item(&self, item: &str) -> Result<String, String> {
         let (range, rest) = item.split_at(item.find(['/', '#']).unwrap_or(item.len()));
         let Some((from, to)) = range.split_once('-').filter(|(from, _)| *from != "l") else {
-            // The last such day of the week, or the working day nearest to a day of the month.
+            // A trailing `l` means the last such weekday of the month. A trailing `w` means the
+            // working day nearest to that day of the month.
             let marked = range.strip_suffix(['l', 'w']).filter(|_| self.value(range).is_err());
             return match (range, marked) {
                 ("*" | "?" | "l" | "lw", _) => Ok(item.into()),
@@ -58,25 +62,26 @@ impl Field {
         if from <= to {
             return Ok(format!("{from}-{to}{rest}"));
         }
+        // The range wraps around, as `fri-mon` does, so its values are listed one by one.
         let step = if rest.is_empty() {
             Some(1)
         } else {
             rest.strip_prefix('/').and_then(|it| it.parse().ok())
         };
         let step = step.filter(|step| *step > 0).ok_or(format!("{item:?} has no usable step"))?;
-        let last = if self.names == DAYS { 6 } else { self.most };
-        let values = (from..=last).chain(self.least..=to).step_by(step);
+        let last = if self.names == DAYS { 6 } else { self.max };
+        let values = (from..=last).chain(self.min..=to).step_by(step);
         Ok(values.map(|value| value.to_string()).collect::<Vec<_>>().join(","))
     }
 
     fn value(&self, text: &str) -> Result<u32, String> {
-        let Self { name, least, most, names } = self;
+        let Self { name, min, max, names } = self;
         match text.parse() {
-            Ok(value) if (*least..=*most).contains(&value) => Ok(value),
-            Ok(value) => Err(format!("{name} {value} is outside {least}-{most}")),
+            Ok(value) if (*min..=*max).contains(&value) => Ok(value),
+            Ok(value) => Err(format!("{name} {value} is outside {min}-{max}")),
             Err(_) => {
                 let found =
-                    (*least..).zip(*names).find(|(_, it)| text.len() >= 3 && it.starts_with(text));
+                    (*min..).zip(*names).find(|(_, it)| text.len() >= 3 && it.starts_with(text));
                 found.map(|(value, _)| value).ok_or(format!("{text:?} is no {name}"))
             }
         }

@@ -20,7 +20,7 @@ pub fn cron_warnings(expression: &str) -> Vec<String> {
 
 fn long_step(field: &Field, item: &str) -> Option<String> {
     let step: u32 = item.split_once('/')?.1.parse().ok()?;
-    (step > field.most - field.least + 1).then(|| {
+    (step > field.max - field.min + 1).then(|| {
         format!(
             "a step counts within its own field, so {item} stands for only one {}; \
              for a longer interval use `every`",
@@ -41,7 +41,8 @@ fn quartz_weekdays(words: &[&str]) -> Option<String> {
     })
 }
 
-/// A field of days of the week with names for its numbers, given the number of Sunday.
+/// Replaces the numbers in a day-of-week field with names. `sunday` is the number that stands for
+/// Sunday.
 fn weekday_names(field: &str, sunday: usize) -> String {
     let mut named = String::new();
     for character in field.chars() {

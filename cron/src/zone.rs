@@ -1,10 +1,14 @@
-//! Time zones, as people type them.
+//! Parses and names time zones, and suggests the right name for a mistyped one.
 
 use jiff::Timestamp;
 use jiff::fmt::temporal::DateTimeParser;
 use jiff::tz::TimeZone;
 
-/// An IANA zone in any letter case, or an offset such as `+05:30`.
+/// Finds a zone by its IANA name in any letter case, or by an offset such as `+05:30`.
+///
+/// # Errors
+///
+/// Returns a sentence for the user, with the nearest known name if there is one.
 pub fn zone(name: &str) -> Result<TimeZone, String> {
     let name = name.trim();
     if name.starts_with(['+', '-']) {

@@ -2,14 +2,46 @@
 
 use crate::{Stored, Time, Token};
 
-/// A request to move ready tasks under a lease.
+/// A request to take ready tasks for one consumer. The tasks stay stored, under the consumer's
+/// lease, until they are removed or requeued.
+///
+/// # Examples
+///
+/// ```
+/// use huey_storage::{Claim, CommitId, Place, Task, Token, Txn};
+///
+/// let storage = huey_storage::open("memory://", "app")?;
+/// let task = |id: &str, queue: &str| {
+///     Task { id: id.into(), queue: queue.into(), ..Task::default() }
+/// };
+/// let txn = Txn::new()
+///     .put("lease/a", "", None)
+///     .push(task("1", "reports"), Place::Now)
+///     .push(task("2", "mail"), Place::Now);
+/// storage.commit(CommitId::fresh(), &[txn])?;
+///
+/// // The queues are tried in order, and `max` ends the claim after one task.
+/// let claimed = storage.claim(&Claim {
+///     lease: "lease/a",
+///     token: Token::fresh(),
+///     queues: &[("mail", 5), ("reports", 5)],
+///     max: 1,
+///     max_bytes: 1 << 20,
+/// })?;
+/// assert_eq!(claimed.tasks[0].task.id, "2");
+/// assert_eq!(claimed.waiting, ["reports"]);
+/// # Ok::<(), huey_storage::Error>(())
+/// ```
 #[derive(Debug, Clone)]
+#[doc(alias("dequeue", "fetch", "reserve"))]
 pub struct Claim<'a> {
-    /// A key. Nothing is claimed unless it is live; once it expires, others may take its tasks.
+    /// The key of the consumer's lease. Nothing is claimed unless that key is live. Once it
+    /// expires, other consumers may recover the tasks claimed under it.
     pub lease: &'a str,
     /// The token that the claimed tasks get.
     pub token: Token,
-    /// The queues to take from in turn, each with the most to take. A queue may come twice.
+    /// The queues to take from, in order, each with the most tasks to take from it. A queue may be
+    /// listed twice.
     pub queues: &'a [(&'a str, usize)],
     /// The most tasks to take in all. More than [`Claim::MAX`] counts as that.
     pub max: usize,
@@ -18,7 +50,8 @@ pub struct Claim<'a> {
 }
 
 impl Claim<'_> {
-    /// The most tasks that one claim takes, makes due, or admits from lines.
+    /// The most tasks that one claim takes. It also limits how many scheduled tasks, and how many
+    /// parked tasks, one claim makes ready.
     pub const MAX: usize = 1000;
 }
 
@@ -29,7 +62,8 @@ pub struct Claimed {
     pub tasks: Vec<Stored>,
     /// The storage's clock.
     pub now: Time,
-    /// When a scheduled task or a line next needs a claim to look at it. It may be in the past.
+    /// When the next claim is needed, because a scheduled task becomes due or a line may have room.
+    /// The time may be in the past.
     pub next_due: Option<Time>,
     /// Every queue that still has ready tasks, asked for or not, in byte order.
     pub waiting: Vec<String>,

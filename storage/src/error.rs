@@ -1,9 +1,20 @@
-//! What a storage call can fail with. The kind says whether trying again can help.
+//! The error of every storage call. Its kind says whether a retry can help.
 
 /// The result of a storage call.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// A failed storage call, as one sentence that never holds a password.
+/// A failed storage call. Its message is one sentence, and never holds a password.
+///
+/// # Examples
+///
+/// ```
+/// use huey_storage::{Error, ErrorKind};
+///
+/// // A backend reports an outage like this, and the caller retries.
+/// let error = Error::new(ErrorKind::Unavailable, "the server is restarting");
+/// assert_eq!(error.kind(), ErrorKind::Unavailable);
+/// assert_eq!(error.to_string(), "the server is restarting");
+/// ```
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -18,7 +29,8 @@ pub struct Error {
 pub enum ErrorKind {
     /// The URL, the instance name or the request is wrong.
     Invalid,
-    /// The storage is away or busy. A commit may have been applied: send it again under its id.
+    /// The storage is unreachable or busy, so a retry may succeed. A commit may have been applied
+    /// all the same: send it again under the same id.
     Unavailable,
     /// The storage holds another format version, or damaged data.
     Format,

@@ -1,4 +1,5 @@
-//! The request for what a copy of a storage needs beside its tasks.
+//! The request to export what a copy of a storage needs besides its tasks: keys, permits and the
+//! capacities of lines.
 
 use std::time::Duration;
 
@@ -19,9 +20,10 @@ pub enum Part<'a> {
     Lines(&'a [&'a str]),
 }
 
-/// A page of keys ends once its values amount to this.
-pub(crate) const PAGE_BYTES: usize = 16 << 20;
+/// A page of keys ends once its values amount to this many bytes.
+pub(crate) const MAX_PAGE_BYTES: usize = 16 << 20;
 
+/// The time to live of something that `expires`, or `None` if it never does.
 pub(crate) fn time_left(expires: Time, now: Time) -> Option<Duration> {
     (expires < Time::MAX).then(|| expires.since(now))
 }

@@ -1,16 +1,22 @@
 //! The [`Storage`] trait of huey-rs and its five backends.
 //!
-//! A storage holds bytes, not tasks as an application knows them. It offers three things:
+//! A storage does not interpret what it holds: a task's message is opaque bytes. It stores three
+//! things:
 //!
-//! - **tasks**, each ready, scheduled, parked on a line, or claimed under a lease;
-//! - **keys**, with a value and an optional expiry;
-//! - **lines**, which admit their parked tasks as permits come free.
+//! - **Tasks.** Each is ready, scheduled, parked on a line, or claimed under a lease.
+//! - **Keys.** Each has a value and an optional expiry. A key that has not expired is *live*.
+//!   A consumer's *lease* is a key that it keeps renewing.
+//! - **Lines.** A line is a wait list with a semaphore. Tasks are *parked* on it, and it admits
+//!   them as its *permits* come free.
 //!
-//! All three change only through a [`Txn`]: guards plus operations, applied whole or not at all.
-//! Every feature of the queue is written once, as transactions, above this trait.
+//! All three are written through a [`Txn`], a list of guards and operations that is applied whole
+//! or not at all. Every feature of the queue is written once, as transactions, above this trait.
 //! With the `conformance` feature, the module of that name checks a backend against these rules.
+//!
+//! Start with the example on [`Storage`], which takes a task from its push to its removal.
 
 mod claim;
+mod commit_id;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
@@ -18,8 +24,11 @@ mod export;
 mod file;
 mod local;
 mod memory;
+mod mutex;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod net;
+mod open;
+mod place;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod pool;
 #[cfg(feature = "postgres")]
@@ -29,6 +38,7 @@ mod redis;
 mod semaphore;
 mod settings;
 mod sql;
+mod sql_transaction;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 #[cfg(any(feature = "redis", feature = "postgres"))]
@@ -46,19 +56,24 @@ use std::task::Waker;
 #[doc(hidden)]
 pub use self::redis::{Server as RedisServer, eviction_warning};
 pub use claim::{Claim, Claimed};
+pub use commit_id::CommitId;
 pub use error::{Error, ErrorKind, Result};
 pub use export::Part;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use file::fuzz::read_frame;
+pub use open::{in_memory, open};
+pub use place::{Capacity, Place};
 #[doc(hidden)]
 pub use semaphore::prioritize_this_thread;
 #[doc(hidden)]
-pub use sql::{Sql, SqlTransaction};
+pub use sql::Sql;
+#[doc(hidden)]
+pub use sql_transaction::SqlTransaction;
 pub use task::{Cursor, DUE, LATER, State, Stored, Task, Token};
 pub use time::{Clock, Time};
-pub use txn::{Capacity, CommitId, Guard, Op, Place, Txn, Verdict};
-pub use url::{in_memory, open, redact};
+pub use txn::{Guard, Op, Txn, Verdict};
+pub use url::redact;
 pub use watch::{Bell, News, Topic, Watch};
 
 /// The version of what the built-in backends store. Each refuses any other.
@@ -69,33 +84,81 @@ pub const FORMAT: u32 = 1;
 pub struct Values {
     /// The storage's clock.
     pub now: Time,
-    /// One for each key asked for; `None` if it is absent or has expired.
+    /// One value for each key that was asked for. It is `None` if the key is absent or has expired.
     pub values: Vec<Option<Vec<u8>>>,
 }
 
-/// Where one instance keeps its tasks. Two instance names on one server never meet.
+/// The backend in which one instance keeps its tasks. Instances with different names can share a
+/// server, and never see each other's data.
 ///
 /// Calls block, may come from any thread, and must not panic inside an async runtime.
 /// `Display` names the storage for logs, and never shows a password.
+///
+/// # Examples
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use huey_storage::{Claim, CommitId, Place, Task, Token, Txn, Verdict};
+///
+/// let storage = huey_storage::open("memory://", "app")?;
+///
+/// // A producer enqueues a task.
+/// let task = Task { id: "1".into(), queue: "mail".into(), ..Task::default() };
+/// storage.commit(CommitId::fresh(), &[Txn::new().push(task, Place::Now)])?;
+///
+/// // A consumer takes a lease, and claims the task under it.
+/// let lease = Txn::new().put("lease/a", "", Some(Duration::from_secs(30)));
+/// storage.commit(CommitId::fresh(), &[lease])?;
+/// let claimed = storage.claim(&Claim {
+///     lease: "lease/a",
+///     token: Token::fresh(),
+///     queues: &[("mail", 10)],
+///     max: 10,
+///     max_bytes: 1 << 20,
+/// })?;
+///
+/// // It removes the task and stores the result in one transaction.
+/// let finish = Txn::new().remove("1", claimed.tasks[0].token).put("result/1", "sent", None);
+/// assert_eq!(storage.commit(CommitId::fresh(), &[finish])?, [Verdict::Applied]);
+/// # Ok::<(), huey_storage::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Any method that returns a [`Result`] may be the first to connect and to set the storage up, so it
+/// can fail with any [`ErrorKind`]. Only [`ErrorKind::Unavailable`] is worth retrying unchanged.
+#[doc(alias("backend", "broker", "store"))]
 pub trait Storage: Display + Send + Sync + 'static {
     /// Applies each transaction whose guards hold, as if they ran one after another.
     ///
-    /// Concurrent commits are serialisable. A commit sent again under the same `id`, within an
-    /// hour and before the sender's next one, changes nothing and gets the first answer.
-    /// One that arrives after the sender's next is an error and changes nothing.
+    /// Returns one verdict for each transaction. A guard that fails is not an error: it gives a
+    /// [`Verdict::Refused`]. Concurrent commits are serialisable.
+    ///
+    /// A commit that is sent again under the same `id`, within an hour and before the sender's next
+    /// one, changes nothing and gets the first answer.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Invalid`] means that nothing has changed: the commit is over the limits of
+    /// [`Txn::check`], or it arrived after the sender's next one. After [`ErrorKind::Unavailable`]
+    /// the commit may or may not have been applied, so send it again under the same `id`.
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>>;
 
-    /// Makes due and admitted tasks ready, then moves ready tasks under a lease.
+    /// Makes ready the scheduled tasks that are due and the parked tasks whose line has room. Then
+    /// it claims ready tasks under a lease. See [`Claim`] for an example.
+    #[doc(alias("dequeue", "fetch", "reserve"))]
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed>;
 
-    /// Reads keys, all at one moment.
+    /// Reads the values of `keys`, all at the same moment.
     fn get(&self, keys: &[&str]) -> Result<Values>;
 
     /// Lists the live keys that start with `prefix` and sort after `after`, in byte order.
     /// A page shorter than `limit` is the last.
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>>;
 
-    /// Lists the live keys in `from..before`, the greatest first. A page shorter than `limit` is the last.
+    /// Lists the live keys in `from..before`, the greatest first. A page shorter than `limit` is
+    /// the last.
     fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>>;
 
     /// Reads tasks by id, whatever their state.
@@ -118,28 +181,31 @@ pub trait Storage: Display + Send + Sync + 'static {
     /// Lists the holders of a line's live permits, in byte order.
     fn holders(&self, line: &str) -> Result<Vec<String>>;
 
-    /// Reads what no other call shows, as the operations that would make it again elsewhere.
-    /// A page may be short, and only an empty one is the last. What has expired is left out, or
-    /// has a `ttl` of zero.
+    /// Reads the expiries, permits and capacities that a copy of the storage needs, as the
+    /// operations that would recreate them. A page may be short, and only an empty one is the last.
+    /// What has expired is left out, or has a `ttl` of zero.
     fn export(&self, part: Part<'_>) -> Result<Vec<Op>>;
 
     /// Wakes `waker` whenever `topic` may have changed, until the returned guard is dropped.
     ///
-    /// This is a hint, and does not block. Watch first, then read, and read again now and then
-    /// all the same: a missed wake-up must cost only time.
+    /// This call does not block. A wake-up is only a hint, and may be missed. So start watching
+    /// before you read, and poll now and then as well: a missed wake-up must cost only time.
+    #[doc(alias("subscribe", "listen"))]
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch;
 
-    /// What an operator should change about the server, each as one sentence. A consumer logs these
-    /// when it starts.
+    /// Returns what an operator should change about the server, each as one sentence. A consumer
+    /// logs these when it starts.
     fn warnings(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// Frees up to `limit` expired keys and as many expired permits, and returns how many went.
+    /// Deletes up to `limit` expired keys and as many expired permits, and returns how many it
+    /// deleted.
+    #[doc(alias("cleanup", "prune"))]
     fn sweep(&self, limit: usize) -> Result<usize>;
 
-    /// Sets the storage up, also one that may not do so by itself. No other call ever raises the
-    /// format of a storage that exists.
+    /// Sets the storage up, even if its URL forbids doing so on first use. This is the only call
+    /// that may upgrade the format of an existing storage.
     fn migrate(&self) -> Result<()> {
         self.commit(CommitId::fresh(), &[]).map(drop)
     }
@@ -150,7 +216,8 @@ pub trait Storage: Display + Send + Sync + 'static {
         None
     }
 
-    /// How an application's own driver reaches a built-in SQL storage.
+    /// Returns the SQL with which an application's own driver can enqueue, if this is a built-in
+    /// SQL storage.
     #[doc(hidden)]
     fn sql(&self) -> Option<Sql> {
         None

@@ -3,19 +3,20 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use crate::semaphore::{Permit, Semaphore, has_priority};
-use crate::watch::locked;
+use crate::mutex::locked;
+use crate::semaphore::{Semaphore, SemaphoreGuard, has_priority};
 use crate::{Error, ErrorKind, Result};
 
 /// How long connecting may take.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a call may take once connected, unless the URL says otherwise.
 pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(15);
-/// How long a listener waits before it connects again, and how often it looks whether to end.
+/// How long a listener thread waits before it reconnects, and how often it checks whether its
+/// storage has been dropped.
 pub(crate) const LISTENER_PAUSE: Duration = Duration::from_millis(500);
 
 /// How many connections ordinary callers share, unless the URL says otherwise.
-pub(crate) const POOL_SIZE: usize = 10;
+pub(crate) const DEFAULT_POOL_SIZE: usize = 10;
 
 pub(crate) struct Pool<C> {
     size: usize,
@@ -28,7 +29,7 @@ impl<C> Pool<C> {
         Self { size, in_use: Semaphore::new(size), idle: Mutex::default() }
     }
 
-    fn wait_for_turn(&self) -> Result<Permit<'_>> {
+    fn wait_for_turn(&self) -> Result<SemaphoreGuard<'_>> {
         self.in_use.acquire(CALL_TIMEOUT).ok_or_else(|| {
             let message = format!(
                 "all {} connections stayed busy for {CALL_TIMEOUT:?}; pool_size in the URL allows more",
@@ -38,6 +39,7 @@ impl<C> Pool<C> {
         })
     }
 
+    /// Runs `work` on an idle connection, or on a new one if none is idle.
     pub fn with<T>(
         &self,
         connect: impl FnOnce() -> Result<C>,
@@ -55,7 +57,8 @@ impl<C> Pool<C> {
                 Ok(value)
             }
             Err(error) => {
-                // After a restart or a failover the idle ones are as dead as this one.
+                // After a restart or a failover the idle connections are broken too, so they are
+                // closed.
                 if error.kind() == ErrorKind::Unavailable {
                     locked(&self.idle).clear();
                 }

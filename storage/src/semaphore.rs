@@ -1,5 +1,6 @@
-//! Sharing a few connections, or one, among many threads. Callers are served in order of arrival,
-//! and a consumer's own threads never wait behind the threads that run its tasks.
+//! A semaphore and a mutex for sharing a few connections, or one, among many threads. Callers are
+//! served in order of arrival, except that a consumer's own threads have a separate queue and so
+//! never wait behind all the threads that run its tasks.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -7,7 +8,7 @@ use std::sync::Mutex;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Duration;
 
-use crate::watch::locked;
+use crate::mutex::locked;
 
 thread_local! {
     static HAS_PRIORITY: Cell<bool> = const { Cell::new(false) };
@@ -25,56 +26,56 @@ pub(crate) fn has_priority() -> bool {
 
 pub(crate) struct Semaphore {
     size: usize,
-    state: Mutex<State>,
+    state: Mutex<Waiters>,
 }
 
 #[derive(Default)]
-struct State {
+struct Waiters {
     taken: usize,
     ordinary: VecDeque<SyncSender<()>>,
-    prior: VecDeque<SyncSender<()>>,
+    priority: VecDeque<SyncSender<()>>,
     /// The two queues alternate, so that neither starves.
-    is_prior_next: bool,
+    is_priority_next: bool,
 }
 
-/// Dropping it passes it on to the next caller.
-pub(crate) struct Permit<'a>(&'a Semaphore);
+/// Dropping the guard passes its permit to the next waiter.
+pub(crate) struct SemaphoreGuard<'a>(&'a Semaphore);
 
 impl Semaphore {
     pub fn new(size: usize) -> Self {
         Self { size, state: Mutex::default() }
     }
 
-    /// `None` if no permit came free in time.
-    pub fn acquire(&self, timeout: Duration) -> Option<Permit<'_>> {
+    /// Waits for a permit. Returns `None` if none came free within `timeout`.
+    pub fn acquire(&self, timeout: Duration) -> Option<SemaphoreGuard<'_>> {
         let mut state = locked(&self.state);
         if state.taken < self.size {
             state.taken += 1;
-            return Some(Permit(self));
+            return Some(SemaphoreGuard(self));
         }
         let (sender, granted) = sync_channel(1);
-        if has_priority() { &mut state.prior } else { &mut state.ordinary }.push_back(sender);
+        if has_priority() { &mut state.priority } else { &mut state.ordinary }.push_back(sender);
         drop(state);
         if granted.recv_timeout(timeout).is_ok() {
-            return Some(Permit(self));
+            return Some(SemaphoreGuard(self));
         }
         // Under the lock, a permit has either been sent already or can no longer be sent.
         let _state = locked(&self.state);
         let is_granted = granted.try_recv().is_ok();
         drop(granted);
-        is_granted.then(|| Permit(self))
+        is_granted.then(|| SemaphoreGuard(self))
     }
 }
 
-impl State {
+impl Waiters {
     fn next_waiter(&mut self) -> Option<SyncSender<()>> {
-        self.is_prior_next = !self.is_prior_next;
-        let prior = self.prior.pop_front_if(|_| self.is_prior_next);
-        prior.or_else(|| self.ordinary.pop_front()).or_else(|| self.prior.pop_front())
+        self.is_priority_next = !self.is_priority_next;
+        let priority = self.priority.pop_front_if(|_| self.is_priority_next);
+        priority.or_else(|| self.ordinary.pop_front()).or_else(|| self.priority.pop_front())
     }
 }
 
-impl Drop for Permit<'_> {
+impl Drop for SemaphoreGuard<'_> {
     fn drop(&mut self) {
         let mut state = locked(&self.0.state);
         while let Some(waiter) = state.next_waiter() {
@@ -111,11 +112,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn waiters_are_served_in_order_and_a_prior_one_goes_ahead() {
+    fn waiters_are_served_in_order_and_a_priority_one_goes_ahead() {
         let order = FairMutex::<Vec<usize>>::default();
         let queued = || {
             let state = locked(&order.turn.state);
-            state.ordinary.len() + state.prior.len()
+            state.ordinary.len() + state.priority.len()
         };
         std::thread::scope(|scope| {
             let _held = order.turn.acquire(Duration::ZERO).unwrap();

@@ -9,7 +9,7 @@ use crate::{Error, Result};
 pub(crate) struct Settings(Vec<(String, Option<String>)>);
 
 impl Settings {
-    /// A URL up to its settings, and those.
+    /// Splits a URL into the part before the `?` and its settings.
     pub fn split(url: &str) -> (&str, Self) {
         let (before, query) = url.split_once('?').unwrap_or((url, ""));
         let read = |setting: &str| {
@@ -36,6 +36,8 @@ impl Settings {
         self.take_any(&[name])
     }
 
+    /// Takes a setting and converts it with `read`. If that fails, the error says that the setting
+    /// must be `expected`.
     pub fn parse<T>(
         &mut self,
         name: &str,
@@ -68,21 +70,23 @@ impl Settings {
 
 #[cfg(any(feature = "redis", feature = "postgres"))]
 impl Settings {
-    /// How long one call may take.
+    /// Takes the setting that says how long one call may take.
     pub fn timeout(&mut self) -> Result<std::time::Duration> {
         let seconds = |text: &str| text.parse().ok().filter(|it| (0.1..=3600.0).contains(it));
         let given = self.parse("timeout", "from 0.1 to 3600 seconds", seconds)?;
         Ok(given.map_or(crate::pool::CALL_TIMEOUT, std::time::Duration::from_secs_f64))
     }
 
-    /// How many connections the application and its tasks share.
+    /// Takes the setting that says how many connections the application and its tasks share.
     pub fn pool_size(&mut self) -> Result<usize> {
         let count = |text: &str| text.parse().ok().filter(|it| (1..=1000).contains(it));
-        Ok(self.parse("pool_size", "from 1 to 1000", count)?.unwrap_or(crate::pool::POOL_SIZE))
+        Ok(self
+            .parse("pool_size", "from 1 to 1000", count)?
+            .unwrap_or(crate::pool::DEFAULT_POOL_SIZE))
     }
 }
 
-/// A setting that is on or off, in any of the usual spellings.
+/// Reads a value that means on or off, in any of the usual spellings.
 pub(crate) fn switch(value: &str) -> Option<bool> {
     match value.to_ascii_lowercase().as_str() {
         "on" | "true" | "yes" | "1" => Some(true),

@@ -1,57 +1,55 @@
-//! New tasks as one SQL statement with one text to bind, for a transaction of the application's own.
-//! The statement reads nothing and inserts only under new names, so it neither waits nor conflicts.
+//! Enqueues tasks with one SQL statement that has one text parameter, so that an application can
+//! run it in a transaction of its own. The statement reads no tasks and inserts only rows with new
+//! ids, so it neither waits for other transactions nor conflicts with them.
 
 use serde_json::json;
 
-use crate::{Error, FORMAT, Op, Place, Result, Storage, Token, Txn};
+use crate::place::PlaceColumns;
+use crate::{Error, FORMAT, Op, Place, Result, Token, Txn};
 
-/// What an application's driver needs in order to reach one instance.
+/// The database that an [`Sql`] is written for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "only a backend that is compiled in uses its variant")]
+pub(crate) enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+/// What an application's own database driver needs in order to enqueue tasks for one instance.
 #[derive(Debug, Clone)]
+#[allow(dead_code, reason = "only a backend that is compiled in reads its fields")]
 pub struct Sql {
-    instance: String,
-    /// The statement, whose one parameter is a [`batch`](Self::batch).
+    pub(crate) instance: String,
+    /// The statement that enqueues tasks. Its one parameter is a [`batch`](Self::batch).
     pub enqueue: String,
-    /// The quoted name of the schema, on Postgres.
-    schema: Option<String>,
-    /// This process has seen the tables.
-    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
-    is_set_up: bool,
+    pub(crate) dialect: Dialect,
+    /// The quoted name of the Postgres schema. It is empty on SQLite.
+    pub(crate) schema: String,
+    /// Builds the text of [`Sql::set_up`] from `schema`. The text is long and seldom needed.
+    pub(crate) set_up_script: fn(&str) -> String,
+    /// Whether this process has already seen the tables. Only Postgres keeps track of this.
+    pub(crate) is_set_up: bool,
 }
 
 impl Sql {
-    #[cfg(feature = "sqlite")]
-    pub(crate) fn sqlite(instance: &str) -> Self {
-        let enqueue = "INSERT INTO huey_enqueue VALUES (?)".into();
-        Self { instance: instance.into(), enqueue, schema: None, is_set_up: false }
-    }
-
-    #[cfg(feature = "postgres")]
-    pub(crate) fn postgres(instance: &str, schema: &str, is_set_up: bool) -> Self {
-        let enqueue = format!("SELECT {schema}.enqueue($1::text)");
-        Self { instance: instance.into(), enqueue, schema: Some(schema.into()), is_set_up }
-    }
-
-    /// What sets a new database up.
+    /// Returns the SQL script that sets up a new database.
     pub fn set_up(&self) -> String {
-        match &self.schema {
-            #[cfg(feature = "postgres")]
-            Some(schema) => crate::postgres::set_up(schema),
-            #[cfg(feature = "sqlite")]
-            None => crate::sqlite::schema(),
-            #[allow(unreachable_patterns, reason = "only a backend that is compiled in makes one")]
-            _ => String::new(),
-        }
+        (self.set_up_script)(&self.schema)
     }
 
-    /// The JSON for a transaction of pushes and lasting permits.
+    /// Encodes `txn` as the statement's JSON parameter. The transaction may only push tasks,
+    /// without guards, and take permits that do not expire.
     pub fn batch(&self, txn: &Txn) -> Result<String> {
         Txn::check(std::slice::from_ref(txn))?;
-        let (instance, token) = (&self.instance, Token::fresh().bits());
-        let (mut tasks, mut permits, mut lines) = (Vec::new(), Vec::new(), Vec::new());
+        let instance = &self.instance;
+        let token = Token::fresh().bits();
+        let mut tasks = Vec::new();
+        let mut permits = Vec::new();
+        let mut lines = Vec::new();
         for op in txn.ops() {
             match op {
                 Op::Push { task, place } if txn.guards().is_empty() => {
-                    let (how, time, line) = place.columns();
+                    let PlaceColumns { how, time, line } = place.columns();
                     tasks.push(json!({
                         "instance": instance, "token": token, "id": task.id, "name": task.name,
                         "queue": task.queue, "task_group": task.group, "priority": task.priority,
@@ -74,48 +72,5 @@ impl Sql {
             "format": FORMAT, "instance": instance, "tasks": tasks, "permits": permits, "lines": lines,
         });
         Ok(batch.to_string())
-    }
-
-    #[cfg(any(feature = "sqlite", feature = "postgres"))]
-    fn check_driver(&self, is_postgres: bool, storage: &dyn Storage) -> Result<()> {
-        if self.schema.is_some() == is_postgres {
-            return Ok(());
-        }
-        Err(Error::invalid(format!("the transaction is not on this instance's storage, {storage}")))
-    }
-}
-
-/// A transaction of a driver that a built-in storage uses too.
-pub trait SqlTransaction {
-    /// Runs the statement, having seen to it that the storage is set up.
-    fn run(self, storage: &dyn Storage, sql: &Sql, batch: &str) -> Result<()>;
-}
-
-#[cfg(feature = "sqlite")]
-impl SqlTransaction for &rusqlite::Transaction<'_> {
-    fn run(self, storage: &dyn Storage, sql: &Sql, batch: &str) -> Result<()> {
-        sql.check_driver(false, storage)?;
-        // Another connection could not set it up, since this one may hold the write lock. And the
-        // write is tried first: a transaction that has read cannot wait for its turn to write.
-        let insert = || self.execute(&sql.enqueue, [batch]).map(drop);
-        match insert() {
-            Err(error) if error.to_string().contains("no such table: huey_enqueue") => {
-                crate::sqlite::ensure_schema(self)?;
-                Ok(insert()?)
-            }
-            done => Ok(done?),
-        }
-    }
-}
-
-#[cfg(feature = "postgres")]
-impl SqlTransaction for &mut postgres::Transaction<'_> {
-    fn run(self, storage: &dyn Storage, sql: &Sql, batch: &str) -> Result<()> {
-        sql.check_driver(true, storage)?;
-        if !sql.is_set_up {
-            storage.get(&[])?;
-        }
-        self.query_typed(&sql.enqueue, &[(&batch, postgres::types::Type::TEXT)])?;
-        Ok(())
     }
 }

@@ -4,15 +4,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::Time;
 
-/// The place under which scheduled tasks whose time has come are counted.
+/// The name under which [`Storage::counts`](crate::Storage::counts) counts the scheduled tasks that
+/// are due.
 pub const DUE: &str = "due";
-/// The place under which scheduled tasks whose time is still to come are counted.
+/// The name under which [`Storage::counts`](crate::Storage::counts) counts the scheduled tasks that
+/// are not yet due.
 pub const LATER: &str = "later";
 
-/// What a push stores.
+/// A rank and an arrival that sort before those of every task.
+pub(crate) const START: (i64, u64) = (i64::MIN, 0);
+
+/// A task as it is given to [`Txn::push`](crate::Txn::push).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(alias("job"))]
 pub struct Task {
-    /// Unique among the instance's unfinished tasks.
+    /// The task's id, which is unique among the instance's unfinished tasks.
     pub id: String,
     /// The name of the function to run.
     pub name: String,
@@ -20,14 +26,16 @@ pub struct Task {
     pub queue: String,
     /// Its resource group, or empty.
     pub group: String,
-    /// Within a queue or line, higher leaves first, and equals leave in order of arrival.
+    /// Within a queue or a line, a task with a higher priority leaves first. Tasks of equal
+    /// priority leave in order of arrival.
     pub priority: i32,
-    /// The message.
+    /// The encoded message, which the storage does not interpret.
     #[serde(with = "serde_bytes")]
+    #[doc(alias("payload"))]
     pub body: Vec<u8>,
 }
 
-/// Where an unfinished task is in its life.
+/// The state of an unfinished task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum State {
     /// In its queue, to be claimed.
@@ -35,8 +43,10 @@ pub enum State {
     /// Waiting for its due time.
     Scheduled,
     /// Waiting for a line to admit it.
+    #[doc(alias("blocked", "waiting"))]
     Parked,
     /// Held under a lease.
+    #[doc(alias("running", "reserved"))]
     Claimed,
 }
 
@@ -47,7 +57,12 @@ impl State {
     /// The letter that stands for this state in a database.
     #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
     pub(crate) fn letter(self) -> &'static str {
-        ["r", "s", "p", "c"][self as usize]
+        match self {
+            Self::Ready => "r",
+            Self::Scheduled => "s",
+            Self::Parked => "p",
+            Self::Claimed => "c",
+        }
     }
 
     #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
@@ -56,16 +71,17 @@ impl State {
         state.ok_or_else(|| crate::Error::damaged(format!("{letter:?} is no state")))
     }
 
-    /// What orders the tasks of one place, before their arrival does.
+    /// The number by which the tasks of one place are sorted. Ties are broken by order of arrival.
     pub(crate) fn rank(self, priority: i32, due: Time) -> i64 {
         if self == Self::Scheduled { due.micros() } else { -i64::from(priority) }
     }
 }
 
-/// A task's version. Every push, requeue and claim replaces it, so only whoever saw the latest
-/// can move or remove the task.
+/// A task's version. Every push, requeue and claim replaces it, and moving or removing a task needs
+/// the current one. So a consumer that has lost a task to another cannot finish it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(from = "u64")]
+#[doc(alias("fencing token", "version"))]
 pub struct Token(u64);
 
 impl Token {
@@ -97,7 +113,7 @@ pub(crate) fn random() -> u64 {
 pub struct Stored {
     /// What was pushed, with the queue that it was last requeued to.
     pub task: Task,
-    /// Where it is in its life.
+    /// Its state.
     pub state: State,
     /// Its queue when ready, its line when parked, its lease when claimed; empty when scheduled.
     pub place: String,
@@ -107,7 +123,9 @@ pub struct Stored {
     pub due: Time,
     /// Its version.
     pub token: Token,
-    /// Zero when pushed, and whatever its last requeue set. The consumer counts crashes here.
+    /// How many times a consumer has crashed while holding the task. The storage does not count:
+    /// this is zero after a push, and then whatever the last requeue set.
+    #[doc(alias("crash count", "crashes"))]
     pub strikes: u32,
 }
 

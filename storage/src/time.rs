@@ -1,4 +1,4 @@
-//! Time as storages keep it.
+//! Points in time as storages keep them, in a range that every backend can hold exactly.
 
 use std::ops::Add;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
     Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(from = "i64")]
+#[doc(alias("timestamp"))]
 pub struct Time(i64);
 
 impl Time {

@@ -1,106 +1,28 @@
-//! Transactions as data. The builder keeps one rule: no task is moved without its token.
+//! Transactions, which are plain data until a storage commits them. The builder keeps one rule: it
+//! adds a guard on a task's token to every operation that changes a stored task.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::task::random;
-use crate::{Error, Result, Task, Time, Token};
-
-/// How long a storage remembers a sender's last answer.
-pub(crate) const ANSWER_LIFE: Duration = Duration::from_secs(3600);
-
-/// Names a commit, so that sending it again is harmless. A sender has one commit in flight.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct CommitId {
-    /// Random, and the same for all of one sender's commits.
-    pub sender: u64,
-    /// Rises with each commit of that sender.
-    pub number: u64,
-}
-
-impl CommitId {
-    /// The first commit of a new sender.
-    pub fn fresh() -> Self {
-        Self { sender: random(), number: 1 }
-    }
-
-    /// The same sender's next commit.
-    #[must_use]
-    pub fn next(self) -> Self {
-        Self { number: self.number + 1, ..self }
-    }
-
-    /// The token of the tasks that this commit pushes or requeues.
-    pub fn token(self) -> Token {
-        Token::from(self.sender.wrapping_add(self.number))
-    }
-}
-
-/// Where a pushed or requeued task goes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Place {
-    /// Into its queue.
-    Now,
-    /// Into its queue at this time by the storage's clock; at once if that has passed.
-    At(Time),
-    /// Into its queue this long after the commit.
-    After(Duration),
-    /// Onto this line, whose capacity is set to the one given.
-    Line(String, Capacity),
-}
-
-impl Place {
-    /// As databases take it: 0 for now, 1 and a time, 2 and a delay, or 3 and a line.
-    pub(crate) fn columns(&self) -> (i64, i64, &str) {
-        match self {
-            Self::Now => (0, 0, ""),
-            Self::At(time) => (1, time.micros(), ""),
-            Self::After(delay) => (2, crate::time::micros(*delay), ""),
-            Self::Line(line, _) => (3, 0, line),
-        }
-    }
-}
-
-/// When a line admits the tasks parked on it. Admission happens at the start of a claim.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Capacity {
-    /// One at a time while fewer permits than this are live. Each gets a permit under its id.
-    Limit(u32),
-    /// All of them once no permit is live. They get none.
-    Gate,
-}
-
-impl Capacity {
-    /// The limit, or -1 for a gate, as databases keep it.
-    pub(crate) fn number(self) -> i64 {
-        match self {
-            Self::Limit(limit) => limit.into(),
-            Self::Gate => -1,
-        }
-    }
-
-    #[cfg(any(feature = "sqlite", feature = "redis", feature = "postgres"))]
-    pub(crate) fn from_number(number: i64) -> Self {
-        u32::try_from(number).map_or(Self::Gate, Self::Limit)
-    }
-}
+use crate::{Capacity, Error, Place, Result, Task, Token};
 
 /// A condition on the storage as it is before the transaction's own operations.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's sentence names its fields")]
 #[non_exhaustive]
+#[doc(alias("precondition", "compare and swap"))]
 pub enum Guard {
     /// Task `id` is stored and has `token`.
     Token { id: String, token: Token },
     /// `key` has `value`, or is absent or expired if that is `None`.
     Key { key: String, value: Option<Vec<u8>> },
-    /// `holder` has a live permit on `line`; or nothing is parked there and fewer than `limit`
-    /// permits are live.
+    /// There is room for `holder` on `line`. Either it already has a live permit there, or no task
+    /// is parked there and fewer than `limit` permits are live.
     Room { line: String, holder: String, limit: u32 },
 }
 
-/// A change. An operation on a task that is not stored does nothing.
+/// One change to a storage. An operation on a task that is not stored does nothing.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "each variant's sentence names its fields")]
 #[non_exhaustive]
@@ -130,9 +52,10 @@ pub enum Op {
     /// Adds `amount` to the decimal number at `key` (zero if there is none) and sets its `ttl`.
     /// Sums are exact while they have at most 15 digits.
     Add { key: String, amount: i64, ttl: Option<Duration> },
-    /// Gives `holder` a permit on `line`, room or not, expiring after `ttl` if there is one.
+    /// Gives `holder` a permit on `line`, even if the line is full. The permit expires after `ttl`
+    /// if there is one.
     Take { line: String, holder: String, ttl: Option<Duration> },
-    /// Ends the permit of `holder` on `line`.
+    /// Releases the permit of `holder` on `line`.
     Release { line: String, holder: String },
     /// Sets the `capacity` by which `line` admits the tasks now parked on it.
     Resize { line: String, capacity: Capacity },
@@ -145,7 +68,7 @@ pub enum Verdict {
     Applied,
     /// Nothing took effect.
     Refused {
-        /// The index in [`Txn::guards`] of the first that failed.
+        /// The index in [`Txn::guards`] of the first guard that failed.
         guard: usize,
         /// The key's value, if that guard is on a key that has one.
         #[serde(with = "serde_bytes")]
@@ -153,9 +76,26 @@ pub enum Verdict {
     },
 }
 
-/// Guards, and the operations that follow in order if all of them hold.
+/// A transaction: a list of guards, and the operations that are applied in order if all the guards
+/// hold. Pass it to [`Storage::commit`](crate::Storage::commit).
+///
+/// # Examples
+///
+/// ```
+/// use huey_storage::{CommitId, Txn, Verdict};
+///
+/// let storage = huey_storage::open("memory://", "app")?;
+/// let lock = |owner: &str| Txn::new().if_key("lock", None).put("lock", owner, None);
+///
+/// // The second transaction sees what the first has written, so its guard fails.
+/// let verdicts = storage.commit(CommitId::fresh(), &[lock("ann"), lock("bob")])?;
+/// assert_eq!(verdicts[0], Verdict::Applied);
+/// assert_eq!(verdicts[1], Verdict::Refused { guard: 0, found: Some(b"ann".to_vec()) });
+/// # Ok::<(), huey_storage::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[must_use]
+#[doc(alias("transaction"))]
 pub struct Txn {
     guards: Vec<Guard>,
     ops: Vec<Op>,
@@ -200,11 +140,13 @@ impl Txn {
     }
 
     /// Adds [`Op::Push`].
+    #[doc(alias("enqueue"))]
     pub fn push(self, task: Task, place: Place) -> Self {
         self.op(Op::Push { task, place })
     }
 
     /// Adds [`Op::Remove`], guarded by the task's token.
+    #[doc(alias("ack"))]
     pub fn remove(self, id: &str, token: Token) -> Self {
         self.if_token(id, token).op(Op::Remove { id: id.into() })
     }
@@ -236,11 +178,13 @@ impl Txn {
     }
 
     /// Adds [`Op::Add`].
+    #[doc(alias("increment"))]
     pub fn add(self, key: impl Into<String>, amount: i64, ttl: Option<Duration>) -> Self {
         self.op(Op::Add { key: key.into(), amount, ttl })
     }
 
     /// Adds [`Op::Take`].
+    #[doc(alias("acquire"))]
     pub fn take(
         self,
         line: impl Into<String>,
@@ -267,8 +211,9 @@ impl Txn {
         self
     }
 
-    /// Whether it adds a task from outside, and not in the place of one that has ended. A full
-    /// Redis refuses only these, so that consumers can drain it, and only these wait for replicas.
+    /// Whether this transaction enqueues new work, as opposed to a follow-up of a task that is
+    /// finishing. A full Redis refuses only new work, so that consumers can still drain it. Only
+    /// new work waits for replicas.
     #[doc(hidden)]
     pub fn is_new_work(&self) -> bool {
         !self.guards.iter().any(|guard| matches!(guard, Guard::Token { .. }))
@@ -285,7 +230,8 @@ impl Txn {
         self
     }
 
-    /// What it counts towards [`Txn::MAX_OPS`] and [`Txn::MAX_BYTES`].
+    /// Returns what this transaction counts towards [`Txn::MAX_OPS`] and towards
+    /// [`Txn::MAX_BYTES`].
     pub fn size(&self) -> (usize, usize) {
         let compared = self.guards.iter().map(|guard| match guard {
             Guard::Key { value: Some(value), .. } => value.len(),
@@ -299,9 +245,20 @@ impl Txn {
         (self.guards.len() + self.ops.len(), compared.chain(written).sum())
     }
 
-    /// Refuses a commit that is past the limits. A backend calls this before it does anything.
+    /// Checks a commit against the limits. A backend calls this before it does anything else.
+    ///
+    /// # Errors
+    ///
+    /// Returns [`ErrorKind::Invalid`](crate::ErrorKind::Invalid) if the transactions together
+    /// exceed [`Txn::MAX_OPS`] or [`Txn::MAX_BYTES`], or if a name is longer than [`Txn::MAX_NAME`]
+    /// or holds a NUL.
     pub fn check(txns: &[Self]) -> Result<()> {
-        let (ops, bytes) = txns.iter().map(Self::size).fold((0, 0), |a, b| (a.0 + b.0, a.1 + b.1));
+        let mut ops = 0;
+        let mut bytes = 0;
+        for (txn_ops, txn_bytes) in txns.iter().map(Self::size) {
+            ops += txn_ops;
+            bytes += txn_bytes;
+        }
         if ops > Self::MAX_OPS || bytes > Self::MAX_BYTES {
             return Err(Error::invalid(format!(
                 "a commit of {ops} operations and {bytes} bytes is over the limit of {} and {}",
@@ -309,41 +266,45 @@ impl Txn {
                 Self::MAX_BYTES
             )));
         }
-        txns.iter().try_for_each(Self::check_names)
+        txns.iter().try_for_each(Self::check_own_names)
     }
 
-    fn check_names(&self) -> Result<()> {
+    fn check_own_names(&self) -> Result<()> {
         for guard in &self.guards {
             match guard {
-                Guard::Token { id: name, .. } | Guard::Key { key: name, .. } => names(&[name])?,
-                Guard::Room { line, holder, .. } => names(&[line, holder])?,
+                Guard::Token { id: name, .. } | Guard::Key { key: name, .. } => {
+                    check_names(&[name])?
+                }
+                Guard::Room { line, holder, .. } => check_names(&[line, holder])?,
             }
         }
         for op in &self.ops {
             match op {
-                Op::Push { task, .. } => names(&[&task.id, &task.name, &task.queue, &task.group])?,
+                Op::Push { task, .. } => {
+                    check_names(&[&task.id, &task.name, &task.queue, &task.group])?
+                }
                 Op::Requeue { queue: name, .. }
                 | Op::Remove { id: name }
                 | Op::Rewrite { id: name, .. }
                 | Op::Put { key: name, .. }
                 | Op::Delete { key: name }
                 | Op::Add { key: name, .. }
-                | Op::Resize { line: name, .. } => names(&[name])?,
+                | Op::Resize { line: name, .. } => check_names(&[name])?,
                 Op::Take { line, holder, .. } | Op::Release { line, holder } => {
-                    names(&[line, holder])?;
+                    check_names(&[line, holder])?;
                 }
             }
             if let Op::Push { place, .. } | Op::Requeue { place, .. } = op
                 && let Place::Line(line, _) = place
             {
-                names(&[line])?;
+                check_names(&[line])?;
             }
         }
         Ok(())
     }
 }
 
-fn names(names: &[&str]) -> Result<()> {
+fn check_names(names: &[&str]) -> Result<()> {
     match names.iter().find(|name| name.len() > Txn::MAX_NAME || name.contains('\0')) {
         Some(name) => Err(Error::invalid(format!(
             "the name {:?} is longer than {} bytes or holds a NUL",

@@ -1,50 +1,16 @@
-//! From a URL to a backend. Nothing here connects, and no password gets past [`redact`].
+//! Reads the parts of a storage URL that do not depend on a server: its scheme, a local path, and
+//! the passwords that logs and errors must hide.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use crate::local::Local;
 use crate::settings::{Settings, switch};
-use crate::{Clock, Error, Result, Storage, Time};
-
-const SCHEMES: &str = "memory://, sqlite://PATH, file://DIR, redis://HOST or postgres://HOST/DB";
-
-/// Makes the storage that `url` names, for the instance called `instance`.
-/// It connects, and sets itself up, on first use.
-pub fn open(url: &str, instance: &str) -> Result<Arc<dyn Storage>> {
-    check_instance(instance)?;
-    let url = url.trim();
-    let shown = redact(url);
-    let Some((scheme, rest)) = url.split_once(':') else {
-        return Err(Error::invalid(format!("{shown:?} is not a storage URL; use {SCHEMES}")));
-    };
-    let scheme = scheme.to_ascii_lowercase();
-    let rest = rest.strip_prefix("//").unwrap_or(rest);
-    let opened: Result<Arc<dyn Storage>> = match backend(&scheme) {
-        Some("memory") if rest.is_empty() => Ok(in_memory(Arc::new(Time::now))),
-        Some("memory") => Err(Error::invalid("memory:// takes nothing after it")),
-        Some("file") => local_path(&scheme, rest)
-            .map(|(directory, sync)| Arc::new(crate::file::open(directory, instance, sync)) as _),
-        #[cfg(feature = "sqlite")]
-        Some("sqlite") => local_path(&scheme, rest)
-            .map(|(path, sync)| Arc::new(crate::sqlite::open(path, instance, sync)) as _),
-        #[cfg(feature = "redis")]
-        Some("redis") => crate::redis::Redis::open(url, instance).map(|it| Arc::new(it) as _),
-        #[cfg(feature = "postgres")]
-        Some("postgres") => {
-            crate::postgres::Postgres::open(&format!("postgres://{rest}"), instance)
-                .map(|it| Arc::new(it) as _)
-        }
-        _ => return Err(unserved(&scheme, &shown)),
-    };
-    opened.map_err(|error| error.at(&shown))
-}
+use crate::{Error, Result};
 
 /// The backend for a scheme. Celery puts `db+` or `sqla+` before the name of a database, and
 /// SQLAlchemy puts the name of a driver after it.
-fn backend(scheme: &str) -> Option<&'static str> {
+pub(crate) fn backend(scheme: &str) -> Option<&'static str> {
     let scheme = scheme.trim_start_matches("db+").trim_start_matches("sqla+");
     Some(match scheme.split(['+', '-']).next()? {
         "memory" if scheme == "memory" => "memory",
@@ -56,33 +22,8 @@ fn backend(scheme: &str) -> Option<&'static str> {
     })
 }
 
-/// A storage in memory that takes its time from `clock`.
-#[doc(hidden)]
-pub fn in_memory(clock: Clock) -> Arc<dyn Storage> {
-    Arc::new(Local::on_rows(Default::default(), clock))
-}
-
-fn unserved(scheme: &str, shown: &str) -> Error {
-    Error::invalid(match backend(scheme) {
-        Some(feature) => format!("{scheme}:// needs the \"{feature}\" feature of huey-rs"),
-        None => format!("{shown:?} names no known storage; use {SCHEMES}"),
-    })
-}
-
-/// The name becomes a directory, a Redis hash tag and a key prefix, so it is kept plain.
-fn check_instance(name: &str) -> Result<()> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:".contains(c);
-    if (1..=64).contains(&name.len()) && name.chars().all(plain) && !name.starts_with('.') {
-        return Ok(());
-    }
-    Err(Error::invalid(format!(
-        "the instance name {name:?} must be 1 to 64 letters, digits or \"-_.:\", \
-         and not start with a dot"
-    )))
-}
-
 /// The absolute path in a `file://` or `sqlite://` URL, and whether commits are synced to disk.
-fn local_path(scheme: &str, rest: &str) -> Result<(PathBuf, bool)> {
+pub(crate) fn local_path(scheme: &str, rest: &str) -> Result<(PathBuf, bool)> {
     let (written, mut settings) = Settings::split(rest);
     let sync = settings.parse("sync", "on or off", switch)?.unwrap_or(true);
     if scheme != "file" {
@@ -106,7 +47,8 @@ fn local_path(scheme: &str, rest: &str) -> Result<(PathBuf, bool)> {
         _ => {}
     }
     let decoded = OsString::from_vec(percent_encoding::percent_decode_str(path).collect());
-    // Release 0.1 took the path letter for letter, so it may have stored tasks there.
+    // Release 0.1 did not percent-decode the path, so it may have stored tasks at the path as
+    // written.
     if decoded != written && !scheme.contains('+') && std::path::Path::new(written).exists() {
         tracing::warn!("using {written:?}, which exists, although the URL stands for {decoded:?}");
         return Ok((std::path::absolute(written)?, sync));
@@ -114,16 +56,11 @@ fn local_path(scheme: &str, rest: &str) -> Result<(PathBuf, bool)> {
     Ok((std::path::absolute(decoded)?, sync))
 }
 
-/// `url` with its passwords hidden. It need not be well formed, since errors show it too.
+/// Returns `url` with its passwords hidden. The URL need not be well formed, because errors about a
+/// malformed URL show it too.
 #[doc(hidden)]
 pub fn redact(url: &str) -> String {
-    let setting = url.match_indices('=').map(|(at, _)| at + 1).find(|end| {
-        let before = url[..end - 1].trim_end();
-        let name = before.rsplit(|it: char| !it.is_alphanumeric() && !"_%".contains(it)).next();
-        let name =
-            percent_encoding::percent_decode_str(name.unwrap_or_default()).decode_utf8_lossy();
-        ["pass", "secret", "scram"].iter().any(|word| name.to_lowercase().contains(word))
-    });
+    let setting = start_of_secret_setting(url);
     let start = url.find("://").map_or(0, |at| at + 3);
     let is_redis =
         url.split(':').next().and_then(|it| backend(&it.to_ascii_lowercase())) == Some("redis");
@@ -140,6 +77,21 @@ pub fn redact(url: &str) -> String {
         shown.push_str("***");
     }
     shown
+}
+
+/// Where the value of the first setting that may be a secret starts. [`redact`] hides everything
+/// from there on, because a secret that is not percent-encoded has no certain end.
+fn start_of_secret_setting(url: &str) -> Option<usize> {
+    for (equals_sign, _) in url.match_indices('=') {
+        let before = url[..equals_sign].trim_end();
+        let name = before.rsplit(|it: char| !it.is_alphanumeric() && !"_%".contains(it)).next();
+        let name =
+            percent_encoding::percent_decode_str(name.unwrap_or_default()).decode_utf8_lossy();
+        if ["pass", "secret", "scram"].iter().any(|word| name.to_lowercase().contains(word)) {
+            return Some(equals_sign + 1);
+        }
+    }
+    None
 }
 
 #[cfg(test)]
@@ -190,38 +142,5 @@ mod tests {
             assert_eq!(local_path(scheme, rest).unwrap().0, std::path::absolute(path).unwrap());
         }
         assert!(local_path("sqlite", "app.db?mode=ro").unwrap_err().to_string().contains("mode"));
-    }
-
-    #[test]
-    fn a_wrong_url_or_name_says_what_is_right() {
-        for (url, name, expected) in [
-            ("tasks.db", "app", "\"tasks.db\" is not a storage URL; use memory://"),
-            ("mysql://ann:s3cret@db", "app", "\"mysql://ann:***@db\" names no known storage"),
-            ("file://", "app", "file://: the path is missing"),
-            ("file://q?mode=rwc", "app", "file://q?mode=rwc: the setting mode is unknown"),
-            ("memory://", "../up", "the instance name \"../up\" must be"),
-        ] {
-            let error = open(url, name).err().unwrap().to_string();
-            assert!(error.starts_with(expected), "{error}");
-        }
-    }
-
-    #[test]
-    fn no_error_about_a_url_shows_its_password() {
-        let passwords = ["s3cret", "s3cret?x", "x?s3cret=1", "x/s3cret", "s3cret#%zz", "x:s3cret@"];
-        for scheme in ["redis", "rediss-sentinel", "redis-cluster", "valkey", "unix", "postgres"] {
-            for (password, end) in passwords.map(|it| [(it, "/x/y/z?no=1"), (it, ":port")]).concat()
-            {
-                let url = format!("{scheme}://ann:{password}@host{end}");
-                let said = open(&url, "app").map_or_else(|it| it.to_string(), |it| it.to_string());
-                assert!(!said.contains("s3cret"), "{said}");
-            }
-        }
-    }
-
-    #[test]
-    fn a_backend_that_is_not_compiled_in_names_its_feature() {
-        let error = unserved("postgresql", "").to_string();
-        assert_eq!(error, "postgresql:// needs the \"postgres\" feature of huey-rs");
     }
 }

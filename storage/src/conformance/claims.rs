@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use super::{HOUR, LEASE, Subject, eventually, finish, ids, numbered, refused, requeue, task};
+use super::subject::{
+    HOUR, LEASE, Subject, eventually, finish, ids, numbered, refused, requeue, task,
+};
 use crate::{Capacity, DUE, LATER, Place, State, Task, Time, Txn, Verdict};
 
 pub fn tasks_leave_by_priority_then_arrival(s: &Subject<'_>) {
@@ -13,7 +15,7 @@ pub fn tasks_leave_by_priority_then_arrival(s: &Subject<'_>) {
     );
     let first = s.claim(2).tasks;
     assert_eq!(ids(&first), ["top", "z"]);
-    // One that is handed back keeps its turn.
+    // A task that is handed back keeps its position in the queue.
     s.apply(requeue(&first[1], Place::Now));
     assert_eq!(ids(&s.claim(10).tasks), ["z", "y", "x", "low", "bottom"]);
 }

@@ -1,6 +1,6 @@
 //! Atomicity, order within a batch, sending a commit again, and the limits.
 
-use super::{HOUR, Subject, finish, ids, numbered, refused, task};
+use super::subject::{HOUR, Subject, finish, ids, numbered, refused, task};
 use crate::{Capacity, Claim, CommitId, ErrorKind, Place, State, Task, Txn, Verdict};
 
 pub fn a_refused_transaction_changes_nothing(s: &Subject<'_>) {
@@ -59,8 +59,8 @@ pub fn a_commit_sent_again_gets_its_first_answer(s: &Subject<'_>) {
     assert_eq!(s.storage.commit(id.next(), &txns).unwrap(), [Verdict::Applied, Verdict::Applied]);
     assert_eq!(s.value("count").unwrap(), "12");
 
-    // The id decides, whatever is sent under it. The queue relies on this to learn whether a commit
-    // that failed has been applied.
+    // A commit is recognised by its id alone, whatever transactions it holds. The queue relies on
+    // this to learn whether a commit that failed has been applied.
     let (id, probe) = (id.next(), [Txn::new(), Txn::new(), Txn::new().if_key("count", None)]);
     assert!(!s.storage.commit(id, &probe).unwrap().contains(&refused(0, Some("12"))));
     assert_eq!(s.storage.commit(id.next(), &probe).unwrap()[2], refused(0, Some("12")));
@@ -68,7 +68,7 @@ pub fn a_commit_sent_again_gets_its_first_answer(s: &Subject<'_>) {
     assert_eq!(s.value("count").unwrap(), "12");
 }
 
-/// A backend may have a shorter way for these, alone or in bulk.
+/// A backend may have a fast path for commits that only push, which must keep the same rules.
 pub fn plain_pushes_keep_every_rule(s: &Subject<'_>) {
     s.push([""; 0], &Place::Now);
     let push = |id: String| Txn::new().push(task(&id), Place::Now);
@@ -78,7 +78,8 @@ pub fn plain_pushes_keep_every_rule(s: &Subject<'_>) {
         let first = s.find("t0").unwrap();
         assert_eq!((first.token, first.strikes), (id.token(), 0));
 
-        // Ids that are stored stay as they are, and keep none of the others out.
+        // Pushing an id that is already stored leaves that task unchanged, and does not stop the
+        // other pushes.
         s.commit(&txns);
         s.commit(&Vec::from_iter(numbered(count + 1).map(push)));
         assert_eq!(s.find("t0"), Some(first));

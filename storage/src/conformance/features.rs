@@ -4,10 +4,10 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::{Subject, eventually, finish, numbered, requeue, task};
+use super::subject::{Subject, eventually, finish, numbered, requeue, task};
 use crate::{Capacity, Place, State, Stored, Txn};
 
-/// Has four consumers pass what they claim to `run` until no task is left.
+/// Runs four consumers, which pass each task that they claim to `run`, until no task is left.
 fn consume(s: &Subject<'_>, run: impl Fn(&Subject<'_>, Stored) + Sync) {
     s.race(4, |s, _| {
         eventually(|| {
@@ -49,8 +49,8 @@ pub fn a_rate_limit_holds_in_every_window(s: &Subject<'_>) {
     s.push(numbered(22), &Place::Now);
     let starts = Mutex::new(Vec::new());
     consume(s, |s, stored| {
-        // A start trades the task's permit for one that outlives it by a period. The stamp is a
-        // task only so that its due time records the storage's clock at that commit.
+        // Starting a task replaces its permit with one that expires after a period. The stamp is a
+        // task only because its due time records the storage's clock at that commit.
         let (id, stamp) = (&stored.task.id, format!("start of {}", stored.task.id));
         let start = Txn::new().release("line", id).take("line", format!("{id} ran"), Some(period));
         let shut = Place::Line("stamps".into(), Capacity::Limit(0));

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::Wake;
 use std::time::Duration;
 
-use super::{HOUR, Subject, eventually, finish, numbered, task};
+use super::subject::{HOUR, Subject, eventually, finish, numbered, task};
 use crate::{Capacity, Place, State, Task, Topic, Txn};
 
 pub fn keys_expire_and_are_swept(s: &Subject<'_>) {
@@ -67,8 +67,8 @@ impl Wake for Wakes {
 }
 
 impl Wakes {
-    /// Waits until `cause` has been followed by a wake-up many times running. A backend may wake
-    /// watchers for no reason while it starts to listen, but not that often.
+    /// Calls `cause` several times, and waits for a wake-up after each call. One wake-up would
+    /// prove little, because a backend may wake its watchers a few times while it starts to listen.
     fn follow(&self, mut cause: impl FnMut(usize)) {
         for round in 0..8 {
             let before = self.0.load(SeqCst);
@@ -94,7 +94,8 @@ pub fn watchers_are_woken_from_another_connection(s: &Subject<'_>) {
     key.follow(|_| other.apply(crowd().delete("result")));
 }
 
-/// A backend may read in stretches, bounded in count or in bytes.
+/// A backend may split a long read into batches, limited in count or in bytes. The caller must
+/// still get everything.
 pub fn long_and_heavy_reads_are_whole(s: &Subject<'_>) {
     let park = |txn: Txn, id: String| {
         let line = Place::Line(format!("line {id}"), Capacity::Limit(0));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Subject, eventually, finish, ids, numbered, requeue, task};
+use super::subject::{Subject, eventually, finish, ids, numbered, requeue, task};
 use crate::{Capacity, Place, State, Task, Txn};
 
 pub fn a_line_admits_in_order_as_permits_come_free(s: &Subject<'_>) {

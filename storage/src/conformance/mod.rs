@@ -21,13 +21,9 @@ mod keys;
 mod lines;
 mod model;
 mod races;
+mod subject;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use crate::{
-    Claim, Claimed, CommitId, Place, State, Storage, Stored, Task, Time, Token, Txn, Verdict,
-};
+pub use self::subject::{Open, Subject};
 
 #[doc(hidden)]
 pub mod cases {
@@ -83,131 +79,4 @@ macro_rules! conformance_tests {
             random_transactions_match_the_model
         );
     };
-}
-
-/// Opens a backend for an instance name.
-pub type Open<'a> = &'a (dyn Fn(&str) -> Arc<dyn Storage> + Sync);
-
-/// A backend under test, with an instance of its own.
-pub struct Subject<'a> {
-    open: Open<'a>,
-    instance: String,
-    storage: Arc<dyn Storage>,
-}
-
-const HOUR: Duration = Duration::from_secs(3600);
-const LEASE: &str = "lease";
-
-impl<'a> Subject<'a> {
-    pub fn new(open: Open<'a>) -> Self {
-        Self::named(open, format!("conformance-{:x}", Token::fresh().bits()))
-    }
-
-    fn named(open: Open<'a>, instance: String) -> Self {
-        Self { open, storage: open(&instance), instance }
-    }
-
-    /// The same instance, as another process would see it.
-    fn again(&self) -> Self {
-        Self::named(self.open, self.instance.clone())
-    }
-
-    /// Runs `work` on `count` threads at once, each with its own view of the instance.
-    fn race<T: Send>(&self, count: usize, work: impl Fn(&Self, usize) -> T + Sync) -> Vec<T> {
-        let start = std::sync::Barrier::new(count);
-        std::thread::scope(|scope| {
-            let (start, work) = (&start, &work);
-            let racer = |number| {
-                scope.spawn(move || {
-                    let subject = self.again();
-                    start.wait();
-                    work(&subject, number)
-                })
-            };
-            let racers: Vec<_> = (0..count).map(racer).collect();
-            racers.into_iter().map(|racer| racer.join().unwrap()).collect()
-        })
-    }
-
-    fn commit(&self, txns: &[Txn]) -> Vec<Verdict> {
-        self.storage.commit(CommitId::fresh(), txns).unwrap()
-    }
-
-    fn tries(&self, txn: Txn) -> bool {
-        self.commit(&[txn]) == [Verdict::Applied]
-    }
-
-    #[track_caller]
-    fn apply(&self, txn: Txn) {
-        assert_eq!(self.commit(&[txn]), [Verdict::Applied]);
-    }
-
-    /// Starts the lease, and pushes tasks into the queue "q".
-    fn push<S: AsRef<str>>(&self, ids: impl IntoIterator<Item = S>, place: &Place) {
-        let push = |txn: Txn, id: S| txn.push(task(id.as_ref()), place.clone());
-        self.apply(ids.into_iter().fold(Txn::new().put(LEASE, "", Some(HOUR)), push));
-    }
-
-    fn claim_from(&self, queues: &[(&str, usize)], max: usize, max_bytes: usize) -> Claimed {
-        let claim = Claim { lease: LEASE, token: Token::fresh(), queues, max, max_bytes };
-        self.storage.claim(&claim).unwrap()
-    }
-
-    fn claim(&self, max: usize) -> Claimed {
-        self.claim_from(&[("q", usize::MAX)], max, usize::MAX)
-    }
-
-    fn value(&self, key: &str) -> Option<String> {
-        let value = self.storage.get(&[key]).unwrap().values.remove(0);
-        value.map(|value| String::from_utf8(value).unwrap())
-    }
-
-    fn now(&self) -> Time {
-        self.storage.get(&[]).unwrap().now
-    }
-
-    fn find(&self, id: &str) -> Option<Stored> {
-        self.storage.find(&[id]).unwrap().remove(0)
-    }
-
-    fn count(&self, state: State) -> u64 {
-        self.storage.counts(state).unwrap().iter().map(|(_, count)| count).sum()
-    }
-}
-
-fn task(id: &str) -> Task {
-    Task { id: id.into(), name: "job".into(), queue: "q".into(), ..Task::default() }
-}
-
-fn ids(tasks: &[Stored]) -> Vec<&str> {
-    tasks.iter().map(|stored| stored.task.id.as_str()).collect()
-}
-
-fn numbered(count: usize) -> impl Iterator<Item = String> {
-    (0..count).map(|number| format!("t{number}"))
-}
-
-fn finish(stored: &Stored) -> Txn {
-    Txn::new().remove(&stored.task.id, stored.token)
-}
-
-fn requeue(stored: &Stored, place: Place) -> Txn {
-    Txn::new().requeue(&stored.task.id, stored.token, &stored.task.queue, place, stored.strikes)
-}
-
-fn refused(guard: usize, found: Option<&str>) -> Verdict {
-    Verdict::Refused { guard, found: found.map(Into::into) }
-}
-
-/// Asks until there is an answer.
-#[track_caller]
-fn eventually<T>(mut ask: impl FnMut() -> Option<T>) -> T {
-    let started = Instant::now();
-    loop {
-        if let Some(answer) = ask() {
-            return answer;
-        }
-        assert!(started.elapsed() < Duration::from_secs(60), "still waiting after a minute");
-        std::thread::sleep(Duration::from_millis(2));
-    }
 }

@@ -1,12 +1,13 @@
-//! Seeded random batches, over so few names that they collide, against the memory backend.
-//! Every time is long past or far ahead, so that the two clocks cannot disagree.
+//! Applies seeded random commits to a backend and to the memory backend, and compares the two. The
+//! commits use so few names that they often collide. Every time in them is long past or far ahead,
+//! so that the two clocks cannot disagree.
 
 use std::fmt::Debug;
 use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::{HOUR, LEASE, Subject};
+use super::subject::{HOUR, LEASE, Subject};
 use crate::{
     Capacity, Claim, CommitId, Op, Part, Place, State, Storage, Stored, Task, Time, Token, Txn,
 };
@@ -28,8 +29,9 @@ pub fn random_transactions_match_the_model(s: &Subject<'_>) {
         let mut random = Rng::with_seed(seed);
         for step in 0..70 {
             id = id.next();
-            let mut maker = Maker { random: &mut random, model: &*model, commit: id.token() };
-            let txns: Vec<_> = (0..maker.random.usize(1..8)).map(|_| maker.txn()).collect();
+            let mut generator =
+                TxnGenerator { random: &mut random, model: &*model, commit: id.token() };
+            let txns: Vec<_> = (0..generator.random.usize(1..8)).map(|_| generator.txn()).collect();
             let context = (seed, step, &txns);
             agree(both, &context, |storage| storage.commit(id, &txns).unwrap());
             if random.u8(..3) == 0 {
@@ -40,7 +42,7 @@ pub fn random_transactions_match_the_model(s: &Subject<'_>) {
                     Claim { lease: LEASE, token: Token::fresh(), queues: &queues, max, max_bytes };
                 agree(both, &context, |storage| {
                     let claimed = storage.claim(&claim).unwrap();
-                    (timeless(claimed.tasks), claimed.waiting, claimed.next_due.is_some())
+                    (without_times(claimed.tasks), claimed.waiting, claimed.next_due.is_some())
                 });
             }
             agree(both, &context, everything);
@@ -61,7 +63,7 @@ fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
         let counts = storage.counts(state).unwrap();
         let list = |(place, _): &(String, u64)| {
             let place = if state == State::Scheduled { "" } else { place };
-            let mut tasks = timeless(storage.list(state, place, None, 99).unwrap());
+            let mut tasks = without_times(storage.list(state, place, None, 99).unwrap());
             if state == State::Claimed {
                 tasks.sort_by(|a, b| a.task.id.cmp(&b.task.id));
             }
@@ -77,7 +79,8 @@ fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
     )
 }
 
-/// What is live, read two at a time, with the time left cut to whether it has an end.
+/// Exports the live keys, permits and lines, two at a time. Each remaining time to live is replaced
+/// by an hour, so that two backends can be compared.
 fn exported(storage: &dyn Storage) -> Vec<Op> {
     let mut all = Vec::new();
     let mut part = Some(Part::Keys { prefix: "k", after: "", limit: 2 });
@@ -108,8 +111,8 @@ fn exported(storage: &dyn Storage) -> Vec<Op> {
     all
 }
 
-/// Without what depends on the clock or on how a backend numbers arrivals.
-fn timeless(tasks: Vec<Stored>) -> Vec<Stored> {
+/// Clears the fields that depend on the clock or on how a backend numbers arrivals.
+fn without_times(tasks: Vec<Stored>) -> Vec<Stored> {
     tasks.into_iter().map(|stored| Stored { arrival: 0, due: Time::ZERO, ..stored }).collect()
 }
 
@@ -117,13 +120,13 @@ fn pick<T: Copy, const N: usize>(random: &mut Rng, from: [T; N]) -> T {
     from[random.usize(..N)]
 }
 
-struct Maker<'a> {
+struct TxnGenerator<'a> {
     random: &'a mut Rng,
     model: &'a dyn Storage,
     commit: Token,
 }
 
-impl Maker<'_> {
+impl TxnGenerator<'_> {
     fn txn(&mut self) -> Txn {
         (0..self.random.usize(1..5)).fold(Txn::new(), |txn, _| self.extend(txn))
     }
@@ -134,7 +137,8 @@ impl Maker<'_> {
         let (id, key, line) = (pick(random, IDS), pick(random, KEYS), pick(random, LINES));
         let (queue, value) = (pick(random, QUEUES), pick(random, VALUES));
         let ttl = pick(random, [None, None, Some(HOUR), Some(Duration::ZERO)]);
-        // Mostly the task's token; else the one that an earlier transaction of this batch gives.
+        // This is usually the task's current token. Otherwise it is the token that an earlier
+        // transaction of this commit would give the task.
         let current = self.model.find(&[id]).unwrap().remove(0).filter(|_| random.u8(..5) > 0);
         let token = current.map_or(self.commit, |stored| stored.token);
         match random.u8(..18) {

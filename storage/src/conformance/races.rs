@@ -1,6 +1,6 @@
 //! Concurrent callers, each with its own connection. Their first calls also race to set up.
 
-use super::{Subject, finish, numbered, task};
+use super::subject::{Subject, finish, numbered, task};
 use crate::{CommitId, Place, State, Txn, Verdict};
 
 pub fn racing_claims_share_no_task(s: &Subject<'_>) {

@@ -1,18 +1,20 @@
-//! The way in behind a frame's checksum, which no fuzzer would get past.
+//! The entry point for fuzzing the log's frames. It skips the checksum, which random input would
+//! never pass.
 
 use super::log;
-use crate::local::Local;
-use crate::memory::{Memory, Rows};
+use crate::local::rows::Rows;
+use crate::memory;
 use crate::{Claim, CommitId, Place, State, Storage, Task, Token, Txn};
 
-/// Applies a frame's payload, and then uses whatever rows that has made. Says whether it was sound.
+/// Applies a frame's payload, and then runs storage calls on the rows that result. Returns whether
+/// the payload was valid.
 pub fn read_frame(payload: &[u8]) -> bool {
     let mut rows = Rows::default();
     if log::apply(payload, &mut rows).is_err() {
         return false;
     }
-    assert!(rows.snapshot().all(|change| log::encode(&mut Vec::new(), &change).is_ok()));
-    let storage = Local::on_rows(Memory::from(rows), std::sync::Arc::new(crate::Time::now));
+    assert!(rows.snapshot().all(|change| change.encode(&mut Vec::new()).is_ok()));
+    let storage = memory::open(rows, std::sync::Arc::new(crate::Time::now));
     let push = Txn::new().put("lease", "", None).push(Task::default(), Place::Now);
     let _ = storage.commit(CommitId::fresh(), &[push.add("count/completed", 1, None)]);
     let queues = &[("default", 9)];

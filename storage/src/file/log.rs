@@ -1,5 +1,6 @@
-//! The log: a line that names the format, its [`Origin`], then checksummed frames of changes. A
-//! frame is applied whole or not at all. Only the holder of the lock writes here.
+//! The log file of the file backend. It holds a line that names the format, then its [`Origin`],
+//! and then checksummed frames of changes. A frame is applied whole or not at all. Only the holder
+//! of the lock writes to the log.
 //!
 //! A frame is its payload's length, the payload's CRC-32 and a CRC-32 of those eight bytes, each
 //! big-endian, and then the payload: [`Change`]s in MessagePack, ended by a nil.
@@ -12,21 +13,16 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::origin::Origin;
+use crate::local::rows::Rows;
 use crate::local::tables::{Change, Tables};
-use crate::memory::Rows;
 use crate::task::random;
-use crate::{Error, ErrorKind, FORMAT, Result};
+use crate::{Error, FORMAT, Result};
 
 const TITLE: &str = "huey-rs log, format ";
-const HEADER: usize = 12;
+const HEADER_BYTES: usize = 12;
 const NIL: u8 = 0xc0;
 /// A snapshot is cut into frames of about this size.
-const SNAPSHOT_FRAME: usize = 1 << 20;
-
-pub(crate) fn encode(payload: &mut Vec<u8>, change: &Change<'_>) -> Result<()> {
-    let failed = |error| Error::new(ErrorKind::Failed, format!("cannot encode a change: {error}"));
-    rmp_serde::encode::write(payload, change).map_err(failed)
-}
+const SNAPSHOT_FRAME_BYTES: usize = 1 << 20;
 
 pub(super) struct Log {
     path: PathBuf,
@@ -44,13 +40,16 @@ impl Log {
         let file = match File::options().read(true).write(true).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let log = Self::create(directory, &Rows::default(), None)?;
-                // The instance's directory is new too.
+                // The instance's directory is new too, so its entry in the parent must reach the
+                // disk.
                 directory.parent().map(|root| File::open(root)?.sync_all()).transpose()?;
                 return Ok(log);
             }
             opened => opened?,
         };
-        let (mut start, mut title, mut origin) = (BufReader::new(&file), Vec::new(), Vec::new());
+        let mut start = BufReader::new(&file);
+        let mut title = Vec::new();
+        let mut origin = Vec::new();
         start.by_ref().take(64).read_until(b'\n', &mut title)?;
         start.take(Origin::SIZE as u64).read_to_end(&mut origin)?;
         match String::from_utf8_lossy(&title).trim_end().strip_prefix(TITLE) {
@@ -64,13 +63,17 @@ impl Log {
                 "{path} has a bad start; restore it from a backup"
             )));
         };
-        let (inode, end) = (file.metadata()?.ino(), (title.len() + Origin::SIZE) as u64);
+        let inode = file.metadata()?.ino();
+        let end = (title.len() + Origin::SIZE) as u64;
         Ok(Self { path, file, inode, origin, end })
     }
 
-    /// If this log was made from `old`, reads the rest of that into `rows`, skips the snapshot and
-    /// returns true. Building the rows afresh would keep the lock for long, and leave a copy's
-    /// worth of freed memory with each thread that has done it.
+    /// Switches from `old` to this log without rebuilding the rows. If this log is the compacted
+    /// form of `old`, this replays the rest of `old` into `rows`, skips this log's snapshot and
+    /// returns true.
+    ///
+    /// Rebuilding the rows would hold the lock for long, and each thread that did so would keep a
+    /// whole copy's worth of freed memory.
     pub fn continues(&mut self, mut old: Self, rows: &mut Rows) -> Result<bool> {
         let Origin { parent, parent_end, snapshot_end, .. } = self.origin;
         let is_whole = self.file_length()? >= snapshot_end;
@@ -83,11 +86,13 @@ impl Log {
         Ok(true)
     }
 
-    /// Replaces the log, in one step, by one that holds just `rows`, which `old` has led to.
+    /// Atomically replaces the log with one that holds only a snapshot of `rows`. If there is an
+    /// `old` log, `rows` must be the result of replaying it.
     pub fn create(directory: &Path, rows: &Rows, old: Option<&Self>) -> Result<Self> {
         let (parent, parent_end) = old.map_or((0, 0), |old| (old.origin.id, old.end));
         let origin = Origin { id: random(), parent, parent_end, snapshot_end: 0 };
-        let (path, draft) = (directory.join("log"), directory.join("log.new"));
+        let path = directory.join("log");
+        let draft = directory.join("log.new");
         let written = Self::write_snapshot(&draft, &path, origin, rows);
         let log = written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         fs::rename(&draft, &path)?;
@@ -104,12 +109,13 @@ impl Log {
             file.set_permissions(old.permissions())?;
         }
         let title = format!("{TITLE}{FORMAT}\n");
-        let (inode, end) = (file.metadata()?.ino(), (title.len() + Origin::SIZE) as u64);
+        let inode = file.metadata()?.ino();
+        let end = (title.len() + Origin::SIZE) as u64;
         let mut log = Self { path: path.into(), file, inode, origin, end };
         let mut payload = Vec::new();
         for change in rows.snapshot() {
-            encode(&mut payload, &change)?;
-            if payload.len() >= SNAPSHOT_FRAME {
+            change.encode(&mut payload)?;
+            if payload.len() >= SNAPSHOT_FRAME_BYTES {
                 log.append(&payload, false)?;
                 payload.clear();
             }
@@ -143,8 +149,8 @@ impl Log {
         if payload.is_empty() {
             return Ok(());
         }
-        let mut frame = [&[0; HEADER], payload, &[NIL]].concat();
-        let (header, payload) = frame.split_at_mut(HEADER);
+        let mut frame = [&[0; HEADER_BYTES], payload, &[NIL]].concat();
+        let (header, payload) = frame.split_at_mut(HEADER_BYTES);
         header[..4].copy_from_slice(&(payload.len() as u32).to_be_bytes());
         header[4..8].copy_from_slice(&crc32fast::hash(payload).to_be_bytes());
         let checksum = crc32fast::hash(&header[..8]);
@@ -152,7 +158,8 @@ impl Log {
         let written = self.file.write_all_at(&frame, self.end);
         if let Err(error) = written.and_then(|()| if sync { self.file.sync_data() } else { Ok(()) })
         {
-            // The caller is told that this failed, so nobody may replay it.
+            // The caller is told that the write failed, so the frame is cut off before any process
+            // can replay it.
             let _ = self.file.set_len(self.end);
             return Err(error.into());
         }
@@ -190,12 +197,13 @@ impl Log {
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(false),
             read => read.map(|()| true),
         };
-        let (mut header, mut payload) = ([0; HEADER], Vec::new());
-        while length - self.end >= HEADER as u64 && fill(&mut header)? {
+        let mut header = [0; HEADER_BYTES];
+        let mut payload = Vec::new();
+        while length - self.end >= HEADER_BYTES as u64 && fill(&mut header)? {
             let Some((size, checksum)) = parse_header(&header) else {
                 return Ok(Some(self.end + 1));
             };
-            let next = self.end + (HEADER + size) as u64;
+            let next = self.end + (HEADER_BYTES + size) as u64;
             if next > length {
                 break;
             }
@@ -209,15 +217,15 @@ impl Log {
         Ok(None)
     }
 
-    /// A bad frame is a torn write only if it is the last. With a good one after it, it is damage,
-    /// and cutting there would lose what was committed since.
+    /// Checks that a bad frame is the last one, as a write torn by a crash would be. If a good
+    /// frame follows, the log is damaged, and cutting it at the bad frame would lose later commits.
     fn ensure_last(&self, search_from: u64) -> Result<()> {
         let mut rest = BufReader::new(&self.file);
         rest.seek(SeekFrom::Start(search_from))?;
-        let mut window = [0; HEADER];
+        let mut window = [0; HEADER_BYTES];
         for byte in rest.bytes() {
             window.rotate_left(1);
-            window[HEADER - 1] = byte?;
+            window[HEADER_BYTES - 1] = byte?;
             if parse_header(&window).is_some() {
                 return Err(Error::damaged(format!(
                     "{} has a bad checksum at byte {end}; restore it from a backup, or run \
@@ -232,13 +240,13 @@ impl Log {
 }
 
 /// The payload's size and checksum, if this is a frame's header.
-fn parse_header(header: &[u8; HEADER]) -> Option<(usize, u32)> {
+fn parse_header(header: &[u8; HEADER_BYTES]) -> Option<(usize, u32)> {
     let word = |index: usize| u32::from_be_bytes(header.as_chunks().0[index]);
-    let sound = word(0) > 0 && crc32fast::hash(&header[..8]) == word(2);
-    sound.then(|| (word(0) as usize, word(1)))
+    let is_valid = word(0) > 0 && crc32fast::hash(&header[..8]) == word(2);
+    is_valid.then(|| (word(0) as usize, word(1)))
 }
 
-/// If `bytes` start with a whole frame: its payload, and the bytes after it.
+/// If `bytes` start with a whole frame, returns its payload and the bytes after it.
 pub(super) fn frame_at(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let (header, rest) = bytes.split_first_chunk()?;
     let (size, checksum) = parse_header(header)?;

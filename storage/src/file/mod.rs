@@ -13,28 +13,33 @@ mod repair;
 use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
-use self::heap::Heap;
+use self::heap::HeapTrimmer;
 use self::log::Log;
-pub(crate) use self::log::encode;
 use crate::Result;
 use crate::local::locking::LockQueue;
+use crate::local::rows::Rows;
 use crate::local::tables::Tables;
 use crate::local::{Engine, Local};
-use crate::memory::Rows;
 use crate::semaphore::FairMutex;
 
-/// The log is rewritten when it is this much larger than twice its live rows.
-const SLACK: u64 = 4 << 20;
-/// A process that is further behind than this catches up without holding the lock.
-const LONG_REPLAY: u64 = 256 << 10;
-/// How often it does so in one call, in case others append as fast as it reads.
-const UNLOCKED_REPLAYS: usize = 8;
+/// The log is compacted once it exceeds twice the size of its live rows by this many bytes.
+const COMPACTION_SLACK: u64 = 4 << 20;
+/// A process that is more bytes behind than this catches up without holding the lock.
+const MAX_LOCKED_REPLAY_BYTES: u64 = 256 << 10;
+/// How many times one call catches up without the lock. The limit matters when other processes
+/// append as fast as this one reads.
+const MAX_UNLOCKED_REPLAYS: usize = 8;
 
 pub(crate) fn open(root: PathBuf, instance: &str, sync: bool) -> Local<Files> {
     let directory = root.join(instance);
-    let (chime, queue) = (directory.join("wake"), LockQueue::new(directory.clone()));
+    let wake_directory = directory.join("wake");
+    let queue = LockQueue::new(directory.clone());
     let url = format!("file://{}", root.display());
-    Local::on_disk(Files { directory, sync, queue, replica: FairMutex::default() }, url, chime)
+    Local::on_disk(
+        Files { directory, sync, queue, replica: FairMutex::default() },
+        url,
+        wake_directory,
+    )
 }
 
 pub(crate) struct Files {
@@ -47,13 +52,15 @@ pub(crate) struct Files {
 /// This process's copy of the rows, as far as it has read the log.
 #[derive(Default)]
 struct Replica {
-    /// Open while the lock is held, and after any call that succeeded.
+    /// The lock file. It stays open between calls, and is closed after a failure, which releases
+    /// the lock.
     lock: Option<File>,
     log: Option<Log>,
     rows: Rows,
-    heap: Heap,
-    /// The rows may hold a change that the log does not, or half of a frame.
-    is_unsound: bool,
+    heap: HeapTrimmer,
+    /// Whether the rows may differ from the log, because they hold a change that was not logged or
+    /// only half of a frame. Such a replica is thrown away.
+    is_inconsistent: bool,
 }
 
 impl Files {
@@ -61,14 +68,14 @@ impl Files {
     /// since reading the whole log again would slow a storage that is already in trouble.
     fn with<T>(&self, work: impl FnOnce(&mut Replica) -> Result<T>) -> Result<T> {
         self.replica.with(|slot| {
-            // It is out of its slot meanwhile, so that a panic drops it and frees the lock.
+            // The replica is taken out of its slot, so that a panic drops it and releases the lock.
             let mut replica = slot.take().unwrap_or_default();
             let done = work(&mut replica);
             if done.is_err() {
                 replica.lock = None;
             }
-            replica.heap.fit(replica.rows.size());
-            *slot = Some(replica).filter(|replica| !replica.is_unsound);
+            replica.heap.trim_if_shrunk(replica.rows.size());
+            *slot = Some(replica).filter(|replica| !replica.is_inconsistent);
             done
         })
     }
@@ -97,24 +104,28 @@ impl Replica {
     }
 
     /// Takes the lock and catches up with the log.
-    fn enter(&mut self, files: &Files) -> Result<Log> {
+    fn lock_and_catch_up(&mut self, files: &Files) -> Result<Log> {
         let mut unlocked_replays = 0;
         self.lock(files)?;
         loop {
-            self.is_unsound = true;
+            self.is_inconsistent = true;
             let mut log = self.log.take().map_or_else(|| Log::open(&files.directory), Ok)?;
-            // Read under the lock, this length takes in no frame that its writer may yet withdraw.
+            // The length is read under the lock, so it covers no frame that a failed writer may
+            // still cut off.
             let length = log.file_length()?;
-            self.heap.expect(self.rows.size() + length.saturating_sub(log.len()));
-            if length > log.len() + LONG_REPLAY && unlocked_replays < UNLOCKED_REPLAYS {
+            self.heap.note_size(self.rows.size() + length.saturating_sub(log.len()));
+            if length > log.len() + MAX_LOCKED_REPLAY_BYTES
+                && unlocked_replays < MAX_UNLOCKED_REPLAYS
+            {
                 unlocked_replays += 1;
                 self.unlock()?;
                 log.replay_up_to(length, &mut self.rows)?;
-                (self.log, self.is_unsound) = (Some(log), false);
+                self.log = Some(log);
+                self.is_inconsistent = false;
                 self.lock(files)?;
             } else if log.unread()?.is_some() {
                 log.replay(length, &mut self.rows)?;
-                self.is_unsound = false;
+                self.is_inconsistent = false;
                 return Ok(log);
             } else {
                 let next = self.log.insert(Log::open(&files.directory)?);
@@ -136,7 +147,7 @@ impl Replica {
         let done = work(&mut self.rows);
         let changes = self.rows.journal.take().unwrap_or_default();
         let done = done.and_then(|done| log.append(&changes, sync).map(|()| done));
-        self.is_unsound = done.is_err() && !changes.is_empty();
+        self.is_inconsistent = done.is_err() && !changes.is_empty();
         done
     }
 }
@@ -151,7 +162,7 @@ impl Engine for Files {
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
         self.with(|replica| {
             if replica.log.as_ref().map(Log::unread).transpose()? != Some(Some(0)) {
-                replica.log = Some(replica.enter(self)?);
+                replica.log = Some(replica.lock_and_catch_up(self)?);
                 replica.unlock()?;
             }
             work(&replica.rows)
@@ -164,10 +175,11 @@ impl Engine for Files {
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
         self.with(|replica| {
-            let mut log = replica.enter(self)?;
+            let mut log = replica.lock_and_catch_up(self)?;
             let done = replica.change(&mut log, durable && self.sync, work);
-            if done.is_ok() && log.len() > 2 * replica.rows.size() + SLACK {
-                // The work is already in the old log, which stays whole if this fails.
+            if done.is_ok() && log.len() > 2 * replica.rows.size() + COMPACTION_SLACK {
+                // A failure loses nothing: the changes are already in the old log, which stays
+                // whole.
                 match Log::create(&self.directory, &replica.rows, Some(&log)) {
                     Ok(compact) => log = compact,
                     Err(error) => tracing::warn!(%error, "could not compact the log"),

@@ -1,9 +1,10 @@
-//! What a log says of where it came from.
+//! The header that identifies a log and the log that it replaced. It lets a process that has read
+//! the old log switch to the new one without reading the snapshot.
 
-/// Stored as its four fields and a CRC-32 of them, each big-endian.
+/// It is stored as its four fields and a CRC-32 of them, each big-endian.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
-    /// Random. An inode's number would not do, since it is used again.
+    /// A random id. The inode's number would not do, because file systems reuse those.
     pub id: u64,
     /// The id and length of the log that this one replaced, or zeros.
     pub parent: u64,

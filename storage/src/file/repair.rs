@@ -5,13 +5,16 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use super::log::{Log, changes, frame_at};
+use crate::local::rows::Rows;
 use crate::local::tables::Change;
-use crate::memory::Rows;
 use crate::{Error, Result, Time};
 
-/// The caller holds the lock. Returns what was done and lost, in sentences.
+/// Cuts the log off before its first bad frame, and returns sentences that say what was done and
+/// what was lost. The caller must hold the lock.
 pub(super) fn repair(directory: &Path) -> Result<Vec<String>> {
-    let (path, mut log, mut rows) = (directory.join("log"), Log::open(directory)?, Rows::default());
+    let path = directory.join("log");
+    let mut log = Log::open(directory)?;
+    let mut rows = Rows::default();
     let length = log.file_length()?;
     log.replay_up_to(length, &mut rows)?;
     if log.len() == length {
@@ -24,7 +27,8 @@ pub(super) fn repair(directory: &Path) -> Result<Vec<String>> {
         )));
     }
     let bytes = fs::read(&path)?;
-    let (frames, mut tasks) = survey(bytes.get(log.len() as usize..).unwrap_or_default());
+    let (frames, mut tasks) =
+        describe_lost_frames(bytes.get(log.len() as usize..).unwrap_or_default());
     let backup = directory.join(format!("log.damaged-{}", Time::now().micros() / 1_000_000));
     fs::write(&backup, &bytes)?;
     File::open(&backup)?.sync_all()?;
@@ -44,8 +48,9 @@ pub(super) fn repair(directory: &Path) -> Result<Vec<String>> {
 }
 
 /// Counts the whole frames among damaged bytes, and names the tasks that those added.
-fn survey(mut bytes: &[u8]) -> (usize, Vec<String>) {
-    let (mut frames, mut tasks) = (0, Vec::new());
+fn describe_lost_frames(mut bytes: &[u8]) -> (usize, Vec<String>) {
+    let mut frames = 0;
+    let mut tasks = Vec::new();
     while !bytes.is_empty() {
         let (payload, rest) = frame_at(bytes).unwrap_or((&[], &bytes[1..]));
         frames += usize::from(!payload.is_empty());

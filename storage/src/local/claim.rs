@@ -1,115 +1,132 @@
-//! What a claim means: due tasks become ready, lines admit, and then ready tasks are taken.
+//! The claim of the local backends. It first makes due tasks ready, then lets lines admit their
+//! parked tasks, and then takes ready tasks.
 
-use super::tables::{Change, Line, START, Spot, Tables};
+use super::tables::{Change, Line, Placement, Tables};
+use crate::task::START;
 use crate::{Capacity, Claim, Claimed, Result, State, Stored, Time};
 
-/// Answers `claim`. Also says whether tasks became ready, which other consumers may serve.
+/// Answers `claim`. The flag is true if any task became ready, in which case other consumers may
+/// need waking.
 pub(super) fn claim(
     tables: &mut dyn Tables,
     now: Time,
     claim: &Claim<'_>,
 ) -> Result<(Claimed, bool)> {
-    let readied = promote(tables, now)? + admit(tables, now)?;
+    let made_ready = promote_due(tables, now)? + admit_parked(tables, now)?;
     let mut tasks = Vec::new();
     if tables.value(claim.lease, now)?.is_some() {
         let mut bytes = 0;
-        for &(queue, most) in claim.queues {
-            let most = most.min(claim.max.min(Claim::MAX) - tasks.len());
-            let taken = first(tables, State::Ready, queue, most, |stored| {
+        for &(queue, max) in claim.queues {
+            let max = max.min(claim.max.min(Claim::MAX) - tasks.len());
+            let taken = first_tasks(tables, State::Ready, queue, max, |stored| {
                 let fits = bytes < claim.max_bytes;
                 bytes += stored.task.body.len();
                 fits
             })?;
             for mut stored in taken {
-                (stored.state, stored.token) = (State::Claimed, claim.token);
+                stored.state = State::Claimed;
+                stored.token = claim.token;
                 claim.lease.clone_into(&mut stored.place);
-                tables.apply(Change::Move(stored.arrival, spot(&stored)))?;
+                tables.apply(Change::Move(stored.arrival, placement(&stored)))?;
                 tasks.push(stored);
             }
         }
     }
-    Ok((Claimed { tasks, ..survey(tables, now)? }, readied > 0))
+    Ok((Claimed { tasks, ..status(tables, now)? }, made_ready > 0))
 }
 
-/// The answer to a claim that takes nothing.
-pub(super) fn survey(tables: &dyn Tables, now: Time) -> Result<Claimed> {
+/// Returns the answer to a claim that takes no task: the time, the next due time and the queues
+/// that have ready tasks.
+pub(super) fn status(tables: &dyn Tables, now: Time) -> Result<Claimed> {
     let scheduled = tables.first_rank(State::Scheduled, "")?.map(Time::from);
     let line = tables.next_line()?.map(|(_, line)| line.wake).filter(|wake| *wake < Time::MAX);
     let next_due = scheduled.into_iter().chain(line).min();
     Ok(Claimed { tasks: Vec::new(), now, next_due, waiting: tables.places(State::Ready)? })
 }
 
-fn promote(tables: &mut dyn Tables, now: Time) -> Result<usize> {
-    let due = first(tables, State::Scheduled, "", Claim::MAX, |stored| stored.due <= now)?;
+/// Makes the scheduled tasks that are due ready, and returns their number.
+fn promote_due(tables: &mut dyn Tables, now: Time) -> Result<usize> {
+    let due = first_tasks(tables, State::Scheduled, "", Claim::MAX, |stored| stored.due <= now)?;
     due.iter().try_for_each(|stored| make_ready(tables, stored))?;
     Ok(due.len())
 }
 
-fn admit(tables: &mut dyn Tables, now: Time) -> Result<usize> {
+/// Makes parked tasks ready on the lines that are due for a check, and returns their number.
+fn admit_parked(tables: &mut dyn Tables, now: Time) -> Result<usize> {
     let mut admitted = 0;
     for _ in 0..Claim::MAX {
         let next = tables.next_line()?.filter(|(_, line)| line.wake <= now);
         let Some((name, line)) = next.filter(|_| admitted < Claim::MAX) else { break };
-        let free = room(tables, now, &name, line.capacity)?.0.min(Claim::MAX - admitted);
-        for stored in first(tables, State::Parked, &name, free, |_| true)? {
+        let free = room(tables, now, &name, line.capacity)?.free.min(Claim::MAX - admitted);
+        for stored in first_tasks(tables, State::Parked, &name, free, |_| true)? {
             make_ready(tables, &stored)?;
             if line.capacity != Capacity::Gate {
                 tables.apply(Change::Permit(&name, &stored.task.id, Some(Time::MAX)))?;
             }
             admitted += 1;
         }
-        let wake = room(tables, now, &name, line.capacity)?.1;
+        let wake = room(tables, now, &name, line.capacity)?.check_at;
         let waited_on = tables.first_rank(State::Parked, &name)?.is_some();
         tables.apply(Change::Line(&name, waited_on.then_some(Line { wake, ..line })))?;
     }
     Ok(admitted)
 }
 
-/// How many a line can admit now, and the first time at which it may have room.
-fn room(tables: &dyn Tables, now: Time, line: &str, capacity: Capacity) -> Result<(usize, Time)> {
-    let (limit, each) = match capacity {
+/// The room that a line has for its parked tasks.
+struct Room {
+    /// How many tasks the line can admit now.
+    free: usize,
+    /// The earliest time at which it may have room: now, or when its next permit expires.
+    check_at: Time,
+}
+
+fn room(tables: &dyn Tables, now: Time, line: &str, capacity: Capacity) -> Result<Room> {
+    // A gate is shut by a single permit, and admits every task once it is open.
+    let (limit, tasks_per_permit) = match capacity {
         Capacity::Limit(limit) => (limit as usize, 1),
         Capacity::Gate => (1, usize::MAX),
     };
     let live = tables.permits(line, now, limit)?;
     Ok(match limit - live.len() {
-        0 => (0, live.first().map_or(Time::MAX, |(_, expires)| *expires)),
-        free => (free * each, now),
+        0 => Room { free: 0, check_at: live.first().map_or(Time::MAX, |(_, expires)| *expires) },
+        free => Room { free: free * tasks_per_permit, check_at: now },
     })
 }
 
-/// Up to `most` tasks from the head of a place, for as long as `wanted` agrees.
-fn first(
+/// Returns up to `max` tasks from the front of a place, stopping at the first that is not `wanted`.
+/// Only ready tasks keep their bodies.
+fn first_tasks(
     tables: &dyn Tables,
     state: State,
     place: &str,
-    most: usize,
+    max: usize,
     mut wanted: impl FnMut(&Stored) -> bool,
 ) -> Result<Vec<Stored>> {
     let mut tasks = Vec::new();
-    if most > 0 {
+    if max > 0 {
         tables.walk(state, place, START, &mut |mut stored| {
             if !wanted(&stored) {
                 return false;
             }
             if state != State::Ready {
-                // These are only moved, and a thousand large bodies would add up.
+                // The caller only moves these tasks, and a thousand large bodies would take much
+                // memory.
                 stored.task.body = Vec::new();
             }
             tasks.push(stored);
-            tasks.len() < most
+            tasks.len() < max
         })?;
     }
     Ok(tasks)
 }
 
 fn make_ready(tables: &mut dyn Tables, stored: &Stored) -> Result<()> {
-    let ready = Spot { state: State::Ready, place: &stored.task.queue, ..spot(stored) };
+    let ready = Placement { state: State::Ready, place: &stored.task.queue, ..placement(stored) };
     tables.apply(Change::Move(stored.arrival, ready))
 }
 
-fn spot(stored: &Stored) -> Spot<'_> {
-    Spot {
+fn placement(stored: &Stored) -> Placement<'_> {
+    Placement {
         state: stored.state,
         place: &stored.place,
         queue: &stored.task.queue,

@@ -1,65 +1,81 @@
-//! What a commit means, one guard and one operation at a time. The set-wise backends are tested
-//! against this.
+//! The commit of the local backends, which applies one guard and one operation at a time. This is
+//! the reference implementation: Redis and Postgres, which apply a commit in bulk, are tested
+//! against it.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::tables::{Answer, Change, Head, Line, Spot, Tables};
-use crate::txn::ANSWER_LIFE;
+use super::tables::{Answer, Change, Line, Placement, Tables, TaskHeader};
+use crate::commit_id::ANSWER_TTL;
 use crate::{
     Capacity, CommitId, Error, Guard, Op, Place, Result, State, Stored, Time, Token, Txn, Verdict,
 };
 
-/// Applies `txns`. Also says whether a line that has parked tasks was disturbed.
+/// Applies `txns`, unless this commit has been applied before. The flag is true if the commit
+/// marked a line for the next claim to check, in which case consumers need waking.
 pub(super) fn commit(
     tables: &mut dyn Tables,
     now: Time,
     id: CommitId,
     txns: &[Txn],
 ) -> Result<(Vec<Verdict>, bool)> {
-    let mut stirred = false;
+    let mut has_marked_line = false;
     let refused = match tables.answer(id.sender)? {
         Some(answer) if answer.number > id.number => return Err(Error::superseded()),
         Some(answer) if answer.number == id.number => answer.refused,
         _ => {
             let mut batch = Batch::new(tables, now, id.token())?;
             let refused = batch.run(txns)?;
-            stirred = batch.stirred;
-            let answer = Answer { number: id.number, refused, expires: now + ANSWER_LIFE };
+            has_marked_line = batch.has_marked_line;
+            let answer = Answer { number: id.number, refused, expires: now + ANSWER_TTL };
             tables.apply(Change::Answer(id.sender, Some(Cow::Borrowed(&answer))))?;
             answer.refused
         }
     };
     let mut refused: BTreeMap<_, _> = refused.into_iter().collect();
     let verdicts = (0..txns.len()).map(|index| refused.remove(&index).unwrap_or(Verdict::Applied));
-    Ok((verdicts.collect(), stirred))
+    Ok((verdicts.collect(), has_marked_line))
 }
 
+/// The state of one commit while its transactions are applied.
 struct Batch<'a> {
     tables: &'a mut dyn Tables,
     now: Time,
     token: Token,
+    /// The order of arrival of the latest task.
     arrival: u64,
+    /// While this is false, removing a task need not look for its permits.
     any_permit: bool,
-    stirred: bool,
-    /// The task of the last token guard, until an operation: its removal needs no second look-up.
-    guarded: Option<(&'a str, Head)>,
-    /// Additions not yet written, with their expiry: a thousand finishes share one counter.
+    has_marked_line: bool,
+    /// The task that the last token guard read. It is remembered until the next operation, so that
+    /// removing the task needs no second look-up.
+    guarded: Option<(&'a str, TaskHeader)>,
+    /// The counters that have been added to but not yet written, each with its expiry. A thousand
+    /// finished tasks may add to one counter, which is then written once.
     sums: BTreeMap<&'a str, (i64, Time)>,
 }
 
 impl<'a> Batch<'a> {
     fn new(tables: &'a mut dyn Tables, now: Time, token: Token) -> Result<Self> {
-        let (arrival, any_permit) = (tables.last_arrival()?, tables.any_permit()?);
-        let (stirred, guarded, sums) = Default::default();
-        Ok(Self { tables, now, token, arrival, any_permit, stirred, guarded, sums })
+        let arrival = tables.last_arrival()?;
+        let any_permit = tables.any_permit()?;
+        Ok(Self {
+            tables,
+            now,
+            token,
+            arrival,
+            any_permit,
+            has_marked_line: false,
+            guarded: None,
+            sums: BTreeMap::new(),
+        })
     }
 
     fn run(&mut self, txns: &'a [Txn]) -> Result<Vec<(usize, Verdict)>> {
         let mut refused = Vec::new();
         for (index, txn) in txns.iter().enumerate() {
-            match self.judge(txn)? {
+            match self.check_guards(txn)? {
                 Verdict::Applied => txn.ops().iter().try_for_each(|op| self.apply(op))?,
                 verdict => refused.push((index, verdict)),
             }
@@ -70,13 +86,13 @@ impl<'a> Batch<'a> {
         Ok(refused)
     }
 
-    fn judge(&mut self, txn: &'a Txn) -> Result<Verdict> {
+    fn check_guards(&mut self, txn: &'a Txn) -> Result<Verdict> {
         for (index, guard) in txn.guards().iter().enumerate() {
             let mut found = None;
             let holds = match guard {
                 Guard::Token { id, token } => {
-                    self.guarded = self.tables.head(id)?.map(|head| (id.as_str(), head));
-                    self.guarded.is_some_and(|(_, head)| head.token == *token)
+                    self.guarded = self.tables.header(id)?.map(|header| (id.as_str(), header));
+                    self.guarded.is_some_and(|(_, header)| header.token == *token)
                 }
                 Guard::Key { key, value } => {
                     self.write_sum(key)?;
@@ -102,7 +118,7 @@ impl<'a> Batch<'a> {
         match op {
             Op::Push { task, place } => {
                 let (state, place, due) = self.destination(place, &task.queue, self.now)?;
-                if self.tables.head(&task.id)?.is_some() {
+                if self.tables.header(&task.id)?.is_some() {
                     return Ok(());
                 }
                 self.arrival = self
@@ -120,26 +136,33 @@ impl<'a> Batch<'a> {
                 })))
             }
             Op::Remove { id } => {
-                let head = match guarded {
-                    Some((known, head)) if known == id => Some(head),
-                    _ => self.tables.head(id)?,
+                let header = match guarded {
+                    Some((known, header)) if known == id => Some(header),
+                    _ => self.tables.header(id)?,
                 };
-                let Some(head) = head else { return Ok(()) };
-                self.tables.apply(Change::Remove(head.arrival))?;
+                let Some(header) = header else { return Ok(()) };
+                self.tables.apply(Change::Remove(header.arrival))?;
                 self.release_all(id)
             }
             Op::Requeue { id, queue, place, strikes } => {
-                let head = self.tables.head(id)?;
-                let due = head.map_or(self.now, |head| head.due);
+                let header = self.tables.header(id)?;
+                let due = header.map_or(self.now, |header| header.due);
                 let (state, place, due) = self.destination(place, queue, due)?;
-                let Some(head) = head else { return Ok(()) };
-                let (priority, token, strikes) = (head.priority, self.token, *strikes);
-                let spot = Spot { state, place, queue, priority, due, token, strikes };
-                self.tables.apply(Change::Move(head.arrival, spot))?;
+                let Some(header) = header else { return Ok(()) };
+                let placement = Placement {
+                    state,
+                    place,
+                    queue,
+                    priority: header.priority,
+                    due,
+                    token: self.token,
+                    strikes: *strikes,
+                };
+                self.tables.apply(Change::Move(header.arrival, placement))?;
                 if state == State::Parked { Ok(()) } else { self.release_all(id) }
             }
-            Op::Rewrite { id, body } => match self.tables.head(id)? {
-                Some(head) => self.tables.apply(Change::Body(head.arrival, body)),
+            Op::Rewrite { id, body } => match self.tables.header(id)? {
+                Some(header) => self.tables.apply(Change::Body(header.arrival, body)),
                 None => Ok(()),
             },
             Op::Put { key, value, ttl } => {
@@ -154,7 +177,7 @@ impl<'a> Batch<'a> {
                 let sum = match self.sums.get(key.as_str()) {
                     Some(&(sum, expires)) if expires > self.now => sum,
                     Some(_) => 0,
-                    None => self.tables.value(key, self.now)?.and_then(number).unwrap_or(0),
+                    None => self.tables.value(key, self.now)?.and_then(parse_counter).unwrap_or(0),
                 };
                 self.sums.insert(key, (sum.saturating_add(*amount), self.expiry(*ttl)));
                 Ok(())
@@ -164,11 +187,12 @@ impl<'a> Batch<'a> {
                 self.set_permit(line, holder, Some(self.expiry(*ttl)))
             }
             Op::Release { line, holder } => self.set_permit(line, holder, None),
-            Op::Resize { line, capacity } => self.stir(line, *capacity),
+            Op::Resize { line, capacity } => self.mark_line(line, *capacity),
         }
     }
 
-    /// The state, place and due time that `place` stands for. Sets the capacity of a line.
+    /// Returns the state, place and due time that `place` stands for. If `place` is a line, this
+    /// also sets the line's capacity.
     fn destination(
         &mut self,
         place: &'a Place,
@@ -180,7 +204,7 @@ impl<'a> Batch<'a> {
             Place::At(time) => *time,
             Place::After(delay) => self.now + *delay,
             Place::Line(line, capacity) => {
-                self.stir(line, *capacity)?;
+                self.mark_line(line, *capacity)?;
                 return Ok((State::Parked, line, due.min(self.now)));
             }
         };
@@ -206,20 +230,21 @@ impl<'a> Batch<'a> {
     fn set_permit(&mut self, line: &str, holder: &str, expires: Option<Time>) -> Result<()> {
         self.tables.apply(Change::Permit(line, holder, expires))?;
         match self.tables.line(line)? {
-            Some(Line { capacity, .. }) => self.stir(line, capacity),
+            Some(Line { capacity, .. }) => self.mark_line(line, capacity),
             None => Ok(()),
         }
     }
 
-    /// Has the next claim look at `line`.
-    fn stir(&mut self, line: &str, capacity: Capacity) -> Result<()> {
-        self.stirred = true;
+    /// Sets the capacity of `line` and marks it, so that the next claim checks whether its parked
+    /// tasks can start.
+    fn mark_line(&mut self, line: &str, capacity: Capacity) -> Result<()> {
+        self.has_marked_line = true;
         self.tables.apply(Change::Line(line, Some(Line { capacity, wake: self.now })))
     }
 }
 
-/// The counter in `value`: up to 15 digits, after an optional minus sign.
-fn number(value: Vec<u8>) -> Option<i64> {
+/// Reads `value` as a counter, which has an optional minus sign and up to 15 digits.
+fn parse_counter(value: Vec<u8>) -> Option<i64> {
     let digits = value.strip_prefix(b"-").unwrap_or(&value);
     let plain = digits.len() <= 15 && digits.iter().all(u8::is_ascii_digit);
     str::from_utf8(&value).ok().filter(|_| plain)?.parse().ok()

@@ -1,8 +1,8 @@
-//! Whether a path is on a network file system. Only Linux is asked.
+//! Detects whether a path is on a network file system. This works only on Linux.
 
 use std::path::Path;
 
-/// The numbers are those of `statfs(2)`.
+/// The network file systems, by the magic numbers that `statfs(2)` gives them.
 const KINDS: [(u32, &str); 8] = [
     (0x6969, "NFS"),
     (0x517b, "SMB"),

@@ -1,7 +1,8 @@
-//! Keys, permits and lines as the operations that would make them.
+//! The export of the local backends, which reads keys, permits and lines as the operations that
+//! would recreate them.
 
 use super::tables::Tables;
-use crate::export::{PAGE_BYTES, time_left};
+use crate::export::{MAX_PAGE_BYTES, time_left};
 use crate::{Op, Part, Result, Time};
 
 pub(super) fn export(tables: &dyn Tables, now: Time, part: Part<'_>) -> Result<Vec<Op>> {
@@ -10,7 +11,8 @@ pub(super) fn export(tables: &dyn Tables, now: Time, part: Part<'_>) -> Result<V
         Part::Keys { prefix, after, limit } => {
             let mut bytes = 0;
             tables.entries(prefix.max(after), now, &mut |key, value, expires| {
-                let wanted = page.len() < limit && bytes < PAGE_BYTES && key.starts_with(prefix);
+                let wanted =
+                    page.len() < limit && bytes < MAX_PAGE_BYTES && key.starts_with(prefix);
                 if wanted && key != after {
                     bytes += value.len();
                     let ttl = time_left(expires, now);

@@ -1,22 +1,24 @@
 //! The backends that run in this process: memory, file and SQLite. They share one implementation
 //! of [`Storage`], and differ only in the [`Engine`] that keeps their rows.
 
-mod chime;
 mod claim;
 mod commit;
 mod disk;
 mod export;
 pub(crate) mod locking;
+pub(crate) mod rows;
 pub(crate) mod tables;
+mod wake_files;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 
-use self::chime::Chime;
-use self::tables::{Change, START, Tables};
-use crate::memory::Memory;
+use self::tables::{Change, Tables};
+use self::wake_files::WakeFiles;
+use crate::task::START;
+use crate::watch::Topics;
 use crate::{
     Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, LATER, News, Op, Part, Result, Sql, State,
     Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
@@ -26,7 +28,8 @@ use crate::{
 pub(crate) trait Engine: Send + Sync + 'static {
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T>;
 
-    /// Keeps all of the work's changes or none. If `durable`, they survive a power cut.
+    /// Stores all of the changes that `work` makes, or none. If `durable` is true, they survive a
+    /// power cut.
     fn write<T>(&self, durable: bool, work: impl FnOnce(&mut dyn Tables) -> Result<T>)
     -> Result<T>;
 
@@ -42,27 +45,21 @@ pub(crate) trait Engine: Send + Sync + 'static {
 pub(crate) struct Local<E> {
     engine: E,
     url: String,
-    bell: Bell,
-    chime: Option<Chime>,
+    notifier: Bell,
+    wake_files: Option<WakeFiles>,
     clock: Clock,
 }
 
-impl Local<Memory> {
-    pub fn on_rows(engine: Memory, clock: Clock) -> Self {
-        Self { engine, url: "memory://".into(), bell: Bell::default(), chime: None, clock }
-    }
-}
-
 impl<E: Engine> Local<E> {
-    /// A storage that processes share, waking each other through the directory `chime`.
-    pub fn on_disk(engine: E, url: String, chime: PathBuf) -> Self {
-        Self {
-            engine,
-            url,
-            bell: Bell::default(),
-            chime: Some(Chime::new(chime)),
-            clock: Arc::new(Time::now),
-        }
+    /// Makes a storage that only this process can reach.
+    pub fn in_process(engine: E, url: String, clock: Clock) -> Self {
+        Self { engine, url, notifier: Bell::default(), wake_files: None, clock }
+    }
+
+    /// Makes a storage that processes share. They wake each other through `wake_directory`.
+    pub fn on_disk(engine: E, url: String, wake_directory: PathBuf) -> Self {
+        let wake_files = Some(WakeFiles::new(wake_directory));
+        Self { engine, url, notifier: Bell::default(), wake_files, clock: Arc::new(Time::now) }
     }
 
     fn read<T>(&self, work: impl FnOnce(&dyn Tables, Time) -> Result<T>) -> Result<T> {
@@ -78,13 +75,14 @@ impl<E: Engine> Local<E> {
         done.map_err(|error| error.at(&self.url))
     }
 
-    fn announce(&self, work: bool, keys: &str) {
+    /// Wakes the watchers in this process and in others. `keys` is a [`News::keys`].
+    fn notify(&self, work: bool, keys: &str) {
         if work {
-            self.bell.ring(News::WORK);
+            self.notifier.ring(News::WORK);
         }
-        self.bell.ring(keys);
-        if let Some(chime) = &self.chime {
-            chime.strike([work, !keys.is_empty()]);
+        self.notifier.ring(keys);
+        if let Some(wake_files) = &self.wake_files {
+            wake_files.touch(Topics { work, keys: !keys.is_empty() });
         }
     }
 }
@@ -98,24 +96,26 @@ impl<E> fmt::Display for Local<E> {
 impl<E: Engine> Storage for Local<E> {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
-        let (verdicts, stirred) =
+        let (verdicts, has_marked_line) =
             self.write(true, |tables, now| commit::commit(tables, now, id, txns))?;
-        let news = News::of(txns);
-        self.announce(stirred || !news.work.is_empty(), &news.keys);
+        let changed = News::of(txns);
+        self.notify(has_marked_line || !changed.work.is_empty(), &changed.keys);
         Ok(verdicts)
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
-        // An idle consumer's claims find nothing, and should not keep writers waiting.
-        let seen = self.read(claim::survey)?;
+        // An idle consumer's claims find nothing. Reading first keeps them from taking the write
+        // lock, which would make writers wait.
+        let status = self.read(claim::status)?;
         let asked = |queue: &String| claim.queues.iter().any(|(name, _)| name == queue);
-        if seen.next_due.is_none_or(|due| due > seen.now) && !seen.waiting.iter().any(asked) {
-            return Ok(seen);
+        if status.next_due.is_none_or(|due| due > status.now) && !status.waiting.iter().any(asked) {
+            return Ok(status);
         }
-        // A claim lost to a power cut only leaves its tasks ready, so it is not synced.
-        let (claimed, readied) =
+        // The claim is not synced to disk: if a power cut loses it, its tasks are simply ready
+        // again.
+        let (claimed, has_made_ready) =
             self.write(false, |tables, now| claim::claim(tables, now, claim))?;
-        self.announce(readied && !claimed.waiting.is_empty(), "");
+        self.notify(has_made_ready && !claimed.waiting.is_empty(), "");
         Ok(claimed)
     }
 
@@ -197,7 +197,10 @@ impl<E: Engine> Storage for Local<E> {
 
     fn warnings(&self) -> Vec<String> {
         let remedy = "where locks and shared memory cannot be trusted; move it to a local disk, or use Postgres or Redis";
-        let kind = self.chime.as_ref().and_then(|chime| disk::network_kind(&chime.directory));
+        let kind = self
+            .wake_files
+            .as_ref()
+            .and_then(|wake_files| disk::network_kind(&wake_files.directory));
         kind.map(|kind| format!("{} is on {kind}, {remedy}", self.url)).into_iter().collect()
     }
 
@@ -210,10 +213,10 @@ impl<E: Engine> Storage for Local<E> {
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        if let Some(chime) = &self.chime {
-            chime.listen(&self.bell);
+        if let Some(wake_files) = &self.wake_files {
+            wake_files.listen(&self.notifier);
         }
-        self.bell.watch(topic, waker)
+        self.notifier.watch(topic, waker)
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {

@@ -1,24 +1,26 @@
-//! The rows that the rules read, and the changes that they make. A [`Change`] is also what the
-//! file backend logs, so its names and the order of its fields are a stored format.
+//! The interface between the commit and claim logic and an engine's rows: [`Tables`] for reading
+//! and [`Change`] for writing. The file backend logs each change, so the names of its variants and
+//! the order of their fields are a stored format.
 
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Capacity, Result, State, Stored, Time, Token, Verdict};
+use crate::{Capacity, Error, ErrorKind, Result, State, Stored, Time, Token, Verdict};
 
-/// What the rules need to know of a task in order to move it.
+/// The fields of a task that a commit needs in order to check or move it. Reading these does not
+/// copy the task's body.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Head {
+pub(crate) struct TaskHeader {
     pub arrival: u64,
     pub priority: i32,
     pub due: Time,
     pub token: Token,
 }
 
-/// Everything about a task that a move replaces.
+/// The fields that are replaced when a task moves to another state or place.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Spot<'a> {
+pub(crate) struct Placement<'a> {
     pub state: State,
     pub place: &'a str,
     pub queue: &'a str,
@@ -36,7 +38,8 @@ pub(crate) struct Line {
     pub wake: Time,
 }
 
-/// A sender's last commit.
+/// The outcome of a sender's last commit. It is stored so that a commit which is sent again gets
+/// the same verdicts without being applied twice.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Answer {
     pub number: u64,
@@ -45,16 +48,16 @@ pub(crate) struct Answer {
     pub expires: Time,
 }
 
-/// One write. Tasks are named by their order of arrival, and [`Time::MAX`] never expires.
+/// One write. It identifies a task by its order of arrival. An expiry of [`Time::MAX`] means never.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Change<'a> {
     Insert(Cow<'a, Stored>),
-    Move(u64, #[serde(borrow)] Spot<'a>),
+    Move(u64, #[serde(borrow)] Placement<'a>),
     Remove(u64),
     Body(u64, #[serde(with = "serde_bytes")] &'a [u8]),
     Put(&'a str, #[serde(with = "serde_bytes")] &'a [u8], Time),
     Delete(&'a str),
-    /// A line, a holder, and when the permit expires or `None` to end it.
+    /// Holds a line, a holder and the permit's expiry. An expiry of `None` releases the permit.
     Permit(&'a str, &'a str, Option<Time>),
     Line(&'a str, Option<Line>),
     Answer(u64, Option<Cow<'a, Answer>>),
@@ -64,22 +67,29 @@ pub(crate) enum Change<'a> {
 #[derive(Debug, Default)]
 pub(crate) struct Expired {
     pub keys: Vec<String>,
-    /// Line and holder.
+    /// Each permit's line and holder.
     pub permits: Vec<(String, String)>,
     pub senders: Vec<u64>,
 }
 
-/// The rank and arrival before those of every task.
-pub(crate) const START: (i64, u64) = (i64::MIN, 0);
+impl Change<'_> {
+    /// Appends this change to `payload` in MessagePack, as the file backend logs it.
+    pub fn encode(&self, payload: &mut Vec<u8>) -> Result<()> {
+        rmp_serde::encode::write(payload, self).map_err(|error| {
+            Error::new(ErrorKind::Failed, format!("cannot encode a change: {error}"))
+        })
+    }
+}
 
 /// One instance's rows, inside a transaction.
 pub(crate) trait Tables {
     fn apply(&mut self, change: Change<'_>) -> Result<()>;
 
     fn last_arrival(&self) -> Result<u64>;
-    fn head(&self, id: &str) -> Result<Option<Head>>;
+    fn header(&self, id: &str) -> Result<Option<TaskHeader>>;
     fn task(&self, id: &str) -> Result<Option<Stored>>;
-    /// Shows `visit` the tasks after a rank and arrival, in order, until it returns false.
+    /// Calls `visit` with each task that sorts after a rank and an arrival, in order, until it
+    /// returns false.
     fn walk(
         &self,
         state: State,
@@ -93,8 +103,8 @@ pub(crate) trait Tables {
     fn count(&self, state: State, place: &str, up_to_rank: i64) -> Result<u64>;
 
     fn value(&self, key: &str, now: Time) -> Result<Option<Vec<u8>>>;
-    /// Shows `visit` the live keys from `from` on, in order and with their expiry, until it
-    /// returns false.
+    /// Calls `visit` with each live key from `from` on, its value and its expiry, in order, until
+    /// it returns false.
     fn entries(
         &self,
         from: &str,
@@ -110,7 +120,9 @@ pub(crate) trait Tables {
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>>;
 
+    /// Whether the instance has any permit, live or not.
     fn any_permit(&self) -> Result<bool>;
+    /// When the permit of `holder` on `line` expires, if there is one.
     fn permit(&self, line: &str, holder: &str) -> Result<Option<Time>>;
     /// Up to `limit` live permits as holder and expiry, the soonest to expire first.
     fn permits(&self, line: &str, now: Time, limit: usize) -> Result<Vec<(String, Time)>>;
@@ -120,13 +132,13 @@ pub(crate) trait Tables {
     /// The lines on which `holder` has a permit, live or not.
     fn held(&self, holder: &str) -> Result<Vec<String>>;
     fn line(&self, name: &str) -> Result<Option<Line>>;
-    /// The line that wakes first.
+    /// The line with the earliest [`Line::wake`].
     fn next_line(&self) -> Result<Option<(String, Line)>>;
 
     fn answer(&self, sender: u64) -> Result<Option<Answer>>;
-    /// Up to `limit` of each kind.
+    /// Finds up to `limit` expired keys, and as many permits and answers.
     fn expired(&self, now: Time, limit: usize) -> Result<Expired>;
-    /// Gives some unused space back.
+    /// Returns some unused space to the file system.
     fn shrink(&mut self) -> Result<()> {
         Ok(())
     }

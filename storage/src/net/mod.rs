@@ -118,8 +118,9 @@ impl Write for Stream {
     }
 }
 
-/// A failure of the network is an outage. A refusal in the TLS handshake is not, since trying again
-/// will not mend it. A server that is full may answer in plain text, which is no such refusal.
+/// Decides whether an error is worth a retry. A network failure is. A TLS handshake that was
+/// refused is not, because it would be refused again. A server with too many connections may answer
+/// in plain text, which is an invalid TLS message but only a temporary failure.
 pub(crate) fn network_error_kind(error: &io::Error) -> ErrorKind {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         None | Some(rustls::Error::InvalidMessage(_)) => ErrorKind::Unavailable,

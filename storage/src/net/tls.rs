@@ -16,7 +16,7 @@ use crate::{Error, ErrorKind, Result};
 /// Which servers are trusted.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Trust {
-    /// Any. The connection is encrypted, but the other end could be anyone.
+    /// Any server. The connection is encrypted, but the other end could be anyone.
     Anyone,
     /// Those that the system's certificate authorities have signed.
     System,

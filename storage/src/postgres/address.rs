@@ -31,7 +31,7 @@ pub(super) struct Address {
     pub connect_timeout: Duration,
     /// How long it may take from connecting to having logged in.
     pub login_timeout: Duration,
-    /// Its name, in double quotes.
+    /// The schema's name, in double quotes.
     pub schema: String,
     /// Whether a connection may create the schema and update its functions.
     pub may_change_schema: bool,
@@ -44,7 +44,7 @@ pub(super) struct Address {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Host {
     pub endpoint: Endpoint,
-    /// Its name in a certificate and in the password file.
+    /// The host's name in a certificate and in the password file.
     pub name: String,
     port: u16,
 }
@@ -123,7 +123,7 @@ impl Address {
     }
 }
 
-/// A number. Zero or less stands for the default.
+/// Reads a number. Zero or less gives `None`, which stands for the default.
 fn positive(given: &Parameters, name: &str) -> Result<Option<u32>> {
     let number = given.parse(name, "a whole number", |text| text.parse::<i32>().ok())?;
     Ok(number.filter(|number| *number > 0).map(i32::unsigned_abs))

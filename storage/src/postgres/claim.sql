@@ -1,6 +1,6 @@
 -- A claim skips whatever is locked, so it never waits for a commit or for another claim.
 
--- How many more permits fit on a line.
+-- Returns how many more permits fit on a line.
 CREATE OR REPLACE FUNCTION huey.free(_line text, _limit bigint, _now bigint) RETURNS bigint
 LANGUAGE plpgsql STABLE AS $$
 BEGIN
@@ -8,8 +8,9 @@ BEGIN
         SELECT FROM huey.permit WHERE on_line = _line AND expires > _now LIMIT _limit) live);
 END $$;
 
--- The places that hold tasks in a state. It hops from the end of each list to the end of the one
--- before, since the start of a queue is where dead rows lie.
+-- Returns the places that hold tasks in a state, with one index look-up for each. It searches
+-- backwards, from the end of each list, because the index entries of dead rows pile up at the start
+-- of a queue.
 CREATE OR REPLACE FUNCTION huey.places(_instance text, _state text) RETURNS text[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -26,7 +27,8 @@ BEGIN
     RETURN _places;
 END $$;
 
--- Makes ready the first tasks of a list, up to a rank, and returns their ids.
+-- Makes ready up to `_most` tasks from the front of a list, with ranks up to `_rank`, and returns
+-- their ids.
 CREATE OR REPLACE FUNCTION huey.make_ready(_instance text, _list text, _rank bigint, _most bigint)
 RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -43,7 +45,7 @@ BEGIN
     RETURN coalesce(_ids, '{}');
 END $$;
 
--- Admits up to `_most` tasks from the lines that are due a look, and returns how many.
+-- Admits up to `_most` parked tasks from the lines that are due for a check, and returns how many.
 CREATE OR REPLACE FUNCTION huey.admit(_instance text, _now bigint, _most bigint) RETURNS bigint
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -57,9 +59,12 @@ BEGIN
     LOOP
         EXIT WHEN _admitted >= _most;
         _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
-        -- A task that had a permit already takes up no room, so there may be room for another.
+        -- An admitted task that already held a permit uses no further room, so the loop checks for
+        -- room again.
         LOOP
-            _free := huey.free(_line, abs(_capacity), _now) * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
+            -- A gate (-1) counts as a limit of 1, and admits every task once that permit is free.
+            _free := huey.free(_line, abs(_capacity), _now)
+                   * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
             EXIT WHEN _free = 0;
             _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
             _admitted := _admitted + cardinality(_ids);
@@ -70,6 +75,8 @@ BEGIN
             EXIT WHEN cardinality(_ids) < _free;
         END LOOP;
 
+        -- A line without parked tasks is deleted. A full one is checked again when its next permit
+        -- expires.
         IF NOT EXISTS (SELECT FROM huey.task WHERE list = _parked) THEN
             DELETE FROM huey.line WHERE name = _line;
         ELSIF huey.free(_line, abs(_capacity), _now) > 0 THEN
@@ -85,8 +92,11 @@ BEGIN
     RETURN _admitted;
 END $$;
 
--- Returns a row for each task taken, with the turn of its queue and in no order, and then one row
--- with the time, the next due time and the queues that still have tasks.
+-- Takes up to `_mosts[i]` tasks from each `_queues[i]`, and `_max` in all. Before that, it makes
+-- ready up to `_most_moved` due tasks and as many parked ones.
+--
+-- Returns a row for each task taken, in no order, with its queue's index in `_turn`. A last row has
+-- the time, the next due time and the queues that still have tasks.
 CREATE OR REPLACE FUNCTION huey.claim(
     _instance text, _lease text, _token bigint, _queues text[], _mosts bigint[],
     _max bigint, _max_bytes bigint, _most_moved bigint
@@ -96,49 +106,50 @@ CREATE OR REPLACE FUNCTION huey.claim(
     _turn integer, _time bigint, _next_due bigint, _waiting text[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    _in  constant text := _instance || '/';
+    _namespace constant text := _instance || '/';
     _now constant bigint := huey.now();
-    _readied bigint := 0;
-    _rows tid[];  _bytes bigint;
+    _made_ready bigint := 0;
+    _row_ids tid[];  _bytes bigint;
 BEGIN
-    -- A claim lost in a crash only leaves its tasks ready, so it does not wait for the disk.
+    -- The claim does not wait for the disk: if a crash loses it, its tasks are simply ready again.
     PERFORM set_config('synchronous_commit', 'off', true);
 
     IF huey.next_due(_instance) <= _now THEN
-        _readied := cardinality(huey.make_ready(_instance, _in || 's', _now, _most_moved))
+        _made_ready := cardinality(huey.make_ready(_instance, _namespace || 's', _now, _most_moved))
                   + huey.admit(_instance, _now, _most_moved);
     END IF;
 
-    IF (SELECT expires FROM huey.entry WHERE key = _in || _lease) > _now THEN
-        FOR _i IN 1 .. cardinality(_queues) LOOP
+    IF (SELECT expires FROM huey.entry WHERE key = _namespace || _lease) > _now THEN
+        FOR _queue_index IN 1 .. cardinality(_queues) LOOP
             EXIT WHEN _max <= 0 OR _max_bytes <= 0;
-            SELECT array_agg(ctid), sum(size) INTO _rows, _bytes
+            SELECT array_agg(ctid), sum(size) INTO _row_ids, _bytes
             FROM (SELECT ctid, size, sum(size) OVER (ROWS UNBOUNDED PRECEDING) AS total
                   FROM (SELECT ctid, octet_length(body) AS size FROM huey.task
-                        WHERE list = _in || 'r' || _queues[_i]
-                        ORDER BY rank, arrival LIMIT least(_mosts[_i], _max)
+                        WHERE list = _namespace || 'r' || _queues[_queue_index]
+                        ORDER BY rank, arrival LIMIT least(_mosts[_queue_index], _max)
                         FOR UPDATE SKIP LOCKED) head) summed
             WHERE total - size < _max_bytes;
-            CONTINUE WHEN _rows IS NULL;
-            _max := _max - cardinality(_rows);
+            CONTINUE WHEN _row_ids IS NULL;
+            _max := _max - cardinality(_row_ids);
             _max_bytes := _max_bytes - _bytes;
             RETURN QUERY
-                UPDATE huey.task SET list = _in || 'c' || _lease, token = _token
-                WHERE ctid = ANY (_rows)
+                UPDATE huey.task SET list = _namespace || 'c' || _lease, token = _token
+                WHERE ctid = ANY (_row_ids)
                 RETURNING id COLLATE "default", name, queue, task_group, priority, body, arrival,
-                          due, strikes, _i, NULL::bigint, NULL::bigint, NULL::text[];
+                          due, strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[];
         END LOOP;
     END IF;
 
     _time := _now;
     _next_due := huey.next_due(_instance);
     _waiting := huey.places(_instance, 'r');
-    IF _readied > 0 AND _waiting <> '{}' THEN
+    IF _made_ready > 0 AND _waiting <> '{}' THEN
         PERFORM huey.announce(_instance, 'work', 'work');
     END IF;
     RETURN NEXT;
 END $$;
 
+-- Returns when a scheduled task or a line next needs a claim, or NULL if none does.
 CREATE OR REPLACE FUNCTION huey.next_due(_instance text)
 RETURNS bigint LANGUAGE plpgsql STABLE AS $$
 BEGIN

@@ -4,11 +4,13 @@ CREATE OR REPLACE FUNCTION huey.now() RETURNS bigint LANGUAGE sql VOLATILE AS $$
     SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
 $$;
 
--- A channel's name has at most 63 bytes.
+-- Returns the instance's NOTIFY channel. The name is hashed because a channel's has at most 63
+-- bytes.
 CREATE OR REPLACE FUNCTION huey.channel(_instance text) RETURNS text LANGUAGE sql IMMUTABLE AS $$
     SELECT 'huey_' || left(encode(sha256(_instance::bytea), 'hex'), 32)
 $$;
 
+-- Sends the notification `_news`, but only if some process has subscribed to `_topic`.
 CREATE OR REPLACE FUNCTION huey.announce(_instance text, _topic text, _news text) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
@@ -17,6 +19,7 @@ BEGIN
     WHERE topic = _instance || '/' || _topic AND until > huey.now();
 END $$;
 
+-- Subscribes to the notifications of `_topic` for the next `_life` microseconds.
 CREATE OR REPLACE FUNCTION huey.want(_instance text, _topic text, _life bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN

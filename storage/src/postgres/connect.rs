@@ -21,14 +21,13 @@ struct Candidate {
 
 pub(super) fn connect(address: &Arc<Address>) -> Result<Session> {
     match address.target {
-        Target::PreferStandby => {
-            first_fitting(address, Target::Standby).or_else(|_| first_fitting(address, Target::Any))
-        }
-        target => first_fitting(address, target),
+        Target::PreferStandby => first_matching(address, Target::Standby)
+            .or_else(|_| first_matching(address, Target::Any)),
+        target => first_matching(address, target),
     }
 }
 
-fn first_fitting(address: &Arc<Address>, target: Target) -> Result<Session> {
+fn first_matching(address: &Arc<Address>, target: Target) -> Result<Session> {
     let mut hosts = address.hosts.clone();
     if address.is_shuffled {
         fastrand::shuffle(&mut hosts);
@@ -39,13 +38,14 @@ fn first_fitting(address: &Arc<Address>, target: Target) -> Result<Session> {
             host.endpoint.resolve().map_err(|error| errors.push(error)).unwrap_or_default()
         {
             let candidate = Candidate { address: address.clone(), host: host.clone(), socket };
-            match candidate.log_in().and_then(|session| candidate.examine(session, target)) {
+            match candidate.log_in().and_then(|session| candidate.check_session(session, target)) {
                 Ok(session) => return Ok(session),
                 Err(error) => errors.push(error),
             }
         }
     }
-    // A refusal says more than a silence.
+    // An error such as a wrong password is reported before a timeout, because it tells the operator
+    // more.
     let error = errors.into_iter().min_by_key(|error| error.kind() == ErrorKind::Unavailable);
     Err(error.unwrap_or_else(|| Error::new(ErrorKind::Unavailable, "the host has no address")))
 }
@@ -54,7 +54,8 @@ impl Candidate {
     fn log_in(&self) -> Result<Session> {
         let is_refusal = |error: &Error| error.kind() != ErrorKind::Unavailable;
         match if self.socket.is_unix() { Mode::Disable } else { self.address.tls.mode } {
-            // If the second try is refused too, the first refusal says more.
+            // If the second attempt fails too, the first error is reported, because it tells the
+            // operator more.
             Mode::Allow => match self.log_in_with(Mode::Disable) {
                 Err(error) if is_refusal(&error) => self.log_in_with(Mode::Require).or(Err(error)),
                 first => first,
@@ -73,8 +74,8 @@ impl Candidate {
     fn log_in_with(&self, mode: Mode) -> Result<Session> {
         let deadline = Instant::now() + self.address.login_timeout;
         let stream = self.dial(mode)?;
-        let (again, mode) =
-            (self.clone(), if stream.tls.is_some() { Mode::Require } else { Mode::Disable });
+        let again = self.clone();
+        let mode = if stream.tls.is_some() { Mode::Require } else { Mode::Disable };
         Session::log_in(
             stream,
             self.address.login(&self.host),
@@ -96,8 +97,9 @@ impl Candidate {
         Ok(stream)
     }
 
-    /// Learns what kind of session this is, and fails if it is not the kind that is wanted.
-    fn examine(&self, mut session: Session, target: Target) -> Result<Session> {
+    /// Finds out whether the session is pooled and what its isolation level is. Fails if the server
+    /// does not match `target`.
+    fn check_session(&self, mut session: Session, target: Target) -> Result<Session> {
         // A pooler answers the login itself, and may then make the first statement wait for a server.
         session.set_timeout(Some(self.address.timeout));
         let facts = "SELECT pg_backend_pid(), pg_is_in_recovery(),
@@ -120,7 +122,7 @@ impl Candidate {
             }
             let has_made_up_id = row.try_get::<_, i32>(0)? != session.announced_process_id();
             session.is_pooled = self.address.is_pooled.unwrap_or(has_made_up_id);
-            session.is_too_isolated = row.try_get(3)?;
+            session.has_stricter_isolation = row.try_get(3)?;
         }
         Ok(session)
     }

@@ -11,21 +11,21 @@ use super::connect::connect;
 use super::schema::{self, Ddl};
 use super::session::{Parameter, Session};
 use super::wire::Arg;
+use crate::mutex::locked;
 use crate::pool::Pool;
-use crate::watch::locked;
 use crate::{Bell, Error, Result};
 
-/// What callers share with the listener's threads.
+/// The state that the storage's callers share with the listener's threads.
 pub(super) struct Database {
     pub url: String,
     pub instance: String,
     pub address: Arc<Address>,
-    pub bell: Bell,
-    /// A session has found the schema.
+    pub notifier: Bell,
+    /// Whether any session has found the schema.
     is_set_up: AtomicBool,
     is_pooled: AtomicBool,
     pool: Pool<Session>,
-    /// A migration has a connection outside the pool, so only one runs at a time.
+    /// Lets only one migration run at a time, because each opens a connection outside the pool.
     migration: Mutex<()>,
 }
 
@@ -35,7 +35,7 @@ impl Database {
         Ok(Self {
             url: crate::url::redact(url),
             instance: instance.into(),
-            bell: Bell::default(),
+            notifier: Bell::default(),
             is_set_up: false.into(),
             is_pooled: (address.is_pooled == Some(true)).into(),
             pool: Pool::new(address.pool_size),
@@ -48,7 +48,8 @@ impl Database {
         self.is_set_up.load(Relaxed)
     }
 
-    /// Whether a pooler is known to stand before the server. Nothing may be listened for then.
+    /// Whether the connections are known to go through a pooler such as PgBouncer. LISTEN must not
+    /// be used then.
     pub fn is_pooled(&self) -> bool {
         self.is_pooled.load(Relaxed)
     }

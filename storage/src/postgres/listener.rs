@@ -1,5 +1,6 @@
-//! Wake-ups from Postgres. One thread listens; another tells the database which news this process
-//! wants, since commits send none that nobody has asked for.
+//! Wake-ups from Postgres. One thread receives notifications with LISTEN. Another keeps this
+//! process's subscriptions in the `listener` table alive, because a commit sends a notification
+//! only for a topic that has a subscriber.
 
 use std::sync::{Arc, Weak};
 use std::thread;
@@ -13,33 +14,38 @@ use crate::pool::LISTENER_PAUSE;
 use crate::time::micros;
 use crate::{News, Result};
 
-/// How long a request for news stands. It is renewed half way.
-const WANT: Duration = Duration::from_secs(4);
-/// A commit that was under way when news was first requested sends none. Watchers are woken again
-/// after these pauses, to see it without waiting for their next poll.
-const ECHOES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(5), Duration::from_millis(50)];
+/// How long a subscription lasts. It is renewed after half of that time.
+const SUBSCRIPTION_TTL: Duration = Duration::from_secs(4);
+/// A commit that was already running when a subscription began sends no notification. Watchers are
+/// woken again after each of these pauses, so that they see such a commit before their next poll.
+const EXTRA_WAKE_UP_PAUSES: [Duration; 3] =
+    [Duration::ZERO, Duration::from_millis(5), Duration::from_millis(50)];
 
 /// Starts both threads. Sending on the result says that there is a new watcher.
 pub(super) fn start(database: &Arc<Database>) -> Sender<()> {
     let (sender, watchers) = bounded(1);
-    let (heard, asked) = (Arc::downgrade(database), Arc::downgrade(database));
+    let for_listener = Arc::downgrade(database);
+    let for_subscriber = Arc::downgrade(database);
     let listen = move || {
-        while let Err(error) = relay(&heard) {
+        while let Err(error) = relay(&for_listener) {
             tracing::debug!(%error, "no wake-ups from Postgres");
             thread::sleep(LISTENER_PAUSE);
         }
     };
     let named = || thread::Builder::new().name("huey-listener".into());
-    let started = named().spawn(listen).and_then(|_| named().spawn(move || ask(&asked, &watchers)));
+    let subscribe = move || keep_subscribed(&for_subscriber, &watchers);
+    let started = named().spawn(listen).and_then(|_| named().spawn(subscribe));
     if let Err(error) = started {
         tracing::warn!(%error, "no wake-ups from Postgres");
     }
     sender
 }
 
+/// Passes notifications to the notifier until the storage is dropped or the connection fails.
 fn relay(database: &Weak<Database>) -> Result<()> {
     let Some(shared) = database.upgrade() else { return Ok(()) };
-    let (mut session, bell) = (shared.connect()?, shared.bell.clone());
+    let mut session = shared.connect()?;
+    let notifier = shared.notifier.clone();
     if session.is_pooled {
         // LISTEN would stay on a session that other clients use. Watchers poll instead.
         return Ok(());
@@ -49,30 +55,52 @@ fn relay(database: &Weak<Database>) -> Result<()> {
         session.listen(row.try_get(0)?)?;
     }
     drop(shared);
-    bell.ring_all();
+    notifier.ring_all();
     while database.strong_count() > 0 {
-        session.notification(LISTENER_PAUSE)?.inspect(|payload| bell.ring(payload));
+        session.notification(LISTENER_PAUSE)?.inspect(|payload| notifier.ring(payload));
     }
     Ok(())
 }
 
-fn ask(database: &Weak<Database>, watchers: &Receiver<()>) {
-    let mut asked: [Option<Instant>; 2] = [None; 2];
-    while watchers.recv_timeout(WANT / 4) != Err(RecvTimeoutError::Disconnected) {
+/// Renews the subscription to each topic that has watchers, until the storage is dropped.
+fn keep_subscribed(database: &Weak<Database>, watchers: &Receiver<()>) {
+    let mut work = Subscription { topic: News::WORK, renewed: None };
+    let mut keys = Subscription { topic: News::ANY_KEY, renewed: None };
+    while watchers.recv_timeout(SUBSCRIPTION_TTL / 4) != Err(RecvTimeoutError::Disconnected) {
         let Some(database) = database.upgrade().filter(|it| !it.is_pooled()) else { return };
-        let topics = [News::WORK, News::ANY_KEY].into_iter().zip(database.bell.watched());
-        for ((topic, watched), asked) in topics.zip(&mut asked) {
-            let age = asked.map_or(WANT, |at| at.elapsed());
-            if !watched || age < WANT / 2 {
-                continue;
-            }
-            let started = Instant::now();
-            if database.call("want", vec![topic.into(), micros(WANT).into()]).is_ok() {
-                *asked = Some(started);
-                for pause in ECHOES.into_iter().filter(|_| age + started.elapsed() >= WANT) {
-                    thread::sleep(pause);
-                    database.bell.ring(topic);
-                }
+        let watched = database.notifier.watched();
+        if watched.work {
+            work.renew_if_due(&database);
+        }
+        if watched.keys {
+            keys.renew_if_due(&database);
+        }
+    }
+}
+
+/// This process's request that commits send notifications about one topic.
+struct Subscription {
+    topic: &'static str,
+    renewed: Option<Instant>,
+}
+
+impl Subscription {
+    fn renew_if_due(&mut self, database: &Database) {
+        let age = self.renewed.map_or(SUBSCRIPTION_TTL, |at| at.elapsed());
+        if age < SUBSCRIPTION_TTL / 2 {
+            return;
+        }
+        let started = Instant::now();
+        let args = vec![self.topic.into(), micros(SUBSCRIPTION_TTL).into()];
+        if database.call("want", args).is_err() {
+            return;
+        }
+        self.renewed = Some(started);
+        for pause in EXTRA_WAKE_UP_PAUSES {
+            let may_have_lapsed = age + started.elapsed() >= SUBSCRIPTION_TTL;
+            if may_have_lapsed {
+                thread::sleep(pause);
+                database.notifier.ring(self.topic);
             }
         }
     }

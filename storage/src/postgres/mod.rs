@@ -22,13 +22,14 @@ use crossbeam_channel::Sender;
 use tokio_postgres::Row;
 
 use self::database::{Database, last};
-pub(crate) use self::schema::set_up;
 use self::vacuum::Vacuum;
 use self::wire::Arg;
-use crate::export::{PAGE_BYTES, time_left};
-use crate::local::tables::START;
+use crate::commit_id::ANSWER_TTL;
+use crate::export::{MAX_PAGE_BYTES, time_left};
+use crate::sql::Dialect;
+use crate::steps::FailedGuard;
+use crate::task::START;
 use crate::time::micros;
-use crate::txn::ANSWER_LIFE;
 use crate::{
     Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Place, Result,
     Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
@@ -36,14 +37,15 @@ use crate::{
 
 pub(crate) struct Postgres {
     database: Arc<Database>,
+    /// Tells the listener's threads of a new watcher. The first watch starts those threads.
     new_watcher: OnceLock<Sender<()>>,
     vacuum: Vacuum,
 }
 
 impl Postgres {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
-        let (new_watcher, vacuum) = Default::default();
-        Ok(Self { database: Arc::new(Database::new(url, instance)?), new_watcher, vacuum })
+        let database = Arc::new(Database::new(url, instance)?);
+        Ok(Self { database, new_watcher: OnceLock::new(), vacuum: Vacuum::default() })
     }
 }
 
@@ -56,10 +58,11 @@ impl fmt::Display for Postgres {
 impl Storage for Postgres {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
-        let news = News::of(txns);
+        let changed = News::of(txns);
         let numbers = [id.sender, id.number, id.token().bits()].map(|number| number as i64);
         let mut args = Vec::from(numbers.map(Arg::from));
-        args.push(micros(ANSWER_LIFE).into());
+        args.push(micros(ANSWER_TTL).into());
+        // Most single enqueues push one ready task, for which there is a cheaper function.
         if let [txn] = txns
             && let ([], [Op::Push { task, place: Place::Now }]) = (txn.guards(), txn.ops())
         {
@@ -67,24 +70,29 @@ impl Storage for Postgres {
             args.extend([i64::from(task.priority).into(), task.body[..].into()]);
             return self.database.call("push", args).map(|_| vec![Verdict::Applied]);
         }
-        args.extend([(!news.work.is_empty()).into(), news.keys[..].into()]);
+        args.extend([(!changed.work.is_empty()).into(), changed.keys[..].into()]);
         args.extend(wire::commit_args(txns));
         let row = self.database.call_one("commit", args)?;
         let refused = row.try_get::<_, Option<Vec<i64>>>(0)?.unwrap_or_default();
         let guards = row.try_get::<_, Option<Vec<i64>>>(1)?.unwrap_or_default();
-        let findings = row.try_get::<_, Option<Vec<Option<Vec<u8>>>>>(2)?.unwrap_or_default();
-        let failures = refused.into_iter().zip(guards).zip(findings);
-        Ok(steps::verdicts(txns.len(), failures.map(|((txn, guard), found)| (txn, guard, found))))
+        let found_values = row.try_get::<_, Option<Vec<Option<Vec<u8>>>>>(2)?.unwrap_or_default();
+        let failures = refused.into_iter().zip(guards).zip(found_values);
+        let failures = failures.map(|((txn, guard), found)| FailedGuard {
+            txn: txn as usize,
+            guard: guard as usize,
+            found,
+        });
+        Ok(steps::verdicts(txns.len(), failures))
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
-        let (queues, mosts): (Vec<&str>, Vec<i64>) =
-            claim.queues.iter().map(|&(queue, most)| (queue, wire::count(most))).unzip();
+        let (queues, queue_limits): (Vec<&str>, Vec<i64>) =
+            claim.queues.iter().map(|&(queue, limit)| (queue, wire::count(limit))).unzip();
         let args = vec![
             claim.lease.into(),
             (claim.token.bits() as i64).into(),
             queues[..].into(),
-            mosts.into(),
+            queue_limits.into(),
             claim.max.min(Claim::MAX).into(),
             claim.max_bytes.into(),
             Claim::MAX.into(),
@@ -108,7 +116,7 @@ impl Storage for Postgres {
     }
 
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        let args = vec![prefix.into(), after.into(), wire::past(prefix).into(), limit.into()];
+        let args = vec![prefix.into(), after.into(), wire::prefix_end(prefix).into(), limit.into()];
         let rows = self.database.call("scan", args)?;
         wire::with_prefix(&rows, prefix).map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect()
     }
@@ -155,10 +163,10 @@ impl Storage for Postgres {
     fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
         let (function, args) = match part {
             Part::Keys { prefix, after, limit } => {
-                let end = wire::past(prefix).into();
+                let end = wire::prefix_end(prefix).into();
                 (
                     "export_keys",
-                    vec![prefix.into(), after.into(), end, limit.into(), PAGE_BYTES.into()],
+                    vec![prefix.into(), after.into(), end, limit.into(), MAX_PAGE_BYTES.into()],
                 )
             }
             Part::Permits { after: (holder, line), limit } => {
@@ -185,7 +193,7 @@ impl Storage for Postgres {
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        let watch = self.database.bell.watch(topic, waker);
+        let watch = self.database.notifier.watch(topic, waker);
         if !self.database.is_pooled() {
             let _ = self.new_watcher.get_or_init(|| listener::start(&self.database)).try_send(());
         }
@@ -206,13 +214,20 @@ impl Storage for Postgres {
     }
 
     fn sql(&self) -> Option<Sql> {
-        let database = &self.database;
-        Some(Sql::postgres(&database.instance, &database.address.schema, database.is_set_up()))
+        let schema = &self.database.address.schema;
+        Some(Sql {
+            instance: self.database.instance.clone(),
+            enqueue: format!("SELECT {schema}.enqueue($1::text)"),
+            dialect: Dialect::Postgres,
+            schema: schema.clone(),
+            set_up_script: schema::set_up,
+            is_set_up: self.database.is_set_up(),
+        })
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {
         let row = self.database.call_one("sweep", vec![limit.into()])?;
         let swept = row.try_get::<_, i64>(0)? as usize;
-        self.vacuum.consider(&self.database).map(|()| swept)
+        self.vacuum.start_if_needed(&self.database).map(|()| swept)
     }
 }

@@ -1,6 +1,7 @@
--- What an application's own SQL may use.
+-- The functions that an application's own SQL reaches: `enqueue`, and a helper of the view `tasks`.
 
--- Takes the JSON of sql.rs. Its lines and ids are new, so it locks nothing that another could want.
+-- Enqueues the tasks in `_batch`, the JSON that sql.rs builds. Its lines and ids are new, so it
+-- takes no lock that another transaction could wait for.
 CREATE OR REPLACE FUNCTION huey.enqueue(_batch text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     _json constant jsonb := _batch;
@@ -31,7 +32,8 @@ BEGIN
     PERFORM huey.announce(_json ->> 'instance', 'work', 'work');
 END $$;
 
--- A record's first part is JSON in the clear: its length is in bytes 4 to 7, and it follows those.
+-- Returns the header of a finished task's record, or NULL if it is malformed. The header is JSON
+-- that is never encrypted. Bytes 4 to 7 hold its length, and it starts at byte 8.
 CREATE OR REPLACE FUNCTION huey.record_header(_value bytea)
 RETURNS json LANGUAGE plpgsql STABLE AS $$
 DECLARE

@@ -103,8 +103,8 @@ pub(super) struct Parameters {
 /// Divides a URL without its scheme into the user with any password, and the rest.
 pub(super) fn split_user(url: &str) -> (&str, &str) {
     let Some((before, after)) = url.split_once('@') else { return ("", url) };
-    // People leave a slash or a question mark in a password as it is. But an @ can also stand in a
-    // database's name or in a setting.
+    // People often leave a slash or a question mark in a password unencoded, so neither ends the
+    // user's part for certain. But an @ can also be in a database's name or in a setting.
     let query = before.split_once('?').map_or("", |(_, query)| query);
     let last_setting = query.rsplit('&').next().and_then(|pair| pair.split_once('='));
     let is_in_setting = last_setting
@@ -122,7 +122,8 @@ fn canonical(name: &str) -> Option<&'static str> {
 }
 
 impl Parameters {
-    /// `place` is the URL's hosts and database. The settings that libpq knows are taken.
+    /// Collects the parameters from the URL, the service file and the environment. `place` is the
+    /// URL's hosts and database. This takes from `settings` those that libpq knows.
     pub fn gather(
         user: &str,
         place: &str,
@@ -266,7 +267,7 @@ impl Parameters {
         self.get(name).map(|value| read(value.trim()).ok_or_else(wrong)).transpose()
     }
 
-    /// The meaning of a parameter that is one of some words.
+    /// Reads a parameter whose value must be one of `words`, and returns what that word stands for.
     pub fn choose<T: Copy>(&self, name: &str, words: &[(&str, T)]) -> Result<Option<T>> {
         let all: Vec<_> = words.iter().map(|(word, _)| *word).collect();
         let find =

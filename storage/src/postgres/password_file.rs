@@ -23,9 +23,11 @@ fn first_match(text: &str, wanted: [&str; 4]) -> Option<String> {
     })
 }
 
-/// A backslash keeps the next character from ending a field.
+/// Splits a line at its colons. A backslash escapes the next character.
 fn fields(line: &str) -> Vec<String> {
-    let (mut fields, mut field, mut characters) = (Vec::new(), String::new(), line.chars());
+    let mut fields = Vec::new();
+    let mut field = String::new();
+    let mut characters = line.chars();
     while let Some(character) = characters.next() {
         match character {
             ':' => fields.push(std::mem::take(&mut field)),

@@ -7,8 +7,8 @@
 -- `= ANY` on an index's first column, or a subquery for each item. An UPDATE or DELETE that needs
 -- other values of the item finds the row's ctid with such a subquery, and joins on that.
 --
--- A function also stops waiting for a lock before its caller does. Otherwise each new try would
--- leave one more connection waiting.
+-- `lock_timeout` makes a function stop waiting for a lock before its client gives up on the call.
+-- Otherwise each retry would leave one more connection waiting for that lock.
 DO $$
 DECLARE
     _name text;
@@ -26,5 +26,6 @@ END $$;
 
 -- Each setting costs time at every call, so the most frequent call has only those that it needs.
 ALTER FUNCTION huey.push SET enable_seqscan = off SET lock_timeout = 10000;
--- Two indexes of the permits hold the expiry. Only the right one has them in that order.
+-- Two indexes of `permit` contain the expiry. Forbidding a sort makes the planner use
+-- `permit_expires`, the one that is ordered by it.
 ALTER FUNCTION huey.sweep SET enable_sort = off;

@@ -10,30 +10,31 @@ BEGIN
         FROM unnest(_keys) k);
 END $$;
 
--- `_end` is the least text above every key with the prefix.
+-- `_end` sorts after every key that has the prefix. If it is NULL, the scan ends with the
+-- instance's keys: '0' is the character after '/'.
 CREATE OR REPLACE FUNCTION huey.scan(
     _instance text, _prefix text, _after text, _end text, _limit bigint
 ) RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
 DECLARE
-    _in  constant text := _instance || '/';
+    _namespace constant text := _instance || '/';
     _now constant bigint := huey.now();
 BEGIN
     RETURN QUERY
-        SELECT substr(key, length(_in) + 1) COLLATE "default", value FROM huey.entry
-        WHERE key >= _in || _prefix AND key > _in || _after
-          AND key < coalesce(_in || _end, _instance || '0') AND expires > _now
+        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value FROM huey.entry
+        WHERE key >= _namespace || _prefix AND key > _namespace || _after
+          AND key < coalesce(_namespace || _end, _instance || '0') AND expires > _now
         ORDER BY key LIMIT _limit;
 END $$;
 
 CREATE OR REPLACE FUNCTION huey.scan_back(_instance text, _from text, _before text, _limit bigint)
 RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
 DECLARE
-    _in  constant text := _instance || '/';
+    _namespace constant text := _instance || '/';
     _now constant bigint := huey.now();
 BEGIN
     RETURN QUERY
-        SELECT substr(key, length(_in) + 1) COLLATE "default", value FROM huey.entry
-        WHERE key >= _in || _from AND key < _in || _before AND expires > _now
+        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value FROM huey.entry
+        WHERE key >= _namespace || _from AND key < _namespace || _before AND expires > _now
         ORDER BY key DESC LIMIT _limit;
 END $$;
 
@@ -58,7 +59,7 @@ CREATE OR REPLACE FUNCTION huey.counts(_instance text, _state text, _due text, _
 RETURNS TABLE (_place text, _count bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _start constant text := _instance || '/' || _state;
-    _now   constant bigint := huey.now();
+    _now constant bigint := huey.now();
 BEGIN
     RETURN QUERY
         SELECT CASE WHEN _state <> 's' THEN substr(list, length(_start) + 1) COLLATE "default"
@@ -82,28 +83,30 @@ CREATE OR REPLACE FUNCTION huey.export_keys(
     _instance text, _prefix text, _after text, _end text, _limit bigint, _bytes bigint
 ) RETURNS TABLE (_key text, _value bytea, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
 DECLARE
-    _in constant text := _instance || '/';
+    _namespace constant text := _instance || '/';
 BEGIN
     RETURN QUERY
-        SELECT substr(key, length(_in) + 1) COLLATE "default", value, expires, huey.now()
+        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value, expires, huey.now()
         FROM (SELECT *, sum(octet_length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS total
               FROM (SELECT key, value, expires FROM huey.entry
-                    WHERE key >= _in || _prefix AND key > _in || _after
-                      AND key < coalesce(_in || _end, _instance || '0')
+                    WHERE key >= _namespace || _prefix AND key > _namespace || _after
+                      AND key < coalesce(_namespace || _end, _instance || '0')
                     ORDER BY key LIMIT _limit) page) summed
         WHERE total - octet_length(value) < _bytes
         ORDER BY key;
 END $$;
 
+-- Returns the permits that sort after the holder `_by` and the line `_on`.
 CREATE OR REPLACE FUNCTION huey.export_permits(_instance text, _by text, _on text, _limit bigint)
 RETURNS TABLE (_line text, _holder text, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
 DECLARE
-    _in constant text := _instance || '/';
+    _namespace constant text := _instance || '/';
 BEGIN
     RETURN QUERY
-        SELECT substr(line, length(_in) + 1) COLLATE "default",
-               substr(holder, length(_in) + 1) COLLATE "default", expires, huey.now()
-        FROM huey.permit WHERE (holder, line) > (_in || _by, _in || _on) AND holder < _instance || '0'
+        SELECT substr(line, length(_namespace) + 1) COLLATE "default",
+               substr(holder, length(_namespace) + 1) COLLATE "default", expires, huey.now()
+        FROM huey.permit
+        WHERE (holder, line) > (_namespace || _by, _namespace || _on) AND holder < _instance || '0'
         ORDER BY holder, line LIMIT _limit;
 END $$;
 
@@ -115,8 +118,9 @@ BEGIN
             LATERAL (SELECT capacity FROM huey.line WHERE name = _instance || '/' || l OFFSET 0) r;
 END $$;
 
--- What keeps vacuum from removing dead rows. A session is named once its oldest snapshot or
--- transaction is 5,000 commits behind, or 1,000 and a minute old.
+-- Returns a warning for each thing that keeps vacuum from removing dead rows. A session is reported
+-- once its oldest snapshot or transaction is 5,000 commits behind, or 1,000 commits behind and a
+-- minute old.
 CREATE OR REPLACE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANGUAGE sql AS $$
     SELECT format('the transaction of Postgres process %s (%s) is %s commits old and holds back '
                   'vacuum, so claims slow down; end it, and set idle_in_transaction_session_timeout',
@@ -143,7 +147,8 @@ CREATE OR REPLACE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANG
     WHERE NOT current_setting('autovacuum')::boolean
 $$;
 
--- The tables that this role may vacuum and that have many dead rows, as VACUUM takes them.
+-- Lists the tables that have many dead rows and that this role may vacuum, in the form that VACUUM
+-- takes.
 CREATE OR REPLACE FUNCTION huey.bloated(_instance text) RETURNS text LANGUAGE sql AS $$
     SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
     WHERE oid IN ('huey.task'::regclass, 'huey.entry'::regclass, 'huey.permit'::regclass)
@@ -155,19 +160,19 @@ CREATE OR REPLACE FUNCTION huey.sweep(_instance text, _limit bigint)
 RETURNS bigint LANGUAGE plpgsql AS $$
 DECLARE
     _now constant bigint := huey.now();
-    _keys bigint;  _permits bigint;
+    _swept_keys bigint;  _swept_permits bigint;
 BEGIN
     DELETE FROM huey.entry WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.entry
         WHERE instance = _instance AND expires <= _now AND expires < 9007199254740991
         LIMIT _limit FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS _keys = ROW_COUNT;
+    GET DIAGNOSTICS _swept_keys = ROW_COUNT;
     DELETE FROM huey.permit WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.permit
         WHERE instance = _instance AND expires <= _now AND expires < 9007199254740991
         ORDER BY expires LIMIT _limit FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS _permits = ROW_COUNT;
+    GET DIAGNOSTICS _swept_permits = ROW_COUNT;
     DELETE FROM huey.answer WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.answer WHERE expires <= _now LIMIT _limit FOR UPDATE SKIP LOCKED));
-    RETURN _keys + _permits;
+    RETURN _swept_keys + _swept_permits;
 END $$;

@@ -1,4 +1,5 @@
-//! The schema: its SQL under any name, and setting it up once however many connect at the same time.
+//! Builds the SQL of the schema under any name, and installs it exactly once, however many
+//! processes connect at the same time.
 //!
 //! The tables have a format, which every program that uses them must know. The functions have a
 //! revision of their own. A later revision replaces an earlier one in place and keeps every
@@ -9,12 +10,13 @@ use tokio_postgres::types::Type;
 use super::session::Session;
 use crate::{Error, ErrorKind, FORMAT, Result};
 
-/// Raise this with every change to [`FUNCTIONS`]. It is stored as the comment on `commit`, which
-/// revision 1 did not have.
+/// Raise this with every change to what [`FUNCTIONS`] do. It is stored as the comment on the
+/// function `commit`. A schema without that comment has revision 1.
 const REVISION: u32 = 2;
 
-const FUNCTIONS: [&str; 6] = [
+const FUNCTIONS: [&str; 7] = [
     include_str!("common.sql"),
+    include_str!("commit_helpers.sql"),
     include_str!("commit.sql"),
     include_str!("claim.sql"),
     include_str!("query.sql"),
@@ -31,11 +33,11 @@ pub(super) enum Ddl {
     Off,
     /// It creates the schema, and updates the functions if its role may.
     On,
-    /// It does both, or fails.
+    /// It creates the schema and updates the functions, or else fails.
     Required,
 }
 
-/// The functions that a schema has.
+/// What is known about the functions that a schema has now.
 pub(super) struct Installed {
     revision: u32,
     /// Whether this role may replace them.
@@ -59,7 +61,7 @@ impl Installed {
 }
 
 /// The SQL that makes the schema or updates its functions. The schema's name is in double quotes.
-pub(crate) fn set_up(schema: &str) -> String {
+pub(super) fn set_up(schema: &str) -> String {
     // IF NOT EXISTS would ask for rights and locks even when there is nothing to create.
     let unless = |exists: &str, sql: &str| {
         format!("DO $once$ BEGIN IF {exists} IS NULL THEN\n\n{sql}\nEND IF; END $once$;\n")
@@ -143,7 +145,8 @@ pub(super) fn warnings(session: &mut Session, schema: &str) -> Result<Vec<String
     Ok(warnings)
 }
 
-/// `None` if the schema has not been set up. One in another format is an error.
+/// Reads the revision of the schema's functions. Returns `None` if the schema has not been set up,
+/// and an error if it has another format.
 pub(super) fn installed(session: &mut Session, schema: &str) -> Result<Option<Installed>> {
     let found = "
         SELECT substring(obj_description(p.oid, 'pg_proc') FROM '^revision ([0-9]{1,9})$')::bigint,

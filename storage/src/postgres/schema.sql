@@ -1,9 +1,11 @@
--- Times are microseconds since 1970, and 9007199254740991 is never. `list`, `key`, `line`, `name`,
--- `holder` and `topic` start with the instance and a slash. Each way of reading a table fits only
--- one index, so that no statistics can talk the planner into the other.
+-- The tables. Times are microseconds since 1970, and 9007199254740991 means never. The values of
+-- `list`, `key`, `line`, `holder`, `topic` and a line's `name` start with the instance and a slash.
+-- Each way of reading a table fits only one index, so that wrong statistics cannot make the planner
+-- choose another.
 --
--- Every row here is soon dead, so each table is vacuumed after a small share of it has changed, and
--- without pauses. A finished task's record is an entry, apart from the tasks that are claimed from.
+-- Rows are soon updated or deleted, so each table is vacuumed after a small share of it has changed,
+-- and without pauses. A finished task's record is stored in `entry`, so that records do not slow
+-- down claims on `task`.
 
 CREATE TABLE huey.format (version integer NOT NULL);
 
@@ -22,12 +24,14 @@ CREATE TABLE huey.task (
     queue      text    NOT NULL,
     task_group text    NOT NULL,
     body       bytea   NOT NULL,
-    -- A claim adds a second entry for its row, and a full page would have to split for that.
+    -- A claim updates the row, which adds a second index entry. Half-empty pages have room for it
+    -- without splitting.
     PRIMARY KEY (id, instance) WITH (fillfactor = 50)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
         vacuum_index_cleanup = on);
 CREATE INDEX task_list ON huey.task (list, rank, arrival);
 
+-- Keys and their values.
 CREATE TABLE huey.entry (
     expires  bigint NOT NULL,
     key      text COLLATE "C" PRIMARY KEY,
@@ -41,7 +45,8 @@ CREATE TABLE huey.permit (
     holder   text COLLATE "C" NOT NULL,
     line     text COLLATE "C" NOT NULL,
     instance text COLLATE "C" NOT NULL,
-    -- The line again, for the index that must not serve a look-up by holder.
+    -- A copy of `line` for the index `permit_line`. Look-ups by holder and `line` cannot use that
+    -- index, so they always use the primary key.
     on_line  text COLLATE "C" GENERATED ALWAYS AS (line) STORED,
     PRIMARY KEY (holder, line)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
@@ -49,7 +54,9 @@ CREATE TABLE huey.permit (
 CREATE INDEX permit_line ON huey.permit (on_line, expires);
 CREATE INDEX permit_expires ON huey.permit (instance, expires) WHERE expires < 9007199254740991;
 
--- A capacity of -1 is a gate. A row without one is only a lock, and is never committed.
+-- Lines (wait lists) that have parked tasks. `wake` is when a claim should next check the line. A
+-- capacity of -1 is a gate. A row without a capacity exists only to be locked, and is deleted
+-- before its transaction commits.
 CREATE TABLE huey.line (
     wake     bigint NOT NULL,
     capacity bigint,
@@ -59,7 +66,8 @@ CREATE TABLE huey.line (
         vacuum_index_cleanup = on);
 CREATE INDEX line_wake ON huey.line (instance, wake);
 
--- Each sender's last commit: the transaction, index and finding of each guard that failed.
+-- The answer to each sender's last commit, so that sending it again is harmless. For each guard
+-- that failed, it has the transaction, the guard's index and the value that the guard found.
 CREATE TABLE huey.answer (
     sender   bigint PRIMARY KEY,
     number   bigint NOT NULL,
@@ -69,7 +77,8 @@ CREATE TABLE huey.answer (
     findings bytea[]
 ) WITH (fillfactor = 20);
 
--- Until when someone wants news of a topic. NOTIFY serialises commits, so it is sent only then.
+-- Until when some process has subscribed to a topic. NOTIFY serialises commits, so a commit sends
+-- one only while there is a subscription.
 CREATE UNLOGGED TABLE huey.listener (
     topic text COLLATE "C" PRIMARY KEY,
     until bigint NOT NULL

@@ -18,11 +18,11 @@ use super::transport::{self, AlreadyEncrypted, Poller, Transport};
 use crate::net::{Stream, network_error, network_error_kind};
 use crate::{Error, ErrorKind, Result};
 
-/// The pauses between requests to cancel a statement double from the first to the last.
-const FIRST_CANCEL_PAUSE: Duration = Duration::from_millis(250);
-const LAST_CANCEL_PAUSE: Duration = Duration::from_secs(8);
+/// The pause between requests to cancel a statement doubles from the minimum to the maximum.
+const MIN_CANCEL_PAUSE: Duration = Duration::from_millis(250);
+const MAX_CANCEL_PAUSE: Duration = Duration::from_secs(8);
 
-/// PgBouncer gives all its errors one code. These are the ones that trying again will not mend.
+/// PgBouncer gives all its errors one code. These texts mark the errors that a retry cannot fix.
 const POOLER_REFUSALS: [&str; 7] = [
     "no such ",
     "authentication failed",
@@ -44,7 +44,7 @@ pub(super) struct Session {
     /// Whether other clients use the same server session between this one's transactions.
     pub is_pooled: bool,
     /// Whether the server's default isolation level is stricter than read committed.
-    pub is_too_isolated: bool,
+    pub has_stricter_isolation: bool,
 }
 
 /// Does the connection's reading and writing while a caller waits.
@@ -74,10 +74,16 @@ impl Session {
         let mut connecting = pin!(login.connect_raw(transport, AlreadyEncrypted));
         let connected = poller.run(Some(deadline), |context| connecting.as_mut().poll(context));
         let (client, connection) = connected.ok_or_else(no_answer_to_login)??;
-        let (cancel_request, timeout) = (cancel_request(&client)?, None);
-        let driver =
-            Driver { connection, poller, notifications: None, timeout, cancel_request, redial };
-        Ok(Self { client, driver, is_pooled: false, is_too_isolated: false })
+        let cancel_request = cancel_request(&client)?;
+        let driver = Driver {
+            connection,
+            poller,
+            notifications: None,
+            timeout: None,
+            cancel_request,
+            redial,
+        };
+        Ok(Self { client, driver, is_pooled: false, has_stricter_isolation: false })
     }
 
     /// The process id that was given at login. A pooler makes one up.
@@ -106,7 +112,7 @@ impl Session {
         loop {
             let rows = self.driver.wait(async {
                 let statement = client.query_typed(sql, parameters);
-                if !self.is_too_isolated {
+                if !self.has_stricter_isolation {
                     return statement.await;
                 }
                 // All three are sent together, so a client that freezes holds no lock.
@@ -116,7 +122,8 @@ impl Session {
                 begun.and(rows).and_then(|rows| committed.map(|()| rows))
             })?;
             match rows {
-                // One side of a deadlock always goes through, so this ends.
+                // This is a deadlock, so the statement is run again. One side of a deadlock always
+                // succeeds, so the loop ends.
                 Err(error) if error.code().is_some_and(|code| code.code() == "40P01") => {}
                 rows => return Ok(rows?),
             }
@@ -128,10 +135,10 @@ impl Session {
         self.execute(&format!("LISTEN {channel}"))
     }
 
-    /// The payload of the next notification, if one comes within `patience`.
-    pub fn notification(&mut self, patience: Duration) -> Result<Option<String>> {
+    /// The payload of the next notification, if one comes within `timeout`.
+    pub fn notification(&mut self, timeout: Duration) -> Result<Option<String>> {
         let Driver { connection, poller, notifications, .. } = &mut self.driver;
-        let next = poller.run(Some(Instant::now() + patience), |context| {
+        let next = poller.run(Some(Instant::now() + timeout), |context| {
             let ended = pump(connection, notifications, context);
             match notifications.as_mut().and_then(VecDeque::pop_front) {
                 Some(payload) => Poll::Ready(Ok(payload)),
@@ -142,7 +149,8 @@ impl Session {
     }
 }
 
-/// Reads and writes what can be without waiting. It is ready once the connection has ended.
+/// Does all the reading and writing that is possible without waiting. Returns `Ready` only once the
+/// connection has ended.
 fn pump(
     connection: &mut Connection<Transport, Transport>,
     notifications: &mut Option<VecDeque<String>>,
@@ -164,7 +172,8 @@ fn pump(
 
 impl Driver {
     fn wait<T>(&mut self, request: impl Future<Output = T>) -> Result<T> {
-        let (mut request, deadline) = (pin!(request), self.timeout.map(|it| Instant::now() + it));
+        let mut request = pin!(request);
+        let deadline = self.timeout.map(|it| Instant::now() + it);
         let done = self.poller.run(deadline, |context| {
             if let Poll::Ready(done) = request.as_mut().poll(context) {
                 return Poll::Ready(Ok(done));
@@ -188,8 +197,9 @@ impl Driver {
     /// Asks the server to cancel until it closes the connection. It ignores a request that comes
     /// while it is still receiving the statement, so one may not be enough.
     fn cancel(&self) -> std::io::Result<()> {
-        let (mut socket, redial, request) =
-            (self.poller.socket.try_clone()?, self.redial.clone(), self.cancel_request);
+        let mut socket = self.poller.socket.try_clone()?;
+        let redial = self.redial.clone();
+        let request = self.cancel_request;
         let ask = move || {
             let mut stream = redial()?;
             stream.write_all(&request).and_then(|()| stream.flush()).map_err(network_error)?;
@@ -198,8 +208,8 @@ impl Driver {
             Ok::<_, Error>(())
         };
         let ask_until_closed = move || {
-            let mut pause = FIRST_CANCEL_PAUSE;
-            while pause <= LAST_CANCEL_PAUSE {
+            let mut pause = MIN_CANCEL_PAUSE;
+            while pause <= MAX_CANCEL_PAUSE {
                 if let Err(error) = ask() {
                     return tracing::debug!(%error, "cannot cancel a statement");
                 }
@@ -218,7 +228,9 @@ impl Driver {
     }
 }
 
-/// tokio-postgres gives a session's process id and key away only by writing this message.
+/// Returns the CancelRequest message for a session. tokio-postgres reveals a session's process id
+/// and secret key only by sending that message, so it is sent into a local socket pair and read
+/// back.
 fn cancel_request(client: &Client) -> Result<[u8; 16]> {
     let (writer, mut reader) =
         Socket::pair(Domain::UNIX, SocketType::STREAM, None).map_err(network_error)?;
@@ -248,7 +260,8 @@ impl From<tokio_postgres::Error> for Error {
             "08P01" if POOLER_REFUSALS.iter().any(|it| server.message().contains(it)) => {
                 ErrorKind::Failed
             }
-            // Read-only, as a replica is; too many connections; or a lock that stayed taken.
+            // The server is read-only, as a replica is, or has too many connections, or a lock
+            // timed out.
             "25006" | "53300" | "55P03" => ErrorKind::Unavailable,
             // The connection failed, the transaction was rolled back, or the server is stopping.
             code if ["08", "40", "57"].iter().any(|class| code.starts_with(class)) => {

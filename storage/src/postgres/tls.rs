@@ -45,7 +45,7 @@ impl Tls {
             ("require", Mode::Require),
             ("verify-ca", Mode::VerifyCa),
             ("verify-full", Mode::VerifyFull),
-            // As node-postgres has it.
+            // This mode is node-postgres's, not libpq's.
             ("no-verify", Mode::Require),
         ];
         let required = (given.get("requiressl") == Some("1")).then_some(Mode::Require);
@@ -98,7 +98,8 @@ impl Tls {
     }
 
     fn options(&self) -> Result<Options> {
-        // Whatever the mode, a server is checked against a file of roots that exists.
+        // As in libpq, the server is checked against the file of root certificates whenever that
+        // file exists, whatever the mode.
         let trust = match &self.roots {
             None => Trust::System,
             Some(path) if path.exists() => Trust::File(path.clone()),
@@ -126,10 +127,9 @@ impl Tls {
 
 fn versions(given: &Parameters) -> Result<Vec<&'static SupportedProtocolVersion>> {
     let minors = [("TLSv1", 0), ("TLSv1.1", 1), ("TLSv1.2", 2), ("TLSv1.3", 3)];
-    let least = given.choose("ssl_min_protocol_version", &minors)?.unwrap_or(0);
-    let most = given.choose("ssl_max_protocol_version", &minors)?.unwrap_or(3);
-    let allowed =
-        [(3, &TLS13), (2, &TLS12)].into_iter().filter(|it| (least..=most).contains(&it.0));
+    let min = given.choose("ssl_min_protocol_version", &minors)?.unwrap_or(0);
+    let max = given.choose("ssl_max_protocol_version", &minors)?.unwrap_or(3);
+    let allowed = [(3, &TLS13), (2, &TLS12)].into_iter().filter(|it| (min..=max).contains(&it.0));
     let allowed: Vec<_> = allowed.map(|(_, version)| version).collect();
     if allowed.is_empty() {
         return Err(Error::invalid("ssl_max_protocol_version must allow TLS 1.2 or 1.3"));

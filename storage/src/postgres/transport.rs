@@ -1,8 +1,8 @@
 //! Runs tokio-postgres on the calling thread, with a deadline and without a tokio runtime.
 //!
-//! The `postgres` crate does that with a runtime for each connection, which panics inside the
-//! application's own and has no deadline. Here a socket that is not ready makes a future return
-//! `Pending`, and [`Poller::run`] then sleeps in `poll(2)` until it is.
+//! The `postgres` crate starts a runtime for each connection instead. That panics inside an
+//! application's own runtime, and has no deadline. Here a socket that is not ready makes a future
+//! return `Pending`, and [`Poller::run`] then sleeps in `poll(2)` until the socket is ready.
 
 use std::convert::Infallible;
 use std::io::{self, Read, Write};
@@ -101,7 +101,8 @@ impl AsyncRead for Transport {
         _: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        // The space has to be zeroed first, and the buffer stays as large as the largest reply.
+        // A read is limited to 16 KiB, because the space must be zeroed first and the buffer stays
+        // as large as the largest reply so far.
         let space = buffer.initialize_unfilled_to(buffer.remaining().min(16 << 10));
         let read = self.stream.read(space).map(|count| buffer.advance(count));
         self.pending_if_blocked(read, false)

@@ -8,26 +8,29 @@ use std::time::Instant;
 use super::connect::connect;
 use super::database::Database;
 use crate::Result;
-use crate::watch::locked;
+use crate::mutex::locked;
 
-/// The rest after a vacuum, as a multiple of its length. While an old transaction keeps the dead
-/// rows, a vacuum gains nothing and is wanted again at once.
-const REST: u32 = 3;
+/// The pause after a vacuum, as a multiple of the time that it took. While an old transaction keeps
+/// the dead rows visible, a vacuum frees nothing, and without a pause the next would start at once.
+const PAUSE_FACTOR: u32 = 3;
 
-/// The thread of the last vacuum, which lives on through the rest after it.
+/// The thread of the last vacuum. It stays alive through the pause, which keeps the next vacuum
+/// from starting.
 #[derive(Default)]
 pub(super) struct Vacuum(Mutex<Option<JoinHandle<()>>>);
 
 impl Vacuum {
-    /// Starts one if any table needs it. It has its own connection, and no timeout.
-    pub fn consider(&self, database: &Database) -> Result<()> {
+    /// Starts a vacuum in the background if any table needs one. The vacuum has its own connection
+    /// and no timeout.
+    pub fn start_if_needed(&self, database: &Database) -> Result<()> {
         let mut last = locked(&self.0);
         if last.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return Ok(());
         }
         let tables: Option<String> = database.call_one("bloated", Vec::new())?.try_get(0)?;
         let Some(tables) = tables else { return Ok(()) };
-        let (address, started) = (database.address.clone(), Instant::now());
+        let address = database.address.clone();
+        let started = Instant::now();
         // Truncating would lock the table, and the space is soon needed again.
         let sql = format!("VACUUM (SKIP_LOCKED, TRUNCATE off) {tables}");
         *last = Some(thread::Builder::new().name("huey-vacuum".into()).spawn(move || {
@@ -38,7 +41,7 @@ impl Vacuum {
             if let Err(error) = done {
                 tracing::debug!(%error, "cannot vacuum");
             }
-            thread::sleep(started.elapsed() * REST);
+            thread::sleep(started.elapsed() * PAUSE_FACTOR);
         })?);
         Ok(())
     }

@@ -1,4 +1,5 @@
--- Unfinished tasks, and those that have a record.
+-- A view for the application's own queries. It shows the unfinished tasks, and the finished tasks
+-- that have a record.
 CREATE VIEW huey.tasks AS
 SELECT instance, id, name AS task, split_part(queue, chr(31), 1) AS queue,
        nullif(task_group, '') AS task_group, priority,

@@ -8,7 +8,8 @@ use tokio_postgres::types::{ToSql, Type};
 use crate::steps::{self, Kind, Step};
 use crate::{Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
 
-/// An argument with its type, so that no statement is prepared: PgBouncer would lose it.
+/// An argument with its type. Giving the type avoids a prepared statement, which PgBouncer would
+/// lose between transactions.
 pub(super) struct Arg(pub Box<dyn ToSql + Send + Sync>, pub Type);
 
 macro_rules! args {
@@ -58,6 +59,7 @@ impl<'a> Columns<'a> {
         self.blobs.extend(&step.blobs);
     }
 
+    /// Adds a step that locks the keys or lines in `names`.
     fn lock(&mut self, kind: &'static str, names: BTreeSet<&'a str>, even_if_none: bool) {
         if even_if_none || !names.is_empty() {
             self.kinds.push(kind);
@@ -67,6 +69,8 @@ impl<'a> Columns<'a> {
     }
 }
 
+/// Plans `txns` and adds the steps that take locks. Tasks are locked first, then keys and then
+/// lines, so that commits seldom deadlock.
 pub(super) fn commit_args(txns: &[Txn]) -> [Arg; 5] {
     let steps = steps::plan(txns);
     let on_lines = [Kind::IfRoom, Kind::Release, Kind::Take, Kind::Resize];
@@ -77,7 +81,8 @@ pub(super) fn commit_args(txns: &[Txn]) -> [Arg; 5] {
     let mut columns = Columns::default();
     steps[..task_locks].iter().for_each(|step| columns.step(step));
     columns.lock("lock_keys", txns.iter().flat_map(contended_keys).collect(), false);
-    // The lines whose permits those first steps have ended are locked here too.
+    // `lock_lines` also locks the lines whose permits the first steps released, so a commit with
+    // guards needs it even if it names no line.
     let lines = lines.flat_map(|step| step.texts[0].iter().copied());
     columns.lock("lock_lines", lines.collect(), txns.iter().any(|txn| !txn.guards().is_empty()));
     steps[task_locks..].iter().for_each(|step| columns.step(step));
@@ -143,13 +148,14 @@ fn read<I: tokio_postgres::row::RowIndex + std::fmt::Display>(
     })
 }
 
-/// A text above every text that starts with `prefix`, if there is one. It is ASCII at its end, so that
-/// a database in any encoding has it. [`with_prefix`] drops the other keys that this lets through.
-pub(super) fn past(prefix: &str) -> Option<String> {
-    let mut past = prefix.trim_end_matches(|last| last >= '\x7f').to_owned();
-    let last = past.pop()?;
-    past.push((last as u8 + 1).into());
-    Some(past)
+/// Returns a text that sorts after every text that starts with `prefix`, if there is one. Its last
+/// character is ASCII, so that it is valid in every database encoding. The bound may therefore let
+/// other keys through, which [`with_prefix`] drops.
+pub(super) fn prefix_end(prefix: &str) -> Option<String> {
+    let mut end = prefix.trim_end_matches(|last| last >= '\x7f').to_owned();
+    let last = end.pop()?;
+    end.push((last as u8 + 1).into());
+    Some(end)
 }
 
 /// The leading rows whose first column starts with `prefix`.

@@ -1,4 +1,4 @@
-//! A Redis URL, taken apart. It can be spelled as for redis-rs, redis-py or Celery.
+//! Parses a Redis URL. It accepts the spellings of redis-rs, redis-py and Celery.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -147,7 +147,7 @@ fn take_tls(settings: &mut Settings, is_insecure: bool) -> Result<Options> {
     let authorities = file(&["cacert", "ssl_ca_certs"])?.map_or(Trust::System, Trust::File);
     let identity = match (file(&["cert", "ssl_certfile"])?, file(&["key", "ssl_keyfile"])?) {
         (None, Some(_)) => return Err(Error::invalid("give both cert and key")),
-        // Without a file for the key, it is in the certificate's.
+        // If no file is given for the key, the key is in the certificate's file.
         (certificate, key) => certificate.clone().zip(key.or(certificate)),
     };
     let checks_name = settings.parse("ssl_check_hostname", "true or false", switch)?;

@@ -1,24 +1,25 @@
 -- Makes due and admitted tasks ready, then moves ready tasks under a lease.
 -- Returns the time, the next due time, the queues that still have tasks, and the tasks taken.
 
-local lease, token, queues, mosts, max, max_bytes, most_moved = unpack(args)
-go_on_if_full()
+local lease, token, queues, queue_limits, max, max_bytes, max_moved = unpack(args)
+continue_when_full()
 
--- Bodies are copied when a task becomes ready, so their total is bounded too.
-local moved, moved_bytes, MOST_MOVED_BYTES = 0, 0, 32 * 1024 * 1024
+-- Making a task ready rewrites its row, body included, so the bytes moved are limited as well as
+-- the number of tasks.
+local moved, moved_bytes, MAX_MOVED_BYTES = 0, 0, 32 * 1024 * 1024
 
 local function can_move()
-  return moved < most_moved and moved_bytes < MOST_MOVED_BYTES
+  return moved < max_moved and moved_bytes < MAX_MOVED_BYTES
 end
 
--- Makes the first of these members ready, and returns their ids.
+-- Makes as many of these members ready as the limits allow, in order, and returns their ids.
 local function make_ready(state, place, members)
   local ids = {}
   for i, name in ipairs(members) do
     if not can_move() then break end
     moved, moved_bytes = moved + 1, moved_bytes + member_size(name)
     ids[i] = member_id(name)
-    delist(state, place, name)
+    remove_from_list(state, place, name)
   end
   for i, packed in ipairs(bulk('HMGET', TASKS, ids)) do
     if packed then
@@ -31,22 +32,25 @@ local function make_ready(state, place, members)
   return ids
 end
 
--- How many a line can admit now, and the first time at which it may have room.
+-- Returns how many tasks a line can admit now, and the earliest time at which it may have room. A
+-- negative capacity is a gate, which admits every task once no permit is live.
 local function room(line, capacity)
   local live = live_permits(line)
-  local free = capacity >= 0 and capacity - live or (live == 0 and most_moved or 0)
+  local free = capacity >= 0 and capacity - live or (live == 0 and max_moved or 0)
   if free > 0 then return free, now end
   local first = call('ZRANGEBYSCORE', PREFIX .. 'permits:' .. line, '(' .. digits(now), '+inf',
     'WITHSCORES', 'LIMIT', 0, 1)
   return 0, capacity ~= 0 and first[2] or NEVER
 end
 
+-- Makes a line's parked tasks ready while it has room, and notes when to check it next.
 local function admit(line)
   local capacity = tonumber(call('HGET', CAPACITIES, line)) or -1
   local parked = list_key('p', line)
-  -- A task that had a permit already takes up no room, so there may be room for another.
+  -- An admitted task that already held a permit uses no further room, so the loop checks for room
+  -- again.
   repeat
-    local free = math.min(room(line, capacity), most_moved)
+    local free = math.min(room(line, capacity), max_moved)
     local ids = free > 0 and make_ready('p', line, call('ZRANGE', parked, 0, free - 1)) or {}
     for _, id in ipairs(capacity >= 0 and ids or {}) do set_permit(line, id, NEVER) end
   until #ids == 0 or #ids < free
@@ -59,18 +63,21 @@ local function admit(line)
 end
 
 local scheduled = list_key('s', '')
-make_ready('s', '', call('ZRANGEBYLEX', scheduled, '-', due_bound(), 'LIMIT', 0, most_moved))
+make_ready('s', '', call('ZRANGEBYLEX', scheduled, '-', due_bound(), 'LIMIT', 0, max_moved))
 local promoted = moved
 moved, moved_bytes = 0, 0
-for _, line in ipairs(call('ZRANGEBYSCORE', WAKES, '-inf', now, 'LIMIT', 0, most_moved)) do
+for _, line in ipairs(call('ZRANGEBYSCORE', WAKES, '-inf', now, 'LIMIT', 0, max_moved)) do
   if can_move() then admit(line) end
 end
 
+-- Take ready tasks from each queue in turn, but only if the lease is live.
 local ids, bytes = {}, 0
-for turn, queue in ipairs(live_values({ lease })[1] and queues or {}) do
-  local most, before, ready = math.min(mosts[turn], max - #ids), #ids, list_key('r', queue)
+for queue_index, queue in ipairs(live_values({ lease })[1] and queues or {}) do
+  local limit = math.min(queue_limits[queue_index], max - #ids)
+  local ready = list_key('r', queue)
+  local before = #ids
   local count = before
-  for _, name in ipairs(most > 0 and call('ZRANGE', ready, 0, most - 1) or {}) do
+  for _, name in ipairs(limit > 0 and call('ZRANGE', ready, 0, limit - 1) or {}) do
     if bytes >= max_bytes then break end
     count, bytes = count + 1, bytes + member_size(name)
     ids[count] = member_id(name)
@@ -88,7 +95,7 @@ if #ids > 0 then
     members[2 * i - 1], members[2 * i] = '0', ids[i]
   end
   bulk('HSET', CLAIMS, claims)
-  entering.c = { [lease] = members }
+  pending_adds.c = { [lease] = members }
   flush()
 end
 

@@ -1,22 +1,25 @@
--- Applies the steps of one commit. Returns, in MessagePack, the transaction, index and finding of
--- each guard that failed. A script cannot roll back, so nothing here may raise an error.
+-- Applies the steps of one commit, as steps.rs has planned them. Returns, in MessagePack, each
+-- guard that failed: its transaction, its index and the value that it found. Redis cannot roll a
+-- script back, so nothing here may raise an error.
 
-local sender, number, token, news, steps, answer_life, is_new_work = unpack(args)
+local sender, number, token, notification, steps, answer_ttl, is_new_work = unpack(args)
 
 local answer_key = PREFIX .. 'answer:' .. sender
-local repeated = first_answer(answer_key, number, answer_life)
+local repeated = first_answer(answer_key, number, answer_ttl)
 if repeated then return repeated end
-if is_new_work == 0 then go_on_if_full() end
+-- A full Redis refuses only new tasks, so that consumers can still drain it.
+if is_new_work == 0 then continue_when_full() end
 call('SETNX', PREFIX .. 'format', ARGV[1])
 
-local refused, failures, stirred = {}, {}, false
+local refused, failures, has_marked_line = {}, {}, false
 
 local function refuse(txn, guard, found)
   refused[txn] = true
   failures[#failures + 1] = found and { txn, guard, found } or { txn, guard }
 end
 
--- For each id looked up: its row; only the state, place and token if it is claimed; or false.
+-- A cache of the tasks that have been looked up, by id. It holds the row of an unclaimed task, only
+-- the state, place and token of a claimed one, and false for one that is not stored.
 local known = {}
 
 local function look_up(ids)
@@ -31,8 +34,8 @@ local function look_up(ids)
       unclaimed[#unclaimed + 1] = missing[i]
     else
       if not parsed[claim] then
-        local held_as, lease = cmsgpack.unpack(claim)
-        parsed[claim] = { [STATE] = 'c', [PLACE] = lease, [TOKEN] = held_as }
+        local claim_token, lease = cmsgpack.unpack(claim)
+        parsed[claim] = { [STATE] = 'c', [PLACE] = lease, [TOKEN] = claim_token }
       end
       known[missing[i]] = parsed[claim]
     end
@@ -43,22 +46,24 @@ local function look_up(ids)
 end
 
 -- Takes tasks out of their lists, and ends their claims.
-local function lift(ids)
+local function detach(ids)
   look_up(ids)
   for i = 1, #ids do
     local id = ids[i]
     local row = known[id]
-    if row then delist(row[STATE], row[PLACE], row[STATE] == 'c' and id or member(id, row)) end
+    if row then
+      remove_from_list(row[STATE], row[PLACE], row[STATE] == 'c' and id or member(id, row))
+    end
     known[id] = nil
   end
   bulk('HDEL', CLAIMS, ids)
 end
 
--- Has the next claim look at a line, if tasks are parked on it.
-local function stir(line)
+-- Marks a line that has parked tasks, so that the next claim checks whether they can start.
+local function mark_line(line)
   if call('HEXISTS', CAPACITIES, line) == 1 then
     call('ZADD', WAKES, now, line)
-    stirred = true
+    has_marked_line = true
   end
 end
 
@@ -66,11 +71,12 @@ local function release_all(holder)
   for _, name in ipairs(call('ZRANGEBYLEX', HELD, '[' .. holder .. '\0', '(' .. holder .. '\1')) do
     local line = string.sub(name, #holder + 2)
     set_permit(line, holder, nil)
-    stir(line)
+    mark_line(line)
   end
 end
 
--- The state, place and due time of a task that goes now, at a time, after a delay or onto a line.
+-- Returns a task's state, place and due time. `how` says where it goes: into its queue now (0), at
+-- `time` (1), after the delay `time` (2), or onto `line` (3).
 local function destination(how, time, line, queue, due)
   if how == 0 then return 'r', queue, math.min(due, now) end
   if how == 3 then return 'p', line, math.min(due, now) end
@@ -99,6 +105,8 @@ local function put(keys, ttls, values)
   bulk('ZREM', EXPIRIES, lasting)
 end
 
+-- One function for each kind of step. A guard's function takes the rows' transactions and then the
+-- step's columns. An operation's function takes only the columns.
 local guards, ops = {}, { put = put, delete = delete_keys }
 
 function guards.if_token(txns, ids, indexes, tokens)
@@ -132,34 +140,36 @@ function ops.remove(ids)
       if known[id] then release_all(id) end
     end
   end
-  lift(ids)
+  detach(ids)
   bulk('HDEL', TASKS, ids)
   flush()
 end
 
--- Whether all these tasks are held under one lease with these tokens, and which lease that is.
+-- Returns the lease under which all these tasks are claimed, if there is one and every token
+-- matches. Otherwise it returns nil.
 local function common_lease(ids, tokens)
-  local claims, seen, held_as, lease = bulk('HMGET', CLAIMS, ids), nil, nil, nil
+  local claims, seen, claim_token, lease = bulk('HMGET', CLAIMS, ids), nil, nil, nil
   for i = 1, #ids do
     if claims[i] ~= seen then
       if not claims[i] then return nil end
       local earlier = lease
       seen = claims[i]
-      held_as, lease = cmsgpack.unpack(seen)
+      claim_token, lease = cmsgpack.unpack(seen)
       if earlier and earlier ~= lease then return nil end
     end
-    if held_as ~= tokens[i] then return nil end
+    if claim_token ~= tokens[i] then return nil end
   end
   return lease
 end
 
 function guards.finish(txns, ids, tokens)
-  -- As nearly always: a consumer ends tasks of its own, and no task has a permit.
+  -- This is the fast path for the usual case: one consumer finishes tasks that it has claimed, and
+  -- the instance has no permits.
   local lease = not next(known) and call('EXISTS', HELD) == 0 and common_lease(ids, tokens)
   if lease then
     bulk('HDEL', CLAIMS, ids)
     bulk('HDEL', TASKS, ids)
-    leaving.c = { [lease] = ids }
+    pending_removals.c = { [lease] = ids }
     return flush()
   end
   look_up(ids)
@@ -172,7 +182,7 @@ function guards.finish(txns, ids, tokens)
 end
 
 function ops.requeue(ids, queues, lines, hows, times, strikes)
-  lift(ids)
+  detach(ids)
   local any_permit = call('EXISTS', HELD) == 1
   for i, packed in ipairs(bulk('HMGET', TASKS, ids)) do
     if packed then
@@ -196,7 +206,7 @@ function ops.rewrite(ids, bodies)
       if claims[i] then
         call('HSET', TASKS, ids[i], cmsgpack.pack(unpack(row)))
       else
-        delist(row[STATE], row[PLACE], old)
+        remove_from_list(row[STATE], row[PLACE], old)
         store(ids[i], row)
       end
     end
@@ -223,14 +233,14 @@ end
 function ops.release(lines, holders)
   for i, line in ipairs(lines) do
     set_permit(line, holders[i], nil)
-    stir(line)
+    mark_line(line)
   end
 end
 
 function ops.take(lines, holders, ttls)
   for i, line in ipairs(lines) do
     set_permit(line, holders[i], math.min(now + ttls[i], NEVER))
-    stir(line)
+    mark_line(line)
   end
 end
 
@@ -238,52 +248,53 @@ function ops.resize(lines, capacities)
   for i, line in ipairs(lines) do
     if line ~= lines[i - 1] then
       call('HSET', CAPACITIES, line, capacities[i])
-      stir(line)
+      mark_line(line)
     end
   end
 end
 
 function ops.add(keys, ttls, amounts)
-  local slots, names, lives, sums = {}, {}, {}, {}
+  local slots, names, key_ttls, sums = {}, {}, {}, {}
   for i = 1, #keys do
     local slot = slots[keys[i]]
     if not slot then
       slot = #names + 1
-      slots[keys[i]], names[slot], lives[slot], sums[slot] = slot, keys[i], ttls[i], 0
+      slots[keys[i]], names[slot], key_ttls[slot], sums[slot] = slot, keys[i], ttls[i], 0
     end
     sums[slot] = sums[slot] + amounts[i]
   end
   for slot, old in ipairs(live_values(names)) do
-    local figures = old and string.match(old, '^%-?(%d+)$')
-    sums[slot] = digits(sums[slot] + (figures and #figures <= 15 and tonumber(old) or 0))
+    local old_digits = old and string.match(old, '^%-?(%d+)$')
+    sums[slot] = digits(sums[slot] + (old_digits and #old_digits <= 15 and tonumber(old) or 0))
   end
-  put(names, lives, sums)
+  put(names, key_ttls, sums)
 end
 
--- A column without the rows of refused transactions.
-local function surviving(column, txns)
-  local kept = {}
+-- Returns a column without the rows of refused transactions.
+local function without_refused(column, txns)
+  local remaining = {}
   for i = 1, #txns do
-    if not refused[txns[i]] then kept[#kept + 1] = column[i] end
+    if not refused[txns[i]] then remaining[#remaining + 1] = column[i] end
   end
-  return kept
+  return remaining
 end
 
 -- A step is its kind, the transaction of each row, and then its columns.
 for _, step in ipairs(steps) do
-  if guards[step[1]] then
-    guards[step[1]](unpack(step, 2))
+  local kind, txns = step[1], step[2]
+  if guards[kind] then
+    guards[kind](unpack(step, 2))
   else
-    for column = 3, #failures > 0 and #step or 0 do
-      step[column] = surviving(step[column], step[2])
+    if #failures > 0 then
+      for column = 3, #step do step[column] = without_refused(step[column], txns) end
     end
-    if #step[3] > 0 then ops[step[1]](unpack(step, 3)) end
+    if #step[3] > 0 then ops[kind](unpack(step, 3)) end
   end
 end
 
-if stirred then news = news .. ' work' end
-if news ~= '' then announce(news) end
+if has_marked_line then notification = notification .. ' work' end
+if notification ~= '' then announce(notification) end
 
 local answer = cmsgpack.pack(failures)
-call('SET', answer_key, cmsgpack.pack(number, answer), 'EX', answer_life)
+call('SET', answer_key, cmsgpack.pack(number, answer), 'EX', answer_ttl)
 return answer

@@ -11,10 +11,12 @@ use crate::net::{Endpoint, Liveness, Stream, network_error_kind};
 use crate::pool::{CALL_TIMEOUT, CONNECT_TIMEOUT};
 use crate::{Error, ErrorKind, Result};
 
-/// What a server says while it starts, is busy, has been flushed, or hands over to another.
-/// A script's one declared key never exists, so a slot that is moving answers ASK, and no script
-/// sees half of an instance.
-const TEMPORARY: [&str; 11] = [
+/// The error codes of a server that is starting, is busy, has had its scripts flushed, or is
+/// handing over to another.
+///
+/// ASK is among them because a script's one declared key never exists. A hash slot that is being
+/// moved therefore always answers ASK, and no script sees half of an instance.
+const TEMPORARY_ERRORS: [&str; 11] = [
     "NOSCRIPT",
     "LOADING",
     "BUSY",
@@ -126,7 +128,8 @@ impl ConnectionLike for Connection {
 impl From<redis::RedisError> for Error {
     fn from(error: redis::RedisError) -> Self {
         let mentions = |text: &str| error.detail().is_some_and(|detail| detail.contains(text));
-        // Redis 6.2 wraps what a command in a script was refused with.
+        // When a command inside a script fails, Redis 6.2 puts its code into the text of another
+        // error.
         let says = |code: &str| error.code() == Some(code) || mentions(&format!("-{code} "));
         let io = std::error::Error::source(&error).and_then(|cause| {
             let shared =
@@ -139,7 +142,7 @@ impl From<redis::RedisError> for Error {
             _ if says("OOM") => {
                 return Self::full("Redis has reached its maxmemory, and takes no new tasks");
             }
-            _ if TEMPORARY.into_iter().any(says) || mentions("max number of clients") => {
+            _ if TEMPORARY_ERRORS.into_iter().any(says) || mentions("max number of clients") => {
                 ErrorKind::Unavailable
             }
             None if error.is_timeout() => {

@@ -11,71 +11,74 @@ use redis::{Value, cmd, from_redis_value};
 
 use super::address::{Address, Layout};
 use super::connection::Connection;
+use crate::mutex::locked;
 use crate::net::Endpoint;
-use crate::watch::locked;
 use crate::{Error, ErrorKind, Result};
 
 /// A master that Sentinel has replaced goes on taking writes for some seconds, and then loses them.
 /// So Sentinel is asked again this often while the storage is in use.
-const FRESH: Duration = Duration::from_millis(100);
-/// A master that works is not given up because no Sentinel answers; they are asked less often.
-const UNANSWERED: Duration = Duration::from_secs(5);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
+/// If no Sentinel answers, the known master stays in use, and the Sentinels are asked again only
+/// after this long.
+const REFRESH_INTERVAL_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const ASK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Locator {
-    /// What decides the Cluster slot.
+    /// The key whose hash slot decides which master of a Cluster is wanted.
     key: String,
     /// The master, and when to ask again.
     known: Mutex<Option<(Endpoint, Instant)>>,
-    guides: Mutex<Guides>,
+    seeds: Mutex<SeedNodes>,
 }
 
-/// The nodes to ask, in turn, and the connection to the first.
-struct Guides {
+/// The Sentinels or Cluster nodes that are asked in turn for the master, and the connection to the
+/// first of them.
+struct SeedNodes {
     nodes: Vec<Endpoint>,
     connection: Option<Connection>,
 }
 
 impl Locator {
     pub fn new(address: &Address, key: &str) -> Self {
-        let guides = Guides { nodes: address.nodes.clone(), connection: None };
-        Self { key: key.into(), known: Mutex::new(None), guides: Mutex::new(guides) }
+        let seeds = SeedNodes { nodes: address.nodes.clone(), connection: None };
+        Self { key: key.into(), known: Mutex::new(None), seeds: Mutex::new(seeds) }
     }
 
     pub fn master(&self, address: &Address) -> Result<Endpoint> {
         let known = locked(&self.known).clone();
-        let mut guides = match (&address.layout, &known) {
+        let mut seeds = match (&address.layout, &known) {
             (Layout::Single, _) => return Ok(address.nodes[0].clone()),
-            (_, None) => locked(&self.guides),
-            (Layout::Sentinel(..), Some((_, stale)))
-                if *stale <= Instant::now()
-                    && let Ok(guides) = self.guides.try_lock() =>
+            (_, None) => locked(&self.seeds),
+            (Layout::Sentinel(..), Some((_, refresh_at)))
+                if *refresh_at <= Instant::now()
+                    && let Ok(seeds) = self.seeds.try_lock() =>
             {
-                guides
+                seeds
             }
             (_, Some((master, _))) => return Ok(master.clone()),
         };
-        let (master, life) = match (guides.ask_each(address, &self.key), known) {
-            (Ok(master), _) => (master, FRESH),
-            (Err(_), Some((master, _))) => (master, UNANSWERED),
+        let (master, valid_for) = match (seeds.ask_each(address, &self.key), known) {
+            (Ok(master), _) => (master, REFRESH_INTERVAL),
+            (Err(_), Some((master, _))) => (master, REFRESH_INTERVAL_AFTER_FAILURE),
             (Err(error), None) => return Err(error),
         };
-        *locked(&self.known) = Some((master.clone(), Instant::now() + life));
+        *locked(&self.known) = Some((master.clone(), Instant::now() + valid_for));
         Ok(master)
     }
 
-    /// Has the next call ask again, and ask another: the last may be out of date.
+    /// Forgets the master, so that the next call asks again. That call asks another node, because
+    /// the last one may be out of date.
     pub fn forget(&self) {
         if locked(&self.known).take().is_some()
-            && let Ok(mut guides) = self.guides.try_lock()
+            && let Ok(mut seeds) = self.seeds.try_lock()
         {
-            guides.pass();
+            seeds.rotate();
         }
     }
 }
 
-impl Guides {
-    fn pass(&mut self) {
+impl SeedNodes {
+    fn rotate(&mut self) {
         self.connection = None;
         self.nodes.rotate_left(1);
     }
@@ -87,9 +90,10 @@ impl Guides {
                 Ok(master) => return Ok(master),
                 Err(error) => errors.push(error),
             }
-            self.pass();
+            self.rotate();
         }
-        // A refusal says more than a silence.
+        // An error such as a wrong password is reported before a timeout, because it tells the
+        // operator more.
         errors.sort_by_key(|error| error.kind() == ErrorKind::Unavailable);
         let (error, who) = match address.layout {
             Layout::Sentinel(..) => (errors.swap_remove(0), "no Sentinel names the master"),
@@ -115,7 +119,8 @@ impl Guides {
         Option::map(named, |(host, port)| Endpoint::Tcp(host, port)).ok_or_else(unknown)
     }
 
-    /// Also learns of the other nodes, since those in the URL may all be replaced in time.
+    /// Finds the master of the hash slot of `key`. This also remembers the slot's nodes as seeds,
+    /// because the nodes in the URL may all be replaced in time.
     fn slot_owner(&mut self, connection: &mut Connection, key: &str) -> Result<Endpoint> {
         let slot: i64 = cmd("CLUSTER").arg("KEYSLOT").arg(key).query(connection)?;
         for range in cmd("CLUSTER").arg("SLOTS").query::<Vec<Vec<Value>>>(connection)? {
@@ -134,7 +139,8 @@ impl Guides {
         Err(Error::new(ErrorKind::Unavailable, format!("slot {slot} is not served")))
     }
 
-    /// A node without a host is on the host that was asked.
+    /// Reads a node from the reply to `CLUSTER SLOTS`. A node without a host is on the host that
+    /// was asked.
     fn node(&self, listed: &Value) -> Option<Endpoint> {
         let (Some([host, port, ..]), Endpoint::Tcp(asked, _)) =
             (listed.as_sequence(), &self.nodes[0])

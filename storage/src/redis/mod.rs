@@ -16,8 +16,8 @@ use redis::{FromRedisValue, Script};
 use self::connection::Connection;
 pub use self::server::Server;
 use self::wire::Pack;
-use crate::export::{PAGE_BYTES, time_left};
-use crate::txn::ANSWER_LIFE;
+use crate::commit_id::ANSWER_TTL;
+use crate::export::{MAX_PAGE_BYTES, time_left};
 use crate::{
     Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, FORMAT, LATER, News, Op,
     Part, Result, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
@@ -34,8 +34,9 @@ static COMMIT: LazyLock<Script> = script!("common.lua", "commit.lua");
 static CLAIM: LazyLock<Script> = script!("common.lua", "claim.lua");
 static QUERY: LazyLock<Script> = script!("common.lua", "query.lua");
 
-/// The most keys, tasks, places or permits that one script of a long read looks at.
-const STRETCH: usize = 1000;
+/// The most keys, tasks, places or permits that one script reads. A longer read takes several
+/// scripts, because Redis serves no other client while a script runs.
+const MAX_ITEMS_PER_SCRIPT: usize = 1000;
 
 pub(crate) struct Redis {
     url: String,
@@ -73,8 +74,10 @@ impl Redis {
         done.map_err(|error| error.at(&self.url))
     }
 
+    /// Waits until as many replicas as the URL asks for have this connection's writes.
     fn await_replicas(&self, redis: &mut Connection) -> Result<()> {
-        let (wanted, timeout) = (self.server.address.replicas, self.server.address.timeout);
+        let wanted = self.server.address.replicas;
+        let timeout = self.server.address.timeout;
         if wanted == 0 {
             return Ok(());
         }
@@ -84,7 +87,9 @@ impl Redis {
         if found >= wanted { Ok(()) } else { Err(Error::new(ErrorKind::Unavailable, few())) }
     }
 
-    /// One stretch of keys as puts, and whether there may be more. Going back, `prefix` is the least.
+    /// Reads one batch of keys as [`Op::Put`]s, expired ones included, and says whether there may
+    /// be more. If `is_back` is true, it reads downwards from `after`, and `prefix` is the lowest
+    /// key.
     fn keys(
         &self,
         is_back: bool,
@@ -94,9 +99,13 @@ impl Redis {
     ) -> Result<(Vec<Op>, bool)> {
         let start =
             if after < prefix && !is_back { format!("[{prefix}") } else { format!("({after}") };
-        let (is_back, limit) = (i64::from(is_back), limit.min(STRETCH));
+        let is_back = i64::from(is_back);
+        let limit = limit.min(MAX_ITEMS_PER_SCRIPT);
         let (now, keys, values, expiries, more): (i64, Vec<String>, Vec<Vec<u8>>, Vec<i64>, bool) =
-            self.run(&QUERY, &[&"keys", &is_back, &start.as_str(), &prefix, &limit, &PAGE_BYTES])?;
+            self.run(
+                &QUERY,
+                &[&"keys", &is_back, &start.as_str(), &prefix, &limit, &MAX_PAGE_BYTES],
+            )?;
         let put = |((key, value), expires): (_, i64)| Op::Put {
             key,
             value,
@@ -105,6 +114,7 @@ impl Redis {
         Ok((keys.into_iter().zip(values).zip(expiries).map(put).collect(), more))
     }
 
+    /// Reads batches with [`Redis::keys`] until it has `limit` live keys or there are no more.
     fn live_keys(
         &self,
         is_back: bool,
@@ -112,7 +122,8 @@ impl Redis {
         after: &str,
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>> {
-        let (mut page, mut after) = (Vec::new(), after.to_owned());
+        let mut page = Vec::new();
+        let mut after = after.to_owned();
         while page.len() < limit {
             let (puts, more) = self.keys(is_back, prefix, &after, (limit - page.len()).max(16))?;
             for op in puts {
@@ -138,22 +149,35 @@ impl fmt::Display for Redis {
 impl Storage for Redis {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
-        let (sender, life) = (format!("{:x}", id.sender), ANSWER_LIFE.as_secs() as i64);
-        let (sender, number, token) = (sender.as_str(), id.number as i64, id.token().bits() as i64);
+        let sender = format!("{:x}", id.sender);
+        let sender = sender.as_str();
+        let number = id.number as i64;
+        let token = id.token().bits() as i64;
+        let answer_ttl = ANSWER_TTL.as_secs() as i64;
         let is_new = txns.iter().any(Txn::is_new_work);
         let wait =
             |redis: &mut Connection| if is_new { self.await_replicas(redis) } else { Ok(()) };
         let answer: Vec<u8> = match wire::Pushes::of(txns, token) {
-            Some(wire::Pushes { queue, ids, priorities, sizes, tails }) => {
-                let args: [&dyn Pack; _] =
-                    [&sender, &number, &life, &queue, &ids, &priorities, &sizes, &tails];
+            Some(wire::Pushes { queue, ids, priorities, sizes, row_suffixes }) => {
+                let args: [&dyn Pack; _] = [
+                    &sender,
+                    &number,
+                    &answer_ttl,
+                    &queue,
+                    &ids,
+                    &priorities,
+                    &sizes,
+                    &row_suffixes,
+                ];
                 self.run_and(&PUSH, &args, wait)?
             }
             None => {
-                let (news, steps) = (News::of(txns), steps::plan(txns));
-                let (news, is_new) = (news.keys + " " + news.work, i64::from(is_new));
+                let changed = News::of(txns);
+                let steps = steps::plan(txns);
+                let notification = changed.keys + " " + changed.work;
+                let is_new = i64::from(is_new);
                 let args: [&dyn Pack; _] =
-                    [&sender, &number, &token, &news.trim(), &steps, &life, &is_new];
+                    [&sender, &number, &token, &notification.trim(), &steps, &answer_ttl, &is_new];
                 self.run_and(&COMMIT, &args, wait)?
             }
         };
@@ -162,17 +186,23 @@ impl Storage for Redis {
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
         type Reply = (i64, i64, Vec<String>, Vec<String>, Vec<Option<Vec<u8>>>);
-        let (queues, mosts): (Vec<&str>, Vec<usize>) = claim.queues.iter().copied().unzip();
-        let (token, max) = (claim.token.bits() as i64, claim.max.min(Claim::MAX));
+        let (queues, queue_limits): (Vec<&str>, Vec<usize>) = claim.queues.iter().copied().unzip();
+        let token = claim.token.bits() as i64;
+        let max = claim.max.min(Claim::MAX);
         let (now, next_due, waiting, ids, rows): Reply = self.run(
             &CLAIM,
-            &[&claim.lease, &token, &queues, &mosts, &max, &claim.max_bytes, &Claim::MAX],
+            &[&claim.lease, &token, &queues, &queue_limits, &max, &claim.max_bytes, &Claim::MAX],
         )?;
-        let tasks = ids.into_iter().zip(rows).filter_map(|(id, row)| Some(wire::row(id, &row?)));
-        let (state, token) = (State::Claimed, claim.token);
-        let held = |stored| Stored { state, token, place: claim.lease.into(), ..stored };
+        let mut tasks = Vec::with_capacity(ids.len());
+        for (id, row) in ids.into_iter().zip(rows) {
+            let Some(row) = row else { continue };
+            // A claim does not rewrite the row, which still has the task's earlier state.
+            let ready = wire::row(id, &row)?;
+            let place = claim.lease.into();
+            tasks.push(Stored { state: State::Claimed, token: claim.token, place, ..ready });
+        }
         Ok(Claimed {
-            tasks: tasks.map(|stored| stored.map(held)).collect::<Result<_>>()?,
+            tasks,
             now: now.into(),
             next_due: Some(next_due.into()).filter(|due| *due < Time::MAX),
             waiting,
@@ -203,13 +233,15 @@ impl Storage for Redis {
         after: Option<&Cursor>,
         limit: usize,
     ) -> Result<Vec<Stored>> {
-        let (state, mut page) = (state.letter(), Vec::<Stored>::new());
+        let state = state.letter();
+        let mut page = Vec::<Stored>::new();
         while page.len() < limit {
             let last = page.last().map(Stored::cursor);
             let after =
                 last.as_ref().or(after).map(|it| (it.rank, it.arrival as i64, it.id.as_str()));
-            let stretch = STRETCH.min(limit - page.len());
-            let mut args: Vec<&dyn Pack> = vec![&"list", &state, &place, &stretch, &PAGE_BYTES];
+            let batch_size = MAX_ITEMS_PER_SCRIPT.min(limit - page.len());
+            let mut args: Vec<&dyn Pack> =
+                vec![&"list", &state, &place, &batch_size, &MAX_PAGE_BYTES];
             if let Some((rank, arrival, id)) = &after {
                 args.extend([rank as &dyn Pack, arrival, id]);
             }
@@ -224,23 +256,25 @@ impl Storage for Redis {
     }
 
     fn counts(&self, state: State) -> Result<Vec<(String, u64)>> {
-        let (mut all, mut from) = (Vec::new(), Some("-".to_owned()));
+        let mut all = Vec::new();
+        let mut from = Some("-".to_owned());
         while let Some(start) = from {
             let (places, counts): (Vec<String>, Vec<u64>) = self.run(
                 &QUERY,
-                &[&"counts", &state.letter(), &start.as_str(), &STRETCH, &DUE, &LATER],
+                &[&"counts", &state.letter(), &start.as_str(), &MAX_ITEMS_PER_SCRIPT, &DUE, &LATER],
             )?;
-            from = places.get(STRETCH - 1).map(|last| format!("({last}"));
+            from = places.get(MAX_ITEMS_PER_SCRIPT - 1).map(|last| format!("({last}"));
             all.extend(places.into_iter().zip(counts).filter(|it| it.1 > 0));
         }
         Ok(all)
     }
 
     fn holders(&self, line: &str) -> Result<Vec<String>> {
-        let (mut all, mut from) = (BTreeSet::new(), Some("0".to_owned()));
+        let mut all = BTreeSet::new();
+        let mut from = Some("0".to_owned());
         while let Some(cursor) = from {
             let (next, holders): (String, Vec<String>) =
-                self.run(&QUERY, &[&"holders", &line, &cursor.as_str(), &STRETCH])?;
+                self.run(&QUERY, &[&"holders", &line, &cursor.as_str(), &MAX_ITEMS_PER_SCRIPT])?;
             all.extend(holders);
             from = Some(next).filter(|next| next != "0");
         }
@@ -251,8 +285,8 @@ impl Storage for Redis {
         match part {
             Part::Keys { prefix, after, limit } => Ok(self.keys(false, prefix, after, limit)?.0),
             Part::Permits { after: (holder, line), limit } => {
-                let (now, names, expiries): (i64, Vec<String>, Vec<i64>) =
-                    self.run(&QUERY, &[&"permits", &holder, &line, &limit.min(STRETCH)])?;
+                let (now, names, expiries): (i64, Vec<String>, Vec<i64>) = self
+                    .run(&QUERY, &[&"permits", &holder, &line, &limit.min(MAX_ITEMS_PER_SCRIPT)])?;
                 let take = |(name, expires): (String, i64)| {
                     let (holder, line) = name.split_once('\0')?;
                     let ttl = time_left(expires.into(), now.into());
@@ -275,13 +309,13 @@ impl Storage for Redis {
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        let watch = self.server.bell.watch(topic, waker);
+        let watch = self.server.notifier.watch(topic, waker);
         self.listener.call_once(|| self.server.listen(format!("{}news", self.prefix)));
         watch
     }
 
     fn warnings(&self) -> Vec<String> {
-        // INFO, since hosted servers often switch CONFIG off.
+        // This asks with INFO, because hosted servers often disable CONFIG.
         let ask =
             |redis: &mut Connection| Ok(redis::cmd("INFO").arg("memory").query::<String>(redis)?);
         eviction_warning(&self.server.with(ask).unwrap_or_default()).into_iter().collect()
@@ -292,7 +326,7 @@ impl Storage for Redis {
     }
 }
 
-/// What to say of the answer to `INFO memory`.
+/// Returns a warning if `info`, the reply to `INFO memory`, shows that Redis may evict keys.
 pub fn eviction_warning(info: &str) -> Option<String> {
     let policy = info.lines().find_map(|line| line.strip_prefix("maxmemory_policy:"))?.trim();
     (policy != "noeviction").then(|| {

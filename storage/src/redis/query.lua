@@ -1,4 +1,4 @@
--- The reads, and the sweep. The first argument names which.
+-- The reads and the sweep. The script's first argument names the one to run.
 
 local queries = { find = read_tasks }
 
@@ -6,8 +6,9 @@ function queries.get(keys)
   return { now, live_values(keys) }
 end
 
--- Cuts fields off once those before them amount to so many bytes. Says whether there may be more.
-local function cut(hash, fields, limit, bytes)
+-- Shortens `fields` once the values of the fields so far amount to `bytes`. Returns 1 if there may
+-- be more fields to read, and 0 if not.
+local function truncate_to_bytes(hash, fields, limit, bytes)
   local count = #fields
   for i = 1, count do
     if bytes <= 0 then fields[i] = nil else bytes = bytes - call('HSTRLEN', hash, fields[i]) end
@@ -21,11 +22,12 @@ local function expiry_times(zset, members)
   return times
 end
 
--- From the bound `start` up to the end of the keys with the prefix `stop`, or down to the key `stop`.
+-- Reads keys from the ZRANGEBYLEX bound `start` on. Going forwards, it ends after the last key with
+-- the prefix `stop`. Going backwards, it ends at the key `stop`.
 function queries.keys(is_back, start, stop, limit, bytes)
   local keys = is_back == 1 and call('ZREVRANGEBYLEX', KEY_ORDER, start, '[' .. stop, 'LIMIT', 0, limit)
     or call('ZRANGEBYLEX', KEY_ORDER, start, '(' .. stop .. '\255', 'LIMIT', 0, limit)
-  local more = cut(VALUES, keys, limit, bytes)
+  local more = truncate_to_bytes(VALUES, keys, limit, bytes)
   return { now, keys, bulk('HMGET', VALUES, keys), expiry_times(EXPIRIES, keys), more }
 end
 
@@ -34,7 +36,7 @@ function queries.list(state, place, limit, bytes, rank, arrival, id)
   if id then from = state == 'c' and '(' .. id or '[' .. position(state, rank, arrival + 1) end
   local ids = call('ZRANGEBYLEX', list_key(state, place), from, '+', 'LIMIT', 0, limit)
   for i = 1, state == 'c' and 0 or #ids do ids[i] = member_id(ids[i]) end
-  local more = cut(TASKS, ids, limit, bytes)
+  local more = truncate_to_bytes(TASKS, ids, limit, bytes)
   return { read_tasks(ids), more }
 end
 
@@ -71,8 +73,8 @@ function queries.sweep(limit)
   delete_keys(keys)
   local permits = call('ZRANGEBYSCORE', PERMIT_EXPIRIES, '-inf', now, 'LIMIT', 0, limit)
   for _, name in ipairs(permits) do
-    local cut = string.find(name, '\0', 1, true)
-    set_permit(string.sub(name, cut + 1), string.sub(name, 1, cut - 1), nil)
+    local separator = string.find(name, '\0', 1, true)
+    set_permit(string.sub(name, separator + 1), string.sub(name, 1, separator - 1), nil)
   end
   return #keys + #permits
 end

@@ -11,27 +11,36 @@ use redis::{Cmd, ConnectionLike, RedisError, Value, cmd};
 use super::address::{Address, Layout};
 use super::connection::Connection;
 use super::locate::Locator;
+use crate::mutex::locked;
 use crate::net::Endpoint;
 use crate::pool::{LISTENER_PAUSE, Pool};
-use crate::watch::locked;
 use crate::{Bell, ErrorKind, Result};
 
-/// The master that has some keys, wherever that is now.
+/// The connections to the Redis master that holds an instance's keys. They follow the master
+/// through a failover.
 pub struct Server {
     pub(super) address: Address,
     locator: Locator,
     pool: Pool<Connection>,
     /// Connections to the other masters of a Cluster, for [`Server::send_each`].
     other_masters: Mutex<HashMap<Endpoint, Connection>>,
-    pub(super) bell: Bell,
+    pub(super) notifier: Bell,
 }
 
 impl Server {
-    /// In a Cluster, the server is the one that has `key`. Nothing connects yet.
+    /// Prepares to reach the server at `url`, without connecting yet. In a Cluster, that is the
+    /// master which holds `key`.
     pub fn new(url: &str, key: &str) -> Result<Self> {
         let address = Address::parse(url)?;
-        let (locator, pool) = (Locator::new(&address, key), Pool::new(address.pool_size));
-        Ok(Self { address, locator, pool, other_masters: Mutex::default(), bell: Bell::default() })
+        let locator = Locator::new(&address, key);
+        let pool = Pool::new(address.pool_size);
+        Ok(Self {
+            address,
+            locator,
+            pool,
+            other_masters: Mutex::default(),
+            notifier: Bell::default(),
+        })
     }
 
     /// Sets how long a call may take.
@@ -72,9 +81,9 @@ impl Server {
             self.with(|it| Ok((pipeline(it, commands.iter())?, it.node.clone())))?;
         let mut redirected: HashMap<Endpoint, Vec<usize>> = HashMap::new();
         for (index, reply) in replies.iter().enumerate() {
-            moved_to(reply, &home)
-                .into_iter()
-                .for_each(|node| redirected.entry(node).or_default().push(index));
+            if let Some(node) = moved_to(reply, &home) {
+                redirected.entry(node).or_default().push(index);
+            }
         }
         for (node, indexes) in redirected {
             let mut connections = locked(&self.other_masters);
@@ -95,7 +104,8 @@ impl Server {
         Connection::open(&self.address, node, &self.address.login, self.address.timeout)
     }
 
-    /// Rings the bell with what is published on `channel`, for as long as this server is in use.
+    /// Starts a thread that passes the messages published on `channel` to the notifier, until this
+    /// server is dropped.
     pub(super) fn listen(self: &Arc<Self>, channel: String) {
         let server = Arc::downgrade(self);
         let listen = move || {
@@ -131,20 +141,25 @@ fn moved_to(reply: &Value, from: &Endpoint) -> Option<Endpoint> {
     Some(Endpoint::Tcp(if host.is_empty() { own_host } else { host }.into(), port.parse().ok()?))
 }
 
-/// Ends when the server is dropped or its master has changed.
+/// Subscribes to `channel` and passes its messages to the notifier. Returns when the server is
+/// dropped or its master has changed.
 fn relay(server: &Weak<Server>, channel: &str) -> Result<()> {
     let master = || server.upgrade().map(|it| it.locator.master(&it.address)).transpose();
     let Some((shared, node)) = server.upgrade().zip(master()?) else { return Ok(()) };
-    let (mut connection, bell) = (shared.connect(&node)?, shared.bell.clone());
+    let mut connection = shared.connect(&node)?;
+    let notifier = shared.notifier.clone();
     drop(shared);
     cmd("SUBSCRIBE").arg(channel).exec(&mut connection)?;
     connection.set_timeout(LISTENER_PAUSE)?;
-    bell.ring_all();
+    // Notifications may have been missed while there was no subscription.
+    notifier.ring_all();
     while master()?.as_ref() == Some(&node) {
         match connection.receive() {
-            Ok(message) => redis::Msg::from_owned_value(message)
-                .into_iter()
-                .try_for_each(|it| it.get_payload::<String>().map(|payload| bell.ring(&payload)))?,
+            Ok(value) => {
+                if let Some(message) = redis::Msg::from_owned_value(value) {
+                    notifier.ring(&message.get_payload::<String>()?);
+                }
+            }
             Err(error) if error.is_timeout() => {}
             Err(error) => return Err(error.into()),
         }

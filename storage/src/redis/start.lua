@@ -1,15 +1,27 @@
--- What every script starts with. KEYS[1] is the prefix of the instance's keys, which holds a hash
--- tag. ARGV[1] is the format version and ARGV[2] the arguments, in MessagePack.
+-- The start of every script. KEYS[1] is the prefix of the instance's keys. It holds a hash tag, so
+-- that a Cluster keeps them all on one node. ARGV[1] is the format version, and ARGV[2] holds the
+-- script's arguments in MessagePack.
 --
---   tasks            hash  id -> arrival, due, state, place, queue, priority, token, strikes,
---                          name, group, body
---   claims           hash  id -> token, lease; overrides the row, so that a claim copies no body
---   list:<s><place>  zset  the tasks in one state and place, in byte order (see member)
---   places:<s>       zset  the places whose list is not empty, in byte order
---   values           hash  key -> value;  keys: zset in byte order;  expiries: zset by time
---   permits:<line>   zset  holder by expiry;  held: zset of holder NUL line, in byte order;
---                          permit-expiries: the same by time
---   capacities       hash  line -> limit, or -1 for a gate;  wakes: zset of lines by time
+-- The keys after the prefix follow. <s> is a state: r (ready), s (scheduled), p (parked on a line)
+-- or c (claimed). A zset "in byte order" gives every member the score 0.
+--
+--   tasks            hash    id -> row: arrival, due, state, place, queue, priority, token,
+--                            strikes, name, group, body
+--   claims           hash    id -> token, lease. It overrides the row, so that a claim need not
+--                            rewrite the row and copy its body.
+--   list:<s><place>  zset    the tasks of one state and place, in byte order (see `member`)
+--   places:<s>       zset    the places whose list is not empty, in byte order
+--   values           hash    key -> value
+--   keys             zset    the keys of `values`, in byte order
+--   expiries         zset    the keys of `values` that expire, by time
+--   permits:<line>   zset    the holders of a line's permits, by expiry
+--   held             zset    every permit as holder, NUL and line, in byte order
+--   permit-expiries  zset    the members of `held` that expire, by time
+--   capacities       hash    line -> limit, or -1 for a gate
+--   wakes            zset    the lines, by the time at which a claim should next check them
+--   answer:<sender>  string  the number of a sender's last commit, and its answer
+--   arrivals         string  the counter for the order of arrival
+--   format           string  the format version
 
 local call, unpack = redis.call, unpack
 local PREFIX = KEYS[1]
@@ -24,12 +36,13 @@ local args = cmsgpack.unpack(ARGV[2])
 local clock = call('TIME')
 local now = clock[1] * 1000000 + clock[2]
 
--- A user who may not publish loses only wake-ups, and not the rest of the script.
-local function announce(news)
-  redis.pcall('PUBLISH', PREFIX .. 'news', news)
+-- Publishes a wake-up. With pcall, a user who may not publish loses only the wake-up, and the
+-- script goes on.
+local function announce(notification)
+  redis.pcall('PUBLISH', PREFIX .. 'news', notification)
 end
 
--- Runs a variadic command in pieces, since unpack stops near 8,000 values.
+-- Runs a command on many items, 4,000 at a time, because Lua's unpack fails near 8,000 values.
 local function bulk(command, key, items)
   local count = #items
   if count <= 4000 then
@@ -45,15 +58,17 @@ local function bulk(command, key, items)
   return replies
 end
 
--- The answer to a commit that has been applied before, if this is one.
-local function first_answer(key, number, life)
+-- Returns the stored answer if this commit has been applied before, an error if its sender has sent
+-- a later one, and nil if it is new.
+local function first_answer(key, number, ttl)
   local last = call('GET', key)
   if not last then return nil end
   local last_number, answer = cmsgpack.unpack(last)
   if last_number > number then return redis.error_reply('SUPERSEDED by a later commit') end
   if last_number < number then return nil end
-  -- WAIT covers only what its own connection has written.
-  call('EXPIRE', key, life)
+  -- WAIT covers only the writes of its own connection. This write makes the caller's WAIT cover the
+  -- first attempt too, which may have used another connection.
+  call('EXPIRE', key, ttl)
   return answer
 end
 

@@ -1,5 +1,6 @@
-//! MessagePack as Redis's Lua reads and writes it: bytes travel as strings, since it has no `bin`.
-//! One packed argument costs the server far less than thousands of separate ones.
+//! Encodes the scripts' arguments and decodes their replies, in MessagePack as Redis's Lua has it.
+//! That has no `bin` type, so bytes travel as strings. All arguments are packed into one, which
+//! costs the server far less than thousands of separate ones.
 
 use foldhash::{HashSet, HashSetExt};
 use rmp::{decode, encode};
@@ -70,16 +71,19 @@ pub(super) struct Pushes<'a> {
     pub ids: Vec<&'a str>,
     pub priorities: Vec<i64>,
     pub sizes: Vec<usize>,
-    pub tails: Vec<Tail<'a>>,
+    pub row_suffixes: Vec<RowSuffix<'a>>,
 }
 
-/// A ready task's row from its state on, as one string.
-pub(super) struct Tail<'a>(&'a Task, i64);
+/// A ready task and its token. It packs as one string that holds the task's row without the first
+/// two fields, arrival and due time, which only the server knows.
+pub(super) struct RowSuffix<'a>(&'a Task, i64);
 
 impl<'a> Pushes<'a> {
-    /// If these transactions only push tasks with distinct ids into one queue, now.
+    /// Returns the columns if `push.lua` can apply these transactions: they have no guards, and
+    /// only push ready tasks with distinct ids into one queue.
     pub fn of(txns: &'a [Txn], token: i64) -> Option<Self> {
-        let (mut all, mut seen) = (Self::default(), HashSet::new());
+        let mut all = Self::default();
+        let mut seen = HashSet::new();
         for op in txns.iter().flat_map(Txn::ops) {
             let Op::Push { task, place: Place::Now } = op else { return None };
             if !seen.insert(&task.id) || (seen.len() > 1 && all.queue != task.queue) {
@@ -89,21 +93,23 @@ impl<'a> Pushes<'a> {
             all.ids.push(&task.id);
             all.priorities.push(task.priority.into());
             all.sizes.push(task.body.len());
-            all.tails.push(Tail(task, token));
+            all.row_suffixes.push(RowSuffix(task, token));
         }
         (!seen.is_empty() && txns.iter().all(|txn| txn.guards().is_empty())).then_some(all)
     }
 }
 
-impl Pack for Tail<'_> {
+impl Pack for RowSuffix<'_> {
     fn pack(&self, out: &mut Vec<u8>) {
         let Self(Task { name, queue, group, priority, body, .. }, token) = self;
-        let (state, queue, priority) = (State::Ready.letter(), &**queue, i64::from(*priority));
+        let state = State::Ready.letter();
+        let queue = queue.as_str();
+        let priority = i64::from(*priority);
         let columns: [&dyn Pack; _] =
             [&state, &queue, &queue, &priority, token, &0_i64, &&**name, &&**group, &&**body];
-        let mut tail = Vec::with_capacity(body.len() + 128);
-        columns.iter().for_each(|column| column.pack(&mut tail));
-        tail.as_slice().pack(out);
+        let mut suffix = Vec::with_capacity(body.len() + 128);
+        columns.iter().for_each(|column| column.pack(&mut suffix));
+        suffix.as_slice().pack(out);
     }
 }
 
@@ -130,13 +136,21 @@ impl Reader<'_> {
     }
 }
 
-/// A task from its row, as it was before any claim on it.
+/// Decodes a task's row. A claim is stored apart from the row, so the result is the task as it was
+/// before any claim.
 pub(super) fn row(id: String, row: &[u8]) -> Result<Stored> {
     let mut row = Reader(row);
-    let (arrival, due) = (row.number()?, Time::from(row.number::<i64>()?));
-    let (state, place, queue) = (State::from_letter(&row.text()?)?, row.text()?, row.text()?);
-    let (priority, token) = (row.number()?, Token::from(row.number::<u64>()?));
-    let (strikes, name, group, body) = (row.number()?, row.text()?, row.text()?, row.bytes()?);
+    let arrival = row.number()?;
+    let due = Time::from(row.number::<i64>()?);
+    let state = State::from_letter(&row.text()?)?;
+    let place = row.text()?;
+    let queue = row.text()?;
+    let priority = row.number()?;
+    let token = Token::from(row.number::<u64>()?);
+    let strikes = row.number()?;
+    let name = row.text()?;
+    let group = row.text()?;
+    let body = row.bytes()?;
     let task = Task { id, name, queue, group, priority, body };
     Ok(Stored { task, state, place, arrival, due, token, strikes })
 }
@@ -151,18 +165,24 @@ pub(super) fn tasks((rows, claims, ids): Tasks) -> Result<Vec<Option<Stored>>> {
         let mut stored = row(id, &packed)?;
         if let Some(mut claim) = claim.as_deref().map(Reader) {
             stored.state = State::Claimed;
-            (stored.token, stored.place) = (Token::from(claim.number::<u64>()?), claim.text()?);
+            stored.token = Token::from(claim.number::<u64>()?);
+            stored.place = claim.text()?;
         }
         Ok(Some(stored))
     };
     rows.into_iter().zip(claims).zip(ids).map(read).collect()
 }
 
+/// Decodes the answer to a commit, which lists the guards that failed.
 pub(super) fn failures(answer: &[u8]) -> Result<Vec<FailedGuard>> {
     let mut answer = Reader(answer);
-    let read = |answer: &mut Reader<'_>| {
-        let has_finding = answer.length()? == 3;
-        Ok((answer.number()?, answer.number()?, has_finding.then(|| answer.bytes()).transpose()?))
-    };
-    (0..answer.length()?).map(|_| read(&mut answer)).collect()
+    let mut failures = Vec::new();
+    for _ in 0..answer.length()? {
+        let has_value = answer.length()? == 3;
+        let txn = answer.number()?;
+        let guard = answer.number()?;
+        let found = has_value.then(|| answer.bytes()).transpose()?;
+        failures.push(FailedGuard { txn, guard, found });
+    }
+    Ok(failures)
 }

@@ -7,15 +7,17 @@ use std::path::PathBuf;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 use self::tables::Statements;
-use crate::local::locking::{LOCK_WAIT, LockQueue, poll_lock};
+use crate::local::locking::{LOCK_TIMEOUT, LockQueue, poll_lock};
 use crate::local::tables::Tables;
 use crate::local::{Engine, Local};
 use crate::semaphore::FairMutex;
+use crate::sql::Dialect;
 use crate::{Error, ErrorKind, FORMAT, Result, Sql};
 
-/// What sets a new database up.
-pub(crate) fn schema() -> String {
-    let (tables, outside) = (include_str!("schema.sql"), include_str!("outside.sql"));
+/// Returns the SQL script that sets up a new database.
+fn schema() -> String {
+    let tables = include_str!("schema.sql");
+    let outside = include_str!("outside.sql");
     format!("{tables}\n{outside}\nINSERT INTO huey_format VALUES ({FORMAT});\n")
 }
 
@@ -26,21 +28,25 @@ pub(crate) fn ensure_schema(connection: &Connection) -> Result<()> {
 
 pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
     let url = format!("sqlite://{}", path.display());
-    let mut chime = path.clone().into_os_string();
-    chime.push("-wake");
-    let ((reader, writer), queue) = (Default::default(), LockQueue::new(chime.clone().into()));
-    Local::on_disk(
-        Sqlite { path, instance: instance.into(), sync, reader, writer, queue },
-        url,
-        chime.into(),
-    )
+    let mut wake_directory = path.clone().into_os_string();
+    wake_directory.push("-wake");
+    let wake_directory = PathBuf::from(wake_directory);
+    let engine = Sqlite {
+        path,
+        instance: instance.into(),
+        sync,
+        reader: FairMutex::default(),
+        writer: FairMutex::default(),
+        queue: LockQueue::new(wake_directory.clone()),
+    };
+    Local::on_disk(engine, url, wake_directory)
 }
 
 pub(crate) struct Sqlite {
     path: PathBuf,
     instance: String,
     sync: bool,
-    /// Apart from the writer, so that a read never waits for the write lock or the disk.
+    /// Reads have their own connection, so that they never wait for the write lock or for a sync.
     reader: FairMutex<Option<Connection>>,
     writer: FairMutex<Option<Connection>>,
     queue: LockQueue,
@@ -70,7 +76,8 @@ impl Sqlite {
             return Err(Error::invalid(format!("there is no directory {}", directory.display())));
         }
         let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI;
-        // SQLite says only that it is unable to open or write the file, and the system says why.
+        // SQLite says only that it cannot open or write the file. Asking the operating system first
+        // gives the reason.
         let writable =
             |path: &std::path::Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
         for path in self.path.parent().into_iter().chain([&*self.path]).filter(|it| it.exists()) {
@@ -81,11 +88,13 @@ impl Sqlite {
         }
         let connection = Connection::open_with_flags(&self.path, flags)?;
         connection.set_prepared_statement_cache_capacity(64);
-        connection.busy_timeout(LOCK_WAIT)?;
-        // Checked before anything is written, so that another format is left as it is.
+        connection.busy_timeout(LOCK_TIMEOUT)?;
+        // The format is checked before anything is written, so that a database of another format is
+        // left unchanged.
         let set_up = has_schema(&connection)?;
         if connection.query_row("PRAGMA page_count", [], |row| row.get(0)) == Ok(0) {
-            // Only a database that is made here; an application's own keeps its settings.
+            // Only a new database gets this setting. An application's existing database keeps its
+            // own.
             run_in_turn(&connection, "PRAGMA auto_vacuum = INCREMENTAL", None)?;
         }
         run_in_turn(&connection, "PRAGMA journal_mode = WAL", None)?;
@@ -109,8 +118,9 @@ fn has_schema(connection: &Connection) -> Result<bool> {
     }
 }
 
-/// Runs a statement that takes the write lock. SQLite's own waiting backs off to 100 ms between
-/// tries, which starves the waiter, and it does not cover a change of journal mode.
+/// Runs a statement that takes the write lock, polling for that lock. SQLite's own busy handler is
+/// not used: it backs off to 100 ms between attempts, which starves the waiter, and it does not
+/// cover a change of journal mode.
 fn run_in_turn(connection: &Connection, sql: &str, queue: Option<&LockQueue>) -> Result<()> {
     connection.busy_timeout(std::time::Duration::ZERO)?;
     let attempt = || {
@@ -121,7 +131,7 @@ fn run_in_turn(connection: &Connection, sql: &str, queue: Option<&LockQueue>) ->
         }
     };
     queue.map_or_else(|| poll_lock(attempt), |queue| queue.wait(attempt))?;
-    Ok(connection.busy_timeout(LOCK_WAIT)?)
+    Ok(connection.busy_timeout(LOCK_TIMEOUT)?)
 }
 
 impl Engine for Sqlite {
@@ -147,7 +157,14 @@ impl Engine for Sqlite {
     }
 
     fn sql(&self) -> Option<Sql> {
-        Some(Sql::sqlite(&self.instance))
+        Some(Sql {
+            instance: self.instance.clone(),
+            enqueue: "INSERT INTO huey_enqueue VALUES (?)".into(),
+            dialect: Dialect::Sqlite,
+            schema: String::new(),
+            set_up_script: |_| schema(),
+            is_set_up: false,
+        })
     }
 }
 

@@ -1,7 +1,8 @@
--- What an application's own SQL may use. The syntax is what any SQLite can parse, so that an old
--- one can still open the database; inserting takes 3.41, for unhex.
+-- The views that an application's own SQL may use. They keep to syntax that any SQLite can parse,
+-- so that an old version can still open the database. Enqueueing needs 3.41, for `unhex`.
 
--- Takes the JSON of sql.rs. Its lines and ids are new, so nothing here can conflict.
+-- Inserting into this view enqueues the tasks in `batch`, the JSON that sql.rs builds. Its lines
+-- and ids are new, so nothing here can conflict.
 CREATE VIEW huey_enqueue (batch) AS SELECT NULL WHERE 0;
 
 CREATE TRIGGER huey_enqueue_batch INSTEAD OF INSERT ON huey_enqueue BEGIN
@@ -48,8 +49,9 @@ CREATE TRIGGER huey_enqueue_batch INSTEAD OF INSERT ON huey_enqueue BEGIN
     FROM json_each(NEW.batch, '$.lines');
 END;
 
--- Unfinished tasks, and those that have a record. A record's first part is JSON in the clear, from
--- byte 8, and ends where the length of the next begins, with a byte that JSON cannot hold.
+-- Shows the unfinished tasks, and the finished tasks that have a record. A record's header is JSON
+-- that is never encrypted, and starts at byte 8. It is followed by the length of the next part,
+-- whose first byte is 0, 1 or 2. JSON cannot hold those bytes, so the first of them marks its end.
 CREATE VIEW huey_tasks (instance, id, task, queue, task_group, priority, state, due_at, finished_at)
 AS SELECT instance, id, task, queue, nullif(task_group, ''), priority, state,
           strftime('%Y-%m-%dT%H:%M:%fZ', due / 1e6, 'unixepoch'),

@@ -20,7 +20,7 @@ UPDATE huey_task SET body = ?3 WHERE arrival = ?2;
 -- name: last_arrival
 SELECT coalesce(max(arrival), 0), ?1 FROM huey_task;
 
--- name: head
+-- name: header
 SELECT arrival, priority, due, token FROM huey_task WHERE id = ?2 AND instance = ?1;
 
 -- name: task
@@ -29,7 +29,8 @@ FROM huey_task
 WHERE id = ?2 AND instance = ?1;
 
 -- name: walk
--- A comparison of (rank, arrival) as a pair would read the whole of the first rank.
+-- This is two queries because, with (rank, arrival) compared as a pair, SQLite would read every
+-- task of the first rank.
 SELECT id, name, queue, task_group, priority, body, list, arrival, due, token, strikes, rank
 FROM huey_task
 WHERE list = ?1 || '/' || ?2 || ?3 AND rank = ?4 AND arrival > ?5
@@ -43,7 +44,7 @@ ORDER BY rank, arrival;
 SELECT rank FROM huey_task WHERE list = ?1 || '/' || ?2 || ?3 ORDER BY rank LIMIT 1;
 
 -- name: places
--- Hops from each list to the next, whatever their lengths.
+-- Finds each list with one index look-up, so that the cost does not depend on the lists' lengths.
 WITH RECURSIVE hop (list) AS (
     SELECT min(list) FROM huey_task WHERE list >= ?1 || '/' || ?2
     UNION ALL

@@ -41,7 +41,8 @@ CREATE TABLE huey_permit (
 CREATE INDEX huey_permit_line ON huey_permit (instance, line, expires);
 CREATE INDEX huey_permit_expires ON huey_permit (instance, expires);
 
--- A capacity of -1 is a gate.
+-- Lines (wait lists) that have parked tasks. `wake` is when a claim should next check the line. A
+-- capacity of -1 is a gate.
 CREATE TABLE huey_line (
     instance TEXT    NOT NULL,
     name     TEXT    NOT NULL,
@@ -51,7 +52,8 @@ CREATE TABLE huey_line (
 ) WITHOUT ROWID;
 CREATE INDEX huey_line_wake ON huey_line (instance, wake);
 
--- Each sender's last commit. Senders are random, so they need no instance.
+-- The answer to each sender's last commit, so that sending it again is harmless. Senders are random
+-- numbers, so they do not collide between instances.
 CREATE TABLE huey_answer (
     sender  INTEGER PRIMARY KEY,
     expires INTEGER NOT NULL,

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use rusqlite::types::{FromSql, FromSqlResult, ValueRef};
 use rusqlite::{CachedStatement, Connection, Row, ToSql, params};
 
-use crate::local::tables::{Answer, Change, Expired, Head, Line, Tables};
+use crate::local::tables::{Answer, Change, Expired, Line, Tables, TaskHeader};
 use crate::{Capacity, Error, Result, State, Stored, Task, Time, Token};
 
 /// Each statement's name and text.
@@ -18,7 +18,8 @@ static QUERIES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
 pub(super) struct Statements<'a> {
     connection: &'a Connection,
     instance: &'a str,
-    /// Held for the whole transaction: the connection's cache hashes a statement's text at each use.
+    /// The statements that this transaction has used. They are held here because the connection's
+    /// own cache hashes a statement's text at each use.
     prepared: RefCell<Vec<(&'static str, CachedStatement<'a>)>>,
 }
 
@@ -29,7 +30,7 @@ impl<'a> Statements<'a> {
         Self { connection, instance, prepared: RefCell::default() }
     }
 
-    /// Shows `visit` the rows of a statement until it returns false.
+    /// Runs the statement called `name`, and calls `visit` with each row until it returns false.
     fn each(
         &self,
         name: &'static str,
@@ -131,9 +132,11 @@ impl Tables for Statements<'_> {
             Change::Insert(stored) => {
                 let Stored { task, state, place, arrival, due, token, strikes } = &*stored;
                 let Task { id, name, queue, group, priority, body } = task;
-                let (arrival, token) = (*arrival as i64, token.bits() as i64);
-                let (rank, state, due) =
-                    (state.rank(*priority, *due), state.letter(), due.micros());
+                let arrival = *arrival as i64;
+                let token = token.bits() as i64;
+                let rank = state.rank(*priority, *due);
+                let state = state.letter();
+                let due = due.micros();
                 let row = params![
                     arrival, state, place, rank, queue, priority, due, token, strikes, id, name,
                     group, body
@@ -141,9 +144,11 @@ impl Tables for Statements<'_> {
                 self.run("insert", row)
             }
             Change::Move(arrival, to) => {
-                let (arrival, token) = (arrival as i64, to.token.bits() as i64);
+                let arrival = arrival as i64;
+                let token = to.token.bits() as i64;
                 let rank = to.state.rank(to.priority, to.due);
-                let (state, due) = (to.state.letter(), to.due.micros());
+                let state = to.state.letter();
+                let due = to.due.micros();
                 let row = params![
                     arrival,
                     state,
@@ -163,10 +168,10 @@ impl Tables for Statements<'_> {
                 self.run("put", params![key, value, expires.micros()])
             }
             Change::Delete(key) => self.run("delete", params![key]),
-            Change::Permit(line, by, Some(expires)) => {
-                self.run("take", params![line, by, expires.micros()])
+            Change::Permit(line, holder, Some(expires)) => {
+                self.run("take", params![line, holder, expires.micros()])
             }
-            Change::Permit(line, by, None) => self.run("release", params![line, by]),
+            Change::Permit(line, holder, None) => self.run("release", params![line, holder]),
             Change::Line(name, Some(line)) => {
                 self.run("set_line", params![name, line.capacity.number(), line.wake.micros()])
             }
@@ -183,10 +188,11 @@ impl Tables for Statements<'_> {
         Ok(self.one("last_arrival", &[], |row| unsigned(row, 0))?.unwrap_or(0))
     }
 
-    fn head(&self, id: &str) -> Result<Option<Head>> {
-        self.one("head", params![id], |row| {
-            let (arrival, token) = (unsigned(row, 0)?, Token::from(unsigned(row, 3)?));
-            Ok(Head { arrival, priority: row.get(1)?, due: row.get(2)?, token })
+    fn header(&self, id: &str) -> Result<Option<TaskHeader>> {
+        self.one("header", params![id], |row| {
+            let arrival = unsigned(row, 0)?;
+            let token = Token::from(unsigned(row, 3)?);
+            Ok(TaskHeader { arrival, priority: row.get(1)?, due: row.get(2)?, token })
         })
     }
 
@@ -241,12 +247,8 @@ impl Tables for Statements<'_> {
         now: Time,
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>> {
-        let (mut page, limit) = (Vec::new(), i64::try_from(limit).unwrap_or(i64::MAX));
-        self.each("last_entries", params![from, before, now.micros(), limit], |row| {
-            page.push((row.get(0)?, row.get(1)?));
-            Ok(true)
-        })?;
-        Ok(page)
+        let params = params![from, before, now.micros(), bounded(limit)];
+        self.all("last_entries", params, |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     fn any_permit(&self) -> Result<bool> {

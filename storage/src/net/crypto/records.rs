@@ -9,8 +9,8 @@ use rustls::crypto::cipher::{
 };
 use rustls::{ConnectionTrafficSecrets, ContentType, Error, ProtocolVersion};
 
-/// The most plain text in a record.
-const LARGEST_RECORD: usize = 1 << 14;
+/// The most bytes of plain text in one record.
+const MAX_RECORD_BYTES: usize = 1 << 14;
 
 type Secrets = Result<ConnectionTrafficSecrets, UnsupportedOperationError>;
 
@@ -89,7 +89,8 @@ impl MessageEncrypter for Tls13 {
     ) -> Result<OutboundOpaqueMessage, Error> {
         let length = self.encrypted_payload_len(record.payload.len());
         let mut payload = PrefixedPayload::with_capacity(length);
-        // The real type follows the text. From outside, every record is application data of TLS 1.2.
+        // TLS 1.3 encrypts the record's real type after the text, and labels every record as
+        // application data of TLS 1.2.
         payload.extend_from_chunks(&record.payload);
         payload.extend_from_slice(&[record.typ.into()]);
         self.0.seal(Nonce::new(&self.0.iv, number), &make_tls13_aad(length), &mut payload, 0)?;
@@ -175,7 +176,7 @@ impl MessageDecrypter for Tls12 {
     ) -> Result<InboundPlainMessage<'a>, Error> {
         let length =
             record.payload.len().checked_sub(self.sent + TAG).ok_or(Error::DecryptError)?;
-        if length > LARGEST_RECORD {
+        if length > MAX_RECORD_BYTES {
             return Err(Error::PeerSentOversizedRecord);
         }
         let aad = make_tls12_aad(number, record.typ, record.version, length);

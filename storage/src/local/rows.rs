@@ -1,0 +1,340 @@
+//! One instance's rows and their indexes, in memory. They are all of `memory://`, and the file
+//! backend rebuilds them from its log. They change only through [`Tables::apply`], which keeps the
+//! indexes in step.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use foldhash::HashMap;
+
+use super::tables::{Answer, Change, Expired, Line, Tables, TaskHeader};
+use crate::{Result, State, Stored, Time};
+
+/// Roughly how many bytes a row takes in a log, not counting its body or value.
+const ROW_BYTES: u64 = 128;
+
+/// For each place, the rank and arrival of its tasks. A place that has no tasks has no entry.
+type Places = BTreeMap<String, BTreeSet<(i64, u64)>>;
+
+/// The tasks of each state and place, in the order in which they leave it.
+#[derive(Default)]
+struct Lists {
+    ready: Places,
+    scheduled: Places,
+    parked: Places,
+    claimed: Places,
+}
+
+impl Lists {
+    fn of(&self, state: State) -> &Places {
+        match state {
+            State::Ready => &self.ready,
+            State::Scheduled => &self.scheduled,
+            State::Parked => &self.parked,
+            State::Claimed => &self.claimed,
+        }
+    }
+
+    fn of_mut(&mut self, state: State) -> &mut Places {
+        match state {
+            State::Ready => &mut self.ready,
+            State::Scheduled => &mut self.scheduled,
+            State::Parked => &mut self.parked,
+            State::Claimed => &mut self.claimed,
+        }
+    }
+
+    fn insert(&mut self, stored: &Stored) {
+        let places = self.of_mut(stored.state);
+        // Looking first saves cloning the name of a place that already has tasks.
+        match places.get_mut(&stored.place) {
+            Some(list) => list.insert(position(stored)),
+            None => places.entry(stored.place.clone()).or_default().insert(position(stored)),
+        };
+    }
+
+    fn remove(&mut self, stored: &Stored) {
+        let places = self.of_mut(stored.state);
+        if let Some(list) = places.get_mut(&stored.place) {
+            list.remove(&position(stored));
+            if list.is_empty() {
+                places.remove(&stored.place);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Rows {
+    /// The tasks, by their order of arrival.
+    tasks: BTreeMap<u64, Stored>,
+    /// The order of arrival of each task's id.
+    arrivals: HashMap<String, u64>,
+    lists: Lists,
+    /// The value and expiry of each key.
+    values: BTreeMap<String, (Vec<u8>, Time)>,
+    /// The keys that expire, soonest first.
+    expiries: BTreeSet<(Time, String)>,
+    /// The expiry of each permit, by holder and line.
+    permits: BTreeMap<(String, String), Time>,
+    /// The same permits as line, expiry and holder, for counting the live ones of a line.
+    permits_by_line: BTreeSet<(String, Time, String)>,
+    lines: HashMap<String, Line>,
+    /// The lines, in the order in which claims should check them.
+    wakes: BTreeSet<(Time, String)>,
+    /// The last commit of each sender.
+    answers: HashMap<u64, Answer>,
+    /// The total size of all bodies, keys and values.
+    payload_bytes: u64,
+    /// While this is `Some`, every change is also encoded and appended to it. The file backend
+    /// writes the result to its log.
+    pub journal: Option<Vec<u8>>,
+}
+
+impl Rows {
+    /// Estimates the encoded size of [`Rows::snapshot`], in bytes.
+    pub fn size(&self) -> u64 {
+        let rows = self.tasks.len() + self.values.len() + self.permits.len() + self.answers.len();
+        self.payload_bytes + ROW_BYTES * (rows + self.lines.len()) as u64
+    }
+
+    /// The changes that rebuild these rows from nothing.
+    pub fn snapshot(&self) -> impl Iterator<Item = Change<'_>> {
+        let tasks = self.tasks.values().map(|stored| Change::Insert(Cow::Borrowed(stored)));
+        let values =
+            self.values.iter().map(|(key, (value, until))| Change::Put(key, value, *until));
+        let permits = self.permits_by_line.iter();
+        let answers = self.answers.iter();
+        tasks
+            .chain(values)
+            .chain(permits.map(|(line, until, holder)| Change::Permit(line, holder, Some(*until))))
+            .chain(self.lines.iter().map(|(name, line)| Change::Line(name, Some(*line))))
+            .chain(answers.map(|(sender, last)| Change::Answer(*sender, Some(Cow::Borrowed(last)))))
+    }
+
+    fn list(&self, state: State, place: &str) -> Option<&BTreeSet<(i64, u64)>> {
+        self.lists.of(state).get(place)
+    }
+
+    fn set_value(&mut self, key: &str, new: Option<(&[u8], Time)>) {
+        if let Some((key, (value, expires))) = self.values.remove_entry(key) {
+            self.payload_bytes -= (key.len() + value.len()) as u64;
+            self.expiries.remove(&(expires, key));
+        }
+        if let Some((value, expires)) = new {
+            self.payload_bytes += (key.len() + value.len()) as u64;
+            self.values.insert(key.into(), (value.to_vec(), expires));
+            if expires < Time::MAX {
+                self.expiries.insert((expires, key.into()));
+            }
+        }
+    }
+}
+
+fn position(stored: &Stored) -> (i64, u64) {
+    (stored.state.rank(stored.task.priority, stored.due), stored.arrival)
+}
+
+impl Tables for Rows {
+    fn apply(&mut self, change: Change<'_>) -> Result<()> {
+        if let Some(journal) = &mut self.journal {
+            change.encode(journal)?;
+        }
+        match change {
+            Change::Insert(stored) => {
+                self.lists.insert(&stored);
+                self.payload_bytes += stored.task.body.len() as u64;
+                self.arrivals.insert(stored.task.id.clone(), stored.arrival);
+                self.tasks.insert(stored.arrival, stored.into_owned());
+            }
+            Change::Move(arrival, placement) => {
+                if let Some(stored) = self.tasks.get_mut(&arrival) {
+                    self.lists.remove(stored);
+                    placement.place.clone_into(&mut stored.place);
+                    placement.queue.clone_into(&mut stored.task.queue);
+                    stored.state = placement.state;
+                    stored.task.priority = placement.priority;
+                    stored.due = placement.due;
+                    stored.token = placement.token;
+                    stored.strikes = placement.strikes;
+                    self.lists.insert(stored);
+                }
+            }
+            Change::Remove(arrival) => {
+                if let Some(stored) = self.tasks.remove(&arrival) {
+                    self.lists.remove(&stored);
+                    self.payload_bytes -= stored.task.body.len() as u64;
+                    self.arrivals.remove(&stored.task.id);
+                }
+            }
+            Change::Body(arrival, body) => {
+                if let Some(stored) = self.tasks.get_mut(&arrival) {
+                    self.payload_bytes += body.len() as u64;
+                    self.payload_bytes -= stored.task.body.len() as u64;
+                    stored.task.body = body.to_vec();
+                }
+            }
+            Change::Put(key, value, expires) => self.set_value(key, Some((value, expires))),
+            Change::Delete(key) => self.set_value(key, None),
+            Change::Permit(line, holder, expires) => {
+                let permit = (holder.to_owned(), line.to_owned());
+                if let Some(old) = self.permits.remove(&permit) {
+                    self.permits_by_line.remove(&(line.into(), old, holder.into()));
+                }
+                if let Some(expires) = expires {
+                    self.permits.insert(permit, expires);
+                    self.permits_by_line.insert((line.into(), expires, holder.into()));
+                }
+            }
+            Change::Line(name, line) => {
+                if let Some((name, old)) = self.lines.remove_entry(name) {
+                    self.wakes.remove(&(old.wake, name));
+                }
+                if let Some(line) = line {
+                    self.lines.insert(name.into(), line);
+                    self.wakes.insert((line.wake, name.into()));
+                }
+            }
+            Change::Answer(sender, Some(last)) => {
+                self.answers.insert(sender, last.into_owned());
+            }
+            Change::Answer(sender, None) => {
+                self.answers.remove(&sender);
+            }
+        }
+        Ok(())
+    }
+
+    fn last_arrival(&self) -> Result<u64> {
+        Ok(self.tasks.last_key_value().map_or(0, |(arrival, _)| *arrival))
+    }
+
+    fn header(&self, id: &str) -> Result<Option<TaskHeader>> {
+        let stored = self.arrivals.get(id).and_then(|arrival| self.tasks.get(arrival));
+        Ok(stored.map(|&Stored { ref task, arrival, due, token, .. }| TaskHeader {
+            arrival,
+            priority: task.priority,
+            due,
+            token,
+        }))
+    }
+
+    fn task(&self, id: &str) -> Result<Option<Stored>> {
+        Ok(self.arrivals.get(id).and_then(|arrival| self.tasks.get(arrival)).cloned())
+    }
+
+    fn walk(
+        &self,
+        state: State,
+        place: &str,
+        after: (i64, u64),
+        visit: &mut dyn FnMut(Stored) -> bool,
+    ) -> Result<()> {
+        if let Some(list) = self.list(state, place) {
+            let rest = list.range((Excluded(after), Unbounded));
+            rest.filter_map(|(_, arrival)| self.tasks.get(arrival)).cloned().all(visit);
+        }
+        Ok(())
+    }
+
+    fn first_rank(&self, state: State, place: &str) -> Result<Option<i64>> {
+        Ok(self.list(state, place).and_then(BTreeSet::first).map(|(rank, _)| *rank))
+    }
+
+    fn places(&self, state: State) -> Result<Vec<String>> {
+        Ok(self.lists.of(state).keys().cloned().collect())
+    }
+
+    fn count(&self, state: State, place: &str, up_to_rank: i64) -> Result<u64> {
+        Ok(self.list(state, place).map_or(0, |list| match up_to_rank {
+            i64::MAX => list.len(),
+            _ => list.range(..=(up_to_rank, u64::MAX)).count(),
+        }) as u64)
+    }
+
+    fn value(&self, key: &str, now: Time) -> Result<Option<Vec<u8>>> {
+        Ok(self.values.get(key).filter(|(_, until)| *until > now).map(|(value, _)| value.clone()))
+    }
+
+    fn entries(
+        &self,
+        from: &str,
+        now: Time,
+        visit: &mut dyn FnMut(&str, &[u8], Time) -> bool,
+    ) -> Result<()> {
+        let rest = self.values.range::<str, _>((Included(from), Unbounded));
+        rest.filter(|(_, (_, until))| *until > now)
+            .all(|(key, (value, until))| visit(key, value, *until));
+        Ok(())
+    }
+
+    fn last_entries(
+        &self,
+        from: &str,
+        before: &str,
+        now: Time,
+        limit: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>> {
+        let range = self.values.range::<str, _>((Included(from), Excluded(before)));
+        let live = range.rev().filter(|(_, (_, until))| *until > now).take(limit);
+        Ok(live.map(|(key, (value, _))| (key.clone(), value.clone())).collect())
+    }
+
+    fn any_permit(&self) -> Result<bool> {
+        Ok(!self.permits.is_empty())
+    }
+
+    fn permit(&self, line: &str, holder: &str) -> Result<Option<Time>> {
+        Ok(self.permits.get(&(holder.into(), line.into())).copied())
+    }
+
+    fn permits(&self, line: &str, now: Time, limit: usize) -> Result<Vec<(String, Time)>> {
+        let from = (line.to_owned(), Time::from(now.micros() + 1), String::new());
+        let live = self.permits_by_line.range(from..).take_while(|(name, ..)| name == line);
+        Ok(live.take(limit).map(|(_, expires, holder)| (holder.clone(), *expires)).collect())
+    }
+
+    fn all_permits(
+        &self,
+        after: (&str, &str),
+        limit: usize,
+    ) -> Result<Vec<(String, String, Time)>> {
+        let rest = self.permits.range((Excluded((after.0.into(), after.1.into())), Unbounded));
+        Ok(rest
+            .take(limit)
+            .map(|((holder, line), until)| (holder.clone(), line.clone(), *until))
+            .collect())
+    }
+
+    fn held(&self, holder: &str) -> Result<Vec<String>> {
+        let rest = self.permits.range((holder.to_owned(), String::new())..).map(|(key, _)| key);
+        Ok(rest.take_while(|(name, _)| name == holder).map(|(_, line)| line.clone()).collect())
+    }
+
+    fn line(&self, name: &str) -> Result<Option<Line>> {
+        Ok(self.lines.get(name).copied())
+    }
+
+    fn next_line(&self) -> Result<Option<(String, Line)>> {
+        Ok(self.wakes.first().and_then(|(_, name)| Some((name.clone(), *self.lines.get(name)?))))
+    }
+
+    fn answer(&self, sender: u64) -> Result<Option<Answer>> {
+        Ok(self.answers.get(&sender).cloned())
+    }
+
+    fn expired(&self, now: Time, limit: usize) -> Result<Expired> {
+        let keys = self.expiries.iter().take_while(|(expires, _)| *expires <= now);
+        let permits = self.permits_by_line.iter().filter(|(_, expires, _)| *expires <= now);
+        let answers = self.answers.iter().filter(|(_, answer)| answer.expires <= now);
+        Ok(Expired {
+            keys: keys.take(limit).map(|(_, key)| key.clone()).collect(),
+            permits: permits
+                .take(limit)
+                .map(|(line, _, holder)| (line.clone(), holder.clone()))
+                .collect(),
+            senders: answers.take(limit).map(|(sender, _)| *sender).collect(),
+        })
+    }
+}
