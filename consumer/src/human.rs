@@ -1,21 +1,25 @@
-//! Numbers and times as people read them, for tables and pages alike.
+//! Formats numbers, times and records for people to read, in the terminal and in the dashboard.
 
 use std::time::SystemTime;
 
-use huey::internal::{Curb, CurbKind};
-use huey::{Origin, Record, TaskId};
+use huey::Record;
 
+const MINUTE: f64 = 60.0;
+const HOUR: f64 = 60.0 * MINUTE;
+const DAY: f64 = 24.0 * HOUR;
+
+/// Formats a count with thousands separators, as in `2,000`.
 pub(crate) fn number(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
-/// `1 task`, `2,000 tasks`.
-pub(crate) fn counted(count: u64, thing: &str) -> String {
-    format!("{} {thing}{}", number(count), if count == 1 { "" } else { "s" })
+/// Formats a count with its noun, as in `1 task` or `2,000 tasks`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
 }
 
-/// Whole from ten up, and with one decimal below.
-pub(crate) fn figure(value: f64) -> String {
+/// Rounds a value to one decimal if it is below ten, and to a whole number otherwise.
+pub(crate) fn rounded(value: f64) -> String {
     if value >= 9.95 {
         number(value.round() as u64)
     } else {
@@ -23,24 +27,25 @@ pub(crate) fn figure(value: f64) -> String {
     }
 }
 
+/// Formats a share between 0 and 1 as a percentage. A share above zero is never shown as `0%`.
 pub(crate) fn percent(share: f64) -> String {
-    if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { figure(share * 100.0) + "%" }
+    if share > 0.0 && share < 0.0005 { "<0.1%".into() } else { rounded(share * 100.0) + "%" }
 }
 
+/// Formats a duration in one unit, as in `12 ms` or `1.5 min`.
 pub(crate) fn span(seconds: f64) -> String {
-    let units = [
-        (172_800.0, 86_400.0, "d"),
-        (3600.0, 3600.0, "h"),
-        (60.0, 60.0, "min"),
-        (1.0, 1.0, "s"),
-        (1e-3, 1e-3, "ms"),
-    ];
-    let (_, length, unit) =
-        units.into_iter().find(|it| seconds >= it.0).unwrap_or((0.0, 1e-6, "µs"));
-    format!("{} {unit}", figure(seconds / length))
+    let (unit_seconds, unit) = match seconds {
+        _ if seconds >= 2.0 * DAY => (DAY, "d"),
+        HOUR.. => (HOUR, "h"),
+        MINUTE.. => (MINUTE, "min"),
+        1.0.. => (1.0, "s"),
+        1e-3.. => (1e-3, "ms"),
+        _ => (1e-6, "µs"),
+    };
+    format!("{} {unit}", rounded(seconds / unit_seconds))
 }
 
-/// `5 min ago`, or `in 2 h`.
+/// Formats a time relative to now, as in `5 min ago` or `in 2 h`.
 pub(crate) fn relative(time: SystemTime) -> String {
     match time.elapsed().map(|it| it.as_secs()).map_err(|ahead| ahead.duration().as_secs()) {
         Ok(0) | Err(0) => "now".into(),
@@ -49,50 +54,33 @@ pub(crate) fn relative(time: SystemTime) -> String {
     }
 }
 
-/// RFC 3339 in UTC, to the second.
+/// Formats a time as RFC 3339 in UTC, to the second.
 pub(crate) fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
 }
 
-/// At most `most` characters of it, and `…` for the rest.
-pub(crate) fn clip(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
-}
-
-/// The one time that says most of a task.
-pub(crate) fn moment(record: &Record) -> SystemTime {
-    record.finished.or(record.started).unwrap_or(record.due)
-}
-
-/// Its latest error, or else its arguments unless those are encrypted.
-pub(crate) fn gist(record: &Record) -> String {
-    let latest = record.attempts.last().and_then(|attempt| attempt.failure.as_ref());
-    match (record.failure.as_ref().or(latest), &record.arguments) {
-        (Some(failure), _) => format!("{failure:#}"),
-        _ if record.encrypted => "(encrypted)".into(),
-        (_, arguments) => arguments.as_ref().map_or("", |it| it.get()).into(),
+/// Keeps the first `max_chars` characters, and replaces any others with `…`.
+pub(crate) fn truncate(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
     }
 }
 
-/// The workflow around a task: how each other task stands to it, and that task's id.
-pub(crate) fn relatives(record: &Record) -> impl Iterator<Item = (&'static str, &TaskId)> {
-    let parent = record.origin.iter().filter_map(|origin| match origin {
-        Origin::Task(id) => Some(("parent", id)),
-        _ => None,
-    });
-    parent
-        .chain(record.next.iter().map(|id| ("next", id)))
-        .chain(record.children.iter().map(|id| ("child", id)))
+/// Returns the time that a list shows for a task: when it finished, or else when it started, or
+/// else when it is due.
+pub(crate) fn listed_time(record: &Record) -> SystemTime {
+    record.finished.or(record.started).unwrap_or(record.due)
 }
 
-/// A limit's number, with its period if it is a rate.
-pub(crate) fn allowance(curb: &Curb) -> String {
-    let most = curb.limit.map_or("?".into(), |most| number(most.into()));
-    let per = match curb.kind {
-        CurbKind::Rate => format!("per {}", curb.period.map_or("period".into(), span)),
-        _ => "at once".into(),
-    };
-    format!("{most} {per}{}", if curb.is_set { " (changed)" } else { "" })
+/// Returns a task's latest error or, if it has none, its arguments. Encrypted arguments are hidden.
+pub(crate) fn error_or_arguments(record: &Record) -> String {
+    let last_attempt = record.attempts.last().and_then(|attempt| attempt.failure.as_ref());
+    match record.failure.as_ref().or(last_attempt) {
+        Some(failure) => format!("{failure:#}"),
+        None if record.encrypted => "(encrypted)".into(),
+        None => record.arguments.as_ref().map_or("", |json| json.get()).into(),
+    }
 }
 
 #[cfg(test)]
@@ -105,7 +93,7 @@ mod tests {
         assert_eq!(spans, ["12 µs", "12 ms", "1 s", "1.3 s", "1.5 min", "24 h", "12 d"]);
         assert_eq!([0.0, 0.0001, 0.025, 1.0].map(percent), ["0%", "<0.1%", "2.5%", "100%"]);
         assert_eq!(
-            [clip("äöü", 2), clip("äö", 2), counted(2000, "task")],
+            [truncate("äöü", 2), truncate("äö", 2), counted(2000, "task")],
             ["äö…", "äö", "2,000 tasks"]
         );
     }

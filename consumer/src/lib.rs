@@ -30,15 +30,14 @@ mod consumer;
 #[cfg(feature = "dashboard")]
 mod dashboard;
 mod dispatch;
-mod doctor;
 mod error;
 mod http;
 mod human;
 mod identity;
 mod lease;
-mod listing;
 mod master;
 mod metrics;
+mod ops;
 mod progress;
 mod recovery;
 mod running;

@@ -1,12 +1,13 @@
-//! The command line's words.
+//! The top-level arguments, and the list of commands.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use super::flags::{Logging, Run};
-use super::values::{self, variable};
+use super::values::{self, env_var};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,9 +17,9 @@ Examples:
   consumer my_app::huey list --state failed
   consumer my_app::huey doctor
 
-A duration is bare seconds, or has a unit: 90, 0.5, 90s, 5m.";
+A duration is a number of seconds, or a number with a unit: 90, 0.5, 90s, 5m.";
 
-/// Runs an application's tasks, and lets you see and steer its queue.
+/// Runs an application's tasks, and lets you inspect and manage its queues.
 #[derive(Debug, Parser)]
 #[command(
     name = "consumer",
@@ -27,7 +28,7 @@ A duration is bare seconds, or has a unit: 90, 0.5, 90s, 5m.";
     after_help = EXAMPLES
 )]
 pub struct Program {
-    /// The command line.
+    /// The arguments.
     #[command(flatten)]
     pub args: Args,
 }
@@ -52,27 +53,28 @@ pub struct Program {
 /// }
 /// ```
 ///
-/// Worker processes and a reload start the program again with the same words, so whatever `main`
-/// does before it reaches [`run`](Self::run) happens in each of them.
+/// The consumer starts the program again, with the same arguments, for each worker process and for
+/// a reload. Whatever `main` does before it calls [`run`](Self::run) is therefore done again.
 #[derive(Debug, clap::Args)]
-#[command(about = "Run tasks, or see and steer the queue", long_about = None)]
+#[command(about = "Run tasks, or inspect and manage the queues", long_about = None)]
 #[group(id = "huey_consumer")]
 pub struct Args {
-    /// The function that makes the instance, such as my_app::huey. An application's own binary
-    /// does not need it
+    /// The function that builds the Huey instance, such as my_app::huey. An application's own
+    /// binary does not need it
     #[arg(value_name = "APP")]
     first_word: Option<String>,
 
-    // `run` is a word and not a subcommand, so that its options can stand on either side of it.
+    // `run` is a positional argument and not a subcommand, so that its flags can come before or
+    // after it.
     #[arg(hide = true)]
     second_word: Option<String>,
 
-    /// Use this storage in place of the application's
+    /// Use this storage instead of the application's
     #[arg(
         short,
         long,
         value_name = "URL",
-        env = variable("HUEY_ENGINE"),
+        env = env_var("HUEY_ENGINE"),
         hide_env_values = true,
         global = true
     )]
@@ -90,14 +92,14 @@ pub struct Args {
 
 #[derive(Debug, Subcommand)]
 pub(super) enum Command {
-    /// Enqueue a task, or a file of them
+    /// Enqueue a task, or many tasks from a file
     #[command(after_help = "Examples:\n  \
         consumer my_app::huey enqueue add '[1, 2]' --wait 5\n  \
         consumer my_app::huey enqueue mail::send '{\"to\": \"ann@example.com\"}' --delay 5m\n  \
         consumer my_app::huey enqueue --from tasks.jsonl")]
     Enqueue(super::enqueue::Enqueue),
 
-    /// See and edit the schedule
+    /// View and edit the schedule of periodic tasks
     #[command(
         subcommand,
         after_help = "Examples:\n  \
@@ -107,19 +109,19 @@ pub(super) enum Command {
     Schedule(super::schedule::Command),
 
     #[command(flatten)]
-    See(super::see::Command),
+    Inspect(super::inspect::Command),
 
     #[command(flatten)]
-    Steer(super::steer::Command),
+    Control(super::control::Command),
 
     #[command(flatten)]
-    Clean(super::clean::Command),
+    Cleanup(super::cleanup::Command),
 
     #[command(flatten)]
-    Flow(super::flow::Command),
+    Constraints(super::constraints::Command),
 
     #[command(flatten)]
-    Check(super::check::Command),
+    Health(super::health::Command),
 
     /// Serve the dashboard
     #[command(after_help = "Examples:\n  \
@@ -130,56 +132,55 @@ pub(super) enum Command {
     #[command(flatten)]
     Storage(super::storage::Command),
 
-    /// Print the script that completes these commands in a shell
+    /// Print a shell's tab-completion script for these commands
     #[command(
         after_help = "Example:\n  consumer completions bash > ~/.local/share/bash-completion/completions/consumer"
     )]
     Completions { shell: clap_complete::Shell },
 
-    /// Build this application's consumer for production: one file that needs no Cargo
+    /// Build this application's consumer for production, as one executable that runs without Cargo
     #[command(after_help = "Example:\n  consumer my_app::huey build -o my-app-consumer")]
     Build {
-        /// Where to leave it
+        /// Where to write the executable
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
     },
 }
 
 impl Args {
-    /// APP, if it was given. An error is wrong usage.
+    /// Returns APP if it was given. Fails if a positional argument is neither APP nor `run`.
     #[doc(hidden)]
     pub fn app(&self) -> Result<Option<&str>, clap::Error> {
         let mut words =
             self.first_word.iter().chain(&self.second_word).map(String::as_str).peekable();
         let app = words.next_if(|word| word.contains("::"));
-        let Some(stray) = words.find(|word| *word != "run" || self.command.is_some()) else {
+        let Some(unexpected) = words.find(|word| *word != "run" || self.command.is_some()) else {
             return Ok(app);
         };
         let commands = Command::augment_subcommands(clap::Command::new("consumer"));
         let names: Vec<_> = commands.get_subcommands().map(clap::Command::get_name).collect();
         let or_app = if app.is_none() { ", nor a path such as my_app::huey" } else { "" };
-        Err(usage(format!("{stray:?} is not a command (run, {}){or_app}", names.join(", "))))
+        Err(usage_error(format!(
+            "{unexpected:?} is not a command (run, {}){or_app}",
+            names.join(", ")
+        )))
     }
 
-    /// Prints the completions if that is the command, which needs no application.
+    /// Prints the completion script if the command is `completions`, and returns whether it was.
+    /// That command needs no application.
     #[doc(hidden)]
-    pub fn complete(&self) -> bool {
+    pub fn print_completions(&self) -> bool {
         let Some(Command::Completions { shell }) = self.command else { return false };
         let program = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-        let (name, mut script) =
-            (program.file_name().unwrap_or_default().to_string_lossy(), Vec::new());
-        clap_complete::generate(
-            shell,
-            &mut <Program as clap::CommandFactory>::command(),
-            name,
-            &mut script,
-        );
+        let name = program.file_name().unwrap_or_default().to_string_lossy();
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Program::command(), name, &mut script);
         // A closed pipe is not an error.
-        let _ = std::io::Write::write_all(&mut std::io::stdout(), &script);
+        let _ = std::io::stdout().write_all(&script);
         true
     }
 
-    /// Where `build` is to leave its file, if that is the command.
+    /// Returns the path of the executable to write, if the command is `build`.
     #[doc(hidden)]
     pub fn build_output(&self) -> Option<&PathBuf> {
         match &self.command {
@@ -189,6 +190,6 @@ impl Args {
     }
 }
 
-pub(super) fn usage(message: impl std::fmt::Display) -> clap::Error {
+pub(super) fn usage_error(message: impl std::fmt::Display) -> clap::Error {
     clap::Error::raw(ErrorKind::InvalidValue, format!("{message}\n"))
 }

@@ -4,29 +4,31 @@ use std::net::SocketAddr;
 
 use huey::Huey;
 
-use super::values::{self, variable};
+use super::values::{self, env_var};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub(super) struct Flags {
-    /// A port on loopback, or HOST:PORT. Any address but loopback needs a password
-    #[arg(long, value_name = "ADDRESS", env = variable("HUEY_DASHBOARD_LISTEN"), default_value = "127.0.0.1:8642", value_parser = values::address)]
+    /// Where to listen: a port on loopback, or HOST:PORT. Any address other than loopback needs a
+    /// password
+    #[arg(long, value_name = "ADDRESS", env = env_var("HUEY_DASHBOARD_LISTEN"), default_value = "127.0.0.1:8642", value_parser = values::address)]
     listen: SocketAddr,
 
-    /// Asked for with any user name, or sent as a bearer token. Other users can read a command
-    /// line, so prefer the variable
-    #[arg(long, visible_alias = "token", env = variable("HUEY_DASHBOARD_PASSWORD"), hide_env_values = true)]
+    /// Require this password, with any user name or as a bearer token. Other users of the machine
+    /// can read a command line, so prefer the environment variable
+    #[arg(long, visible_alias = "token", env = env_var("HUEY_DASHBOARD_PASSWORD"), hide_env_values = true)]
     password: Option<String>,
 
-    /// The names under which it may be reached, beside localhost and IP addresses
-    #[arg(long, value_name = "HOST,..", env = variable("HUEY_DASHBOARD_HOSTS"), value_delimiter = ',')]
+    /// The host names to accept requests for, besides localhost and IP addresses
+    #[arg(long, value_name = "HOST,..", env = env_var("HUEY_DASHBOARD_HOSTS"), value_delimiter = ',')]
     allow_host: Vec<String>,
 
-    /// Show everything, and change nothing
-    #[arg(long, env = variable("HUEY_DASHBOARD_READ_ONLY"), value_parser = values::switch())]
+    /// Show every page, but refuse every change
+    #[arg(long, env = env_var("HUEY_DASHBOARD_READ_ONLY"), value_parser = values::switch())]
     read_only: bool,
 }
 
+// This is not derived, so that the password is left out.
 impl std::fmt::Debug for Flags {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Flags").field("listen", &self.listen).finish_non_exhaustive()
@@ -45,12 +47,15 @@ impl Flags {
                 self.listen
             )));
         }
-        let dashboard =
+        let mut dashboard =
             crate::Dashboard::new(huey).read_only(self.read_only).allow_hosts(self.allow_host);
-        let dashboard = password.into_iter().fold(dashboard, crate::Dashboard::password);
+        if let Some(password) = password {
+            dashboard = dashboard.password(password);
+        }
         let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
         let server = crate::http::Server::start(self.listen, dashboard.router())?;
-        super::output::say(format_args!("the dashboard is ready at http://{}/", server.address))?;
+        let address = server.address;
+        super::output::print_line(format_args!("the dashboard is ready at http://{address}/"))?;
         signals.forever().next();
         Ok(())
     }

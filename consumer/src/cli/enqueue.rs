@@ -1,25 +1,20 @@
 //! The `enqueue` command.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use huey::{Call, Handle, Huey};
+use huey::Huey;
 use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use super::output::{self, say, with_progress};
-use super::{lines, values};
+use super::output::{print_line, with_progress};
+use super::{json_lines, show, values};
+use crate::ops::enqueue::{self, Json, NewTask};
+use crate::ops::progress::OnProgress;
 use crate::{Error, Result};
-
-/// JSON is passed on as it was written, so that no number is rounded on the way.
-type Json = Box<RawValue>;
-
-/// How many tasks of a file are held in memory at once, and how many bytes of arguments.
-const CHUNK: (usize, usize) = (10_000, 4 << 20);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Enqueue {
-    /// The task's name, or an ending of it that no other has
+    /// The task's name. A unique suffix is enough, such as send for mail::send
     #[arg(required_unless_present = "from")]
     task: Option<String>,
 
@@ -27,33 +22,34 @@ pub(super) struct Enqueue {
     #[arg(value_name = "JSON")]
     arguments: Option<String>,
 
-    /// Enqueue each line of FILE, or of standard input for -: {"task": .., "args": ..}.
-    /// If any line is wrong, none is enqueued
+    /// Enqueue a task for each line of FILE (- for standard input): {"task": .., "args": ..}.
+    /// If any line is invalid, nothing is enqueued
     #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "wait"])]
     from: Option<PathBuf>,
 
-    /// Start no sooner than this from now
+    /// Do not start the task until this much time has passed
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     delay: Option<Duration>,
 
     #[command(flatten)]
-    placing: Placing,
-    /// Wait this long for the result, and print that in place of the id
+    routing: Routing,
+
+    /// Wait up to this long for the result, and print it instead of the id
     #[arg(long, value_name = "SECONDS", value_parser = values::duration)]
     wait: Option<Duration>,
 }
 
-#[derive(Debug, Default, clap::Args)]
-pub(super) struct Placing {
-    /// Higher runs first; it may be negative
+#[derive(Debug, clap::Args)]
+pub(super) struct Routing {
+    /// The task's priority. A higher one runs first, and it may be negative
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    priority: Option<i32>,
-    /// The queue, in place of the task's own
+    pub priority: Option<i32>,
+    /// Use this queue instead of the task's own
     #[arg(short = 'Q', long)]
-    queue: Option<String>,
+    pub queue: Option<String>,
 }
 
-/// One task to enqueue. What a line sets wins over the flags.
+/// One line of the file that `--from` names.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object such as {\"task\": .., \"args\": ..}")]
 struct Line {
@@ -66,94 +62,50 @@ struct Line {
 impl Enqueue {
     pub fn run(self, huey: &Huey) -> Result<()> {
         if let Some(path) = &self.from {
-            let enqueued = with_progress(|observer| {
-                let mut all = 0;
-                let mut check = |line| {
-                    all += 1;
-                    observer("checking", all, None);
-                    Ok(huey.check(self.call(huey, line)?).map(drop)?)
-                };
-                let lines = lines::checked(path, &mut check)
-                    .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
-                let lines = lines.zip(1..).map(|(line, done)| {
-                    observer("enqueueing", done, Some(all));
-                    line
-                });
-                self.enqueue_lines(huey, lines)
-            });
-            return say(format!("enqueued {}", enqueued?));
+            let count = with_progress(|progress| self.enqueue_file(huey, path, progress))?;
+            return print_line(format!("enqueued {count}"));
         }
-        let args = arguments(self.arguments.as_deref())?;
         let task = self.task.clone().unwrap_or_default();
-        let handle =
-            huey.enqueue(self.call(huey, Line { task, args, queue: None, priority: None })?)?;
-        self.wait.map_or_else(|| say(handle.id()), |timeout| say_result(&handle, timeout))
-    }
-
-    fn enqueue_lines(
-        &self,
-        huey: &Huey,
-        mut lines: impl Iterator<Item = Result<Line>>,
-    ) -> Result<usize> {
-        let mut enqueued = 0;
-        loop {
-            let (mut calls, mut bytes) = (Vec::new(), 0);
-            while calls.len() < CHUNK.0
-                && bytes < CHUNK.1
-                && let Some(line) = lines.next().transpose()?
-            {
-                bytes += line.args.as_ref().map_or(0, |args| args.get().len());
-                calls.push(self.call(huey, line)?);
-            }
-            let (more, cause) = match huey.enqueue_all(calls) {
-                Ok(handles) if handles.is_empty() => return Ok(enqueued),
-                Ok(handles) => (handles.len(), None),
-                Err(huey::Error::Partial { enqueued, cause, .. }) => (enqueued.len(), Some(*cause)),
-                Err(cause) => (0, Some(cause)),
-            };
-            enqueued += more;
-            if let Some(cause) = cause {
-                return Err(Error::new(format!(
-                    "{cause}; the first {enqueued} tasks were enqueued"
-                )));
-            }
+        let args = parse_arguments(self.arguments.as_deref())?;
+        let task = self.new_task(Line { task, args, queue: None, priority: None });
+        let handle = enqueue::enqueue(huey, task)?;
+        match self.wait {
+            Some(timeout) => show::print_result(&handle, timeout),
+            None => print_line(handle.id()),
         }
     }
 
-    fn call(&self, huey: &Huey, line: Line) -> Result<Call<Json>> {
-        let queue = line.queue.or_else(|| self.placing.queue.clone());
-        let placing = Placing { queue, priority: line.priority.or(self.placing.priority) };
-        Ok(self.delay.into_iter().fold(call(huey, &line.task, line.args, &placing)?, Call::delay))
+    fn enqueue_file(&self, huey: &Huey, path: &Path, progress: OnProgress<'_>) -> Result<usize> {
+        let mut total = 0;
+        let mut validate = |line| {
+            total += 1;
+            progress("checking", total, None);
+            Ok(enqueue::validate(huey, self.new_task(line))?)
+        };
+        let lines = json_lines::read_validated(path, &mut validate)
+            .map_err(|error| Error::new(format!("{error}; nothing was enqueued")))?;
+        let tasks = lines.zip(1..).map(|(line, done)| {
+            progress("enqueueing", done, Some(total));
+            Ok(self.new_task(line?))
+        });
+        enqueue::enqueue_all(huey, tasks)
+    }
+
+    /// Combines a line with the flags. A setting on the line overrides the flag.
+    fn new_task(&self, line: Line) -> NewTask {
+        NewTask {
+            task: line.task,
+            arguments: line.args,
+            queue: line.queue.or_else(|| self.routing.queue.clone()),
+            priority: line.priority.or(self.routing.priority),
+            delay: self.delay,
+        }
     }
 }
 
-pub(super) fn say_result(handle: &Handle<Json>, timeout: Duration) -> Result<()> {
-    match handle.wait(timeout) {
-        Ok(result) => output::json(&result),
-        Err(huey::Error::Failed(failure)) => {
-            Err(Error::new(format!("task {} failed: {failure:#}", handle.id())))
-        }
-        // Another codec wrote it, and the record has it as JSON.
-        Err(huey::Error::Invalid(_)) if let Some(result) = handle.record()?.result => {
-            output::json(&result)
-        }
-        Err(error) => Err(error.into()),
-    }
-}
-
-pub(super) fn arguments(typed: Option<&str>) -> Result<Option<Json>> {
-    let wrong =
-        |why| Error::new(format!("the arguments are not JSON such as '[1, \"two\"]': {why}"));
-    typed.map(serde_json::from_str).transpose().map_err(wrong)
-}
-
-pub(super) fn call(
-    huey: &Huey,
-    task: &str,
-    arguments: Option<Json>,
-    placing: &Placing,
-) -> Result<Call<Json>> {
-    let call = Call::named(huey.registry().resolve(task.trim())?.name, arguments);
-    let call = placing.queue.iter().cloned().fold(call, Call::queue);
-    Ok(placing.priority.into_iter().fold(call, Call::priority))
+/// Parses a task's arguments as they were given on the command line.
+pub(super) fn parse_arguments(text: Option<&str>) -> Result<Option<Json>> {
+    text.map(serde_json::from_str).transpose().map_err(|error| {
+        Error::new(format!("the arguments are not JSON such as '[1, \"two\"]': {error}"))
+    })
 }

@@ -1,4 +1,5 @@
-//! The options of `run`, and of the log. Every flag of Python's `huey_consumer` is here.
+//! The flags for running a consumer and for logging. They include every flag of Python's
+//! `huey_consumer`.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use clap::builder::{EnumValueParser, PathBufValueParser};
 use clap::{ArgAction, ValueEnum};
 
-use super::values::{self, duration, positive_duration, size, trimmed, variable};
+use super::values::{self, duration, env_var, positive_duration, size, trimmed};
 use crate::Kind;
 use crate::settings::Settings;
 
@@ -15,57 +16,59 @@ use crate::settings::Settings;
 #[command(next_help_heading = "Running")]
 #[group(id = "huey_run")]
 pub(super) struct Run {
-    /// How many tasks run at once; 0 only schedules
-    #[arg(short, long, value_name = "N", env = variable("HUEY_WORKERS"), default_value = "1", value_parser = trimmed(str::parse::<usize>))]
+    /// How many tasks run at once. With 0, the consumer only enqueues periodic tasks
+    #[arg(short, long, value_name = "N", env = env_var("HUEY_WORKERS"), default_value = "1", value_parser = trimmed(str::parse::<usize>))]
     workers: usize,
 
-    /// What the workers are: thread, process or async
-    #[arg(short = 'k', long, value_name = "KIND", env = variable("HUEY_WORKER_TYPE"), default_value = "thread", value_parser = values::kind)]
+    /// The kind of worker: thread, process or async
+    #[arg(short = 'k', long, value_name = "KIND", env = env_var("HUEY_WORKER_TYPE"), default_value = "thread", value_parser = values::kind)]
     worker_type: Kind,
 
     /// Serve only these queues: in strict order (mail,default) or by weight (mail=3,default=1)
-    #[arg(short = 'Q', long, value_name = "QUEUE,..", env = variable("HUEY_QUEUES"), value_delimiter = ',', value_parser = values::queue)]
+    #[arg(short = 'Q', long, value_name = "QUEUE,..", env = env_var("HUEY_QUEUES"), value_delimiter = ',', value_parser = values::queue)]
     queues: Vec<(String, Option<u32>)>,
 
     /// Do not enqueue periodic tasks
-    #[arg(short, long, env = variable("HUEY_NO_PERIODIC"), value_parser = values::switch())]
+    #[arg(short, long, env = env_var("HUEY_NO_PERIODIC"), value_parser = values::switch())]
     no_periodic: bool,
 
-    /// Exit once nothing that this consumer could run is due or running
-    #[arg(long, visible_alias = "one-cycle", env = variable("HUEY_BURST"), value_parser = values::switch())]
+    /// Exit as soon as no task that this consumer could run is due or running
+    #[arg(long, visible_alias = "one-cycle", env = env_var("HUEY_BURST"), value_parser = values::switch())]
     burst: bool,
 
     /// Exit after this many tasks
-    #[arg(long, value_name = "N", env = variable("HUEY_MAX_JOBS"), value_parser = values::count())]
+    #[arg(long, value_name = "N", env = env_var("HUEY_MAX_JOBS"), value_parser = values::count())]
     max_jobs: Option<u64>,
 
-    /// How long after this consumer's last sign of life others take its tasks
-    #[arg(long, value_name = "SECONDS", env = variable("HUEY_LEASE"), default_value = "15", value_parser = values::lease)]
+    /// If this consumer does not renew its lease for this long, other consumers take over its tasks
+    #[arg(long, value_name = "SECONDS", env = env_var("HUEY_LEASE"), default_value = "15", value_parser = values::lease)]
     lease: Duration,
 
-    /// How long running tasks get at a stop [default: 8 after TERM, no limit after INT]
-    #[arg(short = 't', long, value_name = "SECONDS", env = variable("HUEY_SHUTDOWN_TIMEOUT"), value_parser = duration)]
+    /// How long running tasks may take to finish at shutdown [default: 8 after TERM, no limit after
+    /// INT]
+    #[arg(short = 't', long, value_name = "SECONDS", env = env_var("HUEY_SHUTDOWN_TIMEOUT"), value_parser = duration)]
     pub shutdown_timeout: Option<Duration>,
 
-    /// The signal that waits for running tasks; the other then hands them back at once
-    #[arg(short, long, value_name = "SIGNAL", env = variable("HUEY_GRACEFUL_SIGNAL"), ignore_case = true, value_parser = trimmed(EnumValueParser::<StopSignal>::new()))]
+    /// The signal that lets running tasks finish. The other signal then returns them to the queue
+    /// at once
+    #[arg(short, long, value_name = "SIGNAL", env = env_var("HUEY_GRACEFUL_SIGNAL"), ignore_case = true, value_parser = trimmed(EnumValueParser::<StopSignal>::new()))]
     pub graceful_signal: Option<StopSignal>,
 
     /// Replace a worker after this many tasks
-    #[arg(short = 'M', long, value_name = "N", env = variable("HUEY_MAX_TASKS"), value_parser = values::count())]
+    #[arg(short = 'M', long, value_name = "N", env = env_var("HUEY_MAX_TASKS"), value_parser = values::count())]
     max_tasks: Option<u64>,
 
-    /// Replace a worker process that is above this after a task, such as 500M. With other kinds of
-    /// worker, the whole consumer starts again
-    #[arg(long, value_name = "SIZE", env = variable("HUEY_MAX_MEMORY"), value_parser = size)]
+    /// Replace a worker process that uses more memory than this after a task, such as 500M. With
+    /// other kinds of worker, the whole consumer restarts
+    #[arg(long, value_name = "SIZE", env = env_var("HUEY_MAX_MEMORY"), value_parser = size)]
     max_memory: Option<u64>,
 
-    /// The most that a worker process can allocate; a task that asks for more crashes it
-    #[arg(long, value_name = "SIZE", env = variable("HUEY_MEMORY_LIMIT"), value_parser = size)]
+    /// The most memory that a worker process can allocate. A task that asks for more crashes it
+    #[arg(long, value_name = "SIZE", env = env_var("HUEY_MEMORY_LIMIT"), value_parser = size)]
     memory_limit: Option<u64>,
 
     /// How long a worker may take to start
-    #[arg(long, value_name = "SECONDS", env = variable("HUEY_STARTUP_TIMEOUT"), default_value = "60", value_parser = positive_duration)]
+    #[arg(long, value_name = "SECONDS", env = env_var("HUEY_STARTUP_TIMEOUT"), default_value = "60", value_parser = positive_duration)]
     startup_timeout: Duration,
 
     /// The longest wait before a worker that keeps dying is replaced
@@ -76,7 +79,7 @@ pub(super) struct Run {
     #[arg(short = 'C', long)]
     disable_health_check: bool,
 
-    /// The first pause between polls, which matter only when no wake-up arrives
+    /// The initial pause between polls for tasks. Polling matters only if no wake-up arrives
     #[arg(short, long, value_name = "SECONDS", default_value = "0.1", value_parser = duration)]
     delay: Duration,
 
@@ -84,24 +87,24 @@ pub(super) struct Run {
     #[arg(short, long, value_name = "SECONDS", default_value = "0.75", value_parser = duration)]
     max_delay: Duration,
 
-    /// What each pause between polls is multiplied by
+    /// The factor by which the pause between polls grows
     #[arg(short, long, value_name = "FACTOR", default_value = "1.15", value_parser = values::factor)]
     backoff: f64,
 
-    /// The longest that the scheduler sleeps
+    /// The longest time that the scheduler sleeps between checks
     #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = positive_duration)]
     scheduler_interval: Duration,
 
-    /// At the start, free the tasks' locks whose owner has died; any other is spared
+    /// At startup, free each lock that a task declares if its owner has died. Other locks are kept
     #[arg(short, long)]
     flush_locks: bool,
 
-    /// The same, and for these locks too
+    /// Like --flush-locks, but check these locks as well
     #[arg(short = 'L', long, value_name = "LOCK,..", value_delimiter = ',')]
     extra_locks: Vec<String>,
 
     /// Serve /metrics, /healthz and /readyz here: a port on loopback, or HOST:PORT
-    #[arg(long, value_name = "ADDRESS", env = variable("HUEY_METRICS"), value_parser = values::address)]
+    #[arg(long, value_name = "ADDRESS", env = env_var("HUEY_METRICS"), value_parser = values::address)]
     metrics: Option<SocketAddr>,
 
     #[command(flatten)]
@@ -121,11 +124,11 @@ pub(super) enum StopSignal {
 #[command(next_help_heading = "Logging")]
 #[group(id = "huey_logging")]
 pub(super) struct Logging {
-    /// Append the log to this file, not to standard error
-    #[arg(short, long, value_name = "FILE", env = variable("HUEY_LOGFILE"), value_parser = trimmed(PathBufValueParser::new()))]
+    /// Append the log to this file instead of writing it to standard error
+    #[arg(short, long, value_name = "FILE", env = env_var("HUEY_LOGFILE"), value_parser = trimmed(PathBufValueParser::new()))]
     pub logfile: Option<PathBuf>,
 
-    /// Log more; twice for everything
+    /// Log debug messages too. Give it twice to log everything
     #[arg(short, long, action = ArgAction::Count, overrides_with = "quiet")]
     pub verbose: u8,
 
@@ -137,11 +140,11 @@ pub(super) struct Logging {
     #[arg(short = 'S', long)]
     pub simple: bool,
 
-    /// How log lines look
+    /// The format of log lines
     #[arg(
         long,
         value_name = "FORMAT",
-        env = variable("HUEY_LOG_FORMAT"),
+        env = env_var("HUEY_LOG_FORMAT"),
         default_value = "full",
         ignore_case = true,
         value_parser = trimmed(EnumValueParser::<LogFormat>::new())
@@ -158,7 +161,7 @@ pub(super) enum LogFormat {
 
 impl Run {
     pub fn settings(&self) -> Settings {
-        // A pause of zero would spin.
+        // With no pause at all, polling would be a busy loop.
         let first_pause = self.delay.max(Duration::from_millis(1));
         let extra_locks =
             self.extra_locks.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty());

@@ -1,4 +1,4 @@
-//! The `tracing` subscriber of a consumer that has the process to itself.
+//! Sets up the `tracing` subscriber for the command line.
 
 use std::io::{self, IsTerminal};
 use std::sync::Mutex;
@@ -12,24 +12,14 @@ use super::flags::{LogFormat, Logging};
 use super::log_file::LogFile;
 use crate::{Error, Result};
 
-/// Does nothing if the application has set a subscriber. Only a run logs its progress by default.
+/// Starts logging, unless the application has already set a subscriber. `is_run` is true for a
+/// running consumer, which logs at the info level by default. Other commands log only warnings and
+/// errors.
 pub(super) fn start(logging: &Logging, is_run: bool) -> Result<()> {
     if tracing::dispatcher::has_been_set() {
         return Ok(());
     }
-    let level = |level| Targets::new().with_default(level);
-    let given = ["HUEY_LOG", "RUST_LOG"].into_iter().find_map(|name| {
-        Some((name, std::env::var(name).ok().filter(|value| !value.trim().is_empty())?))
-    });
-    let filter = match (logging.verbose, given) {
-        (2.., _) => level(LevelFilter::TRACE),
-        (1, _) => level(LevelFilter::DEBUG),
-        _ if logging.quiet || !is_run => level(LevelFilter::WARN),
-        (_, Some((name, text))) => parse_filter(&text).map_err(|why| {
-            Error::new(format!("{name} is not a filter such as info,my_app=debug: {why}"))
-        })?,
-        _ => level(LevelFilter::INFO),
-    };
+    let filter = choose_filter(logging, is_run)?;
     let (writer, is_terminal) = match &logging.logfile {
         Some(path) => {
             let file = LogFile::open(path)
@@ -41,7 +31,8 @@ pub(super) fn start(logging: &Logging, is_run: bool) -> Result<()> {
     let colour = is_terminal && std::env::var_os("NO_COLOR").is_none();
     // Reporting that the log cannot be written would panic when standard error is a closed pipe.
     let lines = fmt::layer().with_writer(writer).with_ansi(colour).log_internal_errors(false);
-    let lines = match if logging.simple { LogFormat::Simple } else { logging.log_format } {
+    let format = if logging.simple { LogFormat::Simple } else { logging.log_format };
+    let lines = match format {
         LogFormat::Full => lines.with_target(logging.verbose > 0).boxed(),
         LogFormat::Simple => lines.with_target(false).with_level(false).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
@@ -50,7 +41,30 @@ pub(super) fn start(logging: &Logging, is_run: bool) -> Result<()> {
     Ok(())
 }
 
-/// Reads a list of levels and `module=level` pairs. A module alone stands for all of its lines.
+/// Chooses what to log. The flags override `HUEY_LOG`, which overrides `RUST_LOG`.
+fn choose_filter(logging: &Logging, is_run: bool) -> Result<Targets> {
+    let level = match logging.verbose {
+        2.. => LevelFilter::TRACE,
+        1 => LevelFilter::DEBUG,
+        0 if logging.quiet || !is_run => LevelFilter::WARN,
+        0 => return filter_from_environment(),
+    };
+    Ok(Targets::new().with_default(level))
+}
+
+fn filter_from_environment() -> Result<Targets> {
+    for name in ["HUEY_LOG", "RUST_LOG"] {
+        let text = std::env::var(name).unwrap_or_default();
+        if !text.trim().is_empty() {
+            return parse_filter(&text).map_err(|error| {
+                Error::new(format!("{name} is not a filter such as info,my_app=debug: {error}"))
+            });
+        }
+    }
+    Ok(Targets::new().with_default(LevelFilter::INFO))
+}
+
+/// Parses a list of levels and `module=level` pairs. A module without a level logs everything.
 /// Warnings and errors from other modules are logged unless the list says otherwise, so a
 /// misspelt level does not turn them off.
 fn parse_filter(text: &str) -> Result<Targets, String> {
@@ -68,7 +82,7 @@ fn parse_filter(text: &str) -> Result<Targets, String> {
     Ok(filter)
 }
 
-/// The names of `tracing`, and those of Python and syslog.
+/// Parses a level by its name in `tracing`, in Python or in syslog.
 fn parse_level(text: &str) -> Option<LevelFilter> {
     match text.trim().to_lowercase().as_str() {
         "notset" | "all" => Some(LevelFilter::TRACE),

@@ -1,25 +1,28 @@
-//! The command line: from its words to one command, and from that command's end to an exit code.
+//! The command line. It parses the arguments, runs one command, and turns the result into an exit
+//! code.
+//!
+//! A command only parses its input and prints its output. The work is done by [`crate::ops`].
 
 mod args;
-mod check;
-mod clean;
+mod cleanup;
+mod constraints;
+mod control;
 mod dashboard;
 mod enqueue;
 mod filter;
 mod flags;
-mod flow;
+mod health;
 mod init;
-mod lines;
+mod inspect;
+mod json_lines;
 mod log_file;
 mod logging;
 mod output;
 mod redbeat;
 mod run;
 mod schedule;
-mod see;
 mod show;
 mod stats;
-mod steer;
 mod storage;
 mod systemd;
 mod values;
@@ -31,16 +34,16 @@ use clap::Parser;
 use huey::Huey;
 
 pub use self::args::{Args, Program};
-use self::args::{Command, usage};
+use self::args::{Command, usage_error};
 use crate::workers::process::Tether;
 use crate::{Error, Result};
 
-/// What an application's function may return.
+/// The types that the function given to `main!` may return.
 #[diagnostic::on_unimplemented(
     message = "the function that makes the instance must return `Huey` or a `Result` of it, not `{Self}`"
 )]
 pub trait App {
-    /// The instance.
+    /// Returns the instance, or the error from building it.
     fn instance(self) -> Result<Huey>;
 }
 
@@ -62,32 +65,48 @@ impl<A: App, E: Display> App for Result<A, E> {
     }
 }
 
-/// The body of `main!`, which was written in `module` and given the function at `path`.
+/// The body of `main!`. `path` is the macro's argument, and `module` is where the macro was called.
 pub fn main(path: &str, module: &str, app: impl FnOnce() -> Result<Huey>) -> ExitCode {
     let args = Program::parse().args;
-    let own_crate = module.split("::").next().unwrap_or(module);
-    let path = path.replace(' ', "");
-    let path = path.trim_start_matches("::").replacen("crate::", &format!("{own_crate}::"), 1);
-    match args.app() {
-        Ok(Some(given))
-            if !format!("::{}", given.replace('-', "_")).ends_with(&format!("::{path}")) =>
-        {
-            wrong_usage(&usage(format!("this program runs {path}, not {given}")))
-        }
-        _ => args.execute(app),
+    let path = normalize_path(path, module);
+    if let Ok(Some(given)) = args.app()
+        && !names_function(given, &path)
+    {
+        return report_usage_error(&usage_error(format!("this program runs {path}, not {given}")));
     }
+    args.execute(app)
 }
 
-fn wrong_usage(error: &clap::Error) -> ExitCode {
+/// Normalises a path that was written in `module`, replacing `crate` with the crate's name.
+fn normalize_path(path: &str, module: &str) -> String {
+    let own_crate = module.split("::").next().unwrap_or(module);
+    let path = path.replace(' ', "");
+    path.trim_start_matches("::").replacen("crate::", &format!("{own_crate}::"), 1)
+}
+
+/// Returns whether the APP argument names the function at `path`. APP may have more segments at its
+/// start, because `path` can be relative.
+fn names_function(app: &str, path: &str) -> bool {
+    format!("::{}", app.replace('-', "_")).ends_with(&format!("::{path}"))
+}
+
+fn report_usage_error(error: &clap::Error) -> ExitCode {
     let _ = error.print();
     ExitCode::from(2)
 }
 
 impl Args {
-    /// Carries out the command, and gives the process's exit code: 0 done, 1 failed, 2 wrong
-    /// usage. It handles signals, and sets up logging unless the application already has.
+    /// Runs the command, and returns the exit code for the process.
+    ///
+    /// It handles signals, and sets up logging unless the application has already done so. See
+    /// [`Args`] for an example.
+    ///
+    /// # Errors
+    ///
+    /// An error is printed to standard error and reported through the exit code: 1 if the command
+    /// failed, and 2 if the arguments were wrong.
     pub fn run(self, huey: &Huey) -> ExitCode {
-        // On a plain thread, in case the application's `main` is inside a tokio runtime.
+        // The command gets its own thread, because the caller may be inside a tokio runtime.
         let execute = || self.execute(|| Ok(huey.clone()));
         std::thread::scope(|scope| {
             let thread = std::thread::Builder::new().stack_size(crate::shared::STACK);
@@ -98,20 +117,20 @@ impl Args {
 
     fn execute(self, app: impl FnOnce() -> Result<Huey>) -> ExitCode {
         let checked = self.app().and_then(|_| match self.command {
-            None => self.run.settings().check().map_err(usage),
+            None => self.run.settings().check().map_err(usage_error),
             Some(_) => Ok(()),
         });
         if let Err(error) = checked {
-            return wrong_usage(&error);
+            return report_usage_error(&error);
         }
         self.dispatch(app).unwrap_or_else(|error| {
-            output::complain(&error);
+            output::print_error(&error);
             ExitCode::FAILURE
         })
     }
 
     fn dispatch(self, app: impl FnOnce() -> Result<Huey>) -> Result<ExitCode> {
-        if self.complete() {
+        if self.print_completions() {
             return Ok(ExitCode::SUCCESS);
         }
         let engine = values::Url::given(&self.engine);
@@ -129,17 +148,18 @@ impl Args {
             return Ok(ExitCode::SUCCESS);
         };
         logging::start(&self.logging, false)?;
+        let open = || require_shared_storage(huey()?);
         match command {
-            Command::Enqueue(enqueue) => enqueue.run(&stored_elsewhere(huey()?)?)?,
-            Command::Schedule(command) => command.run(|| stored_elsewhere(huey()?))?,
-            Command::See(command) => command.run(&stored_elsewhere(huey()?)?)?,
-            Command::Steer(command) => command.run(&stored_elsewhere(huey()?)?)?,
-            Command::Clean(command) => command.run(&stored_elsewhere(huey()?)?)?,
-            Command::Flow(command) => command.run(&stored_elsewhere(huey()?)?)?,
-            Command::Check(command) => return command.run(&stored_elsewhere(huey()?)?),
-            Command::Dashboard(flags) => flags.run(&stored_elsewhere(huey()?)?)?,
+            Command::Enqueue(enqueue) => enqueue.run(&open()?)?,
+            Command::Schedule(command) => command.run(open)?,
+            Command::Inspect(command) => command.run(&open()?)?,
+            Command::Control(command) => command.run(&open()?)?,
+            Command::Cleanup(command) => command.run(&open()?)?,
+            Command::Constraints(command) => command.run(&open()?)?,
+            Command::Health(command) => return command.run(&open()?),
+            Command::Dashboard(flags) => flags.run(&open()?)?,
             Command::Completions { .. } => {}
-            Command::Storage(command) => command.run(&stored_elsewhere(huey()?)?)?,
+            Command::Storage(command) => command.run(&open()?)?,
             Command::Build { .. } => {
                 return Err(Error::new(
                     "this program is already built; `build` belongs to the installed `consumer`",
@@ -150,7 +170,8 @@ impl Args {
     }
 }
 
-fn stored_elsewhere(huey: Huey) -> Result<Huey> {
+/// Refuses `memory://`, because a command could not see the data of any other process there.
+fn require_shared_storage(huey: Huey) -> Result<Huey> {
     if crate::consumer::is_in_memory(&huey) {
         return Err(Error::new(
             "memory:// lives in one process, so this command would meet no consumer; \

@@ -1,19 +1,53 @@
-//! One task, for a person.
+//! Printing one task: its details or its result.
 
-use huey::{Attempt, Huey, Origin, Record};
+use std::time::{Duration, SystemTime};
 
-use super::output::{say, table};
-use crate::Result;
-use crate::human::{relative, relatives, span, time};
+use huey::{Attempt, Handle, Huey, Origin, Record};
 
-pub(super) fn run(huey: &Huey, record: &Record) -> Result<()> {
-    let when = |at| format!("{} ({})", time(at), relative(at));
-    let entry = match &record.origin {
+use super::output::{print_json, print_line, print_table};
+use crate::human::{relative, span, time};
+use crate::ops::enqueue::Json;
+use crate::ops::tasks;
+use crate::{Error, Result};
+
+/// Waits for a task and prints its result as JSON. A failed task's error becomes the command's.
+pub(super) fn print_result(handle: &Handle<Json>, timeout: Duration) -> Result<()> {
+    match tasks::wait_for_result(handle, timeout) {
+        Ok(result) => print_json(&result),
+        Err(huey::Error::Failed(failure)) => {
+            Err(Error::new(format!("task {} failed: {failure:#}", handle.id())))
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(super) fn print_task(huey: &Huey, record: &Record) -> Result<()> {
+    print_details(record)?;
+    for (name, value) in &record.headers {
+        print_field("header", &format!("{name}: {value}"))?;
+    }
+    for related in tasks::related(huey, record)? {
+        let summary = match &related.record {
+            Some(record) => format!("{} {}", record.state, record.task),
+            None => "(no record)".into(),
+        };
+        print_field(related.relation.name(), &format!("{} {summary}", related.id))?;
+    }
+    if record.attempts.is_empty() {
+        return Ok(());
+    }
+    print_line("")?;
+    print_table(["STARTED", "TOOK", "CONSUMER", "OUTCOME"], record.attempts.iter().map(attempt_row))
+}
+
+fn print_details(record: &Record) -> Result<()> {
+    let arguments = record.arguments.as_ref().map_or("(unreadable)", |json| json.get());
+    let schedule_entry = match &record.origin {
         Some(Origin::Schedule(entry)) => Some(entry.clone()),
         _ => None,
     };
-    let headers =
-        record.headers.iter().map(|(name, value)| ("header", Some(format!("{name}: {value}"))));
+    let progress =
+        record.progress.as_ref().map(|it| format!("{}/{} {}", it.done, it.total, it.message));
     let fields = [
         ("id", Some(record.id.to_string())),
         ("task", Some(record.task.clone())),
@@ -21,38 +55,39 @@ pub(super) fn run(huey: &Huey, record: &Record) -> Result<()> {
         ("queue", Some(record.queue.clone())),
         ("group", record.group.clone()),
         ("priority", Some(record.priority.to_string())),
-        ("arguments", Some(record.arguments.as_ref().map_or("(unreadable)", |it| it.get()).into())),
-        ("schedule", entry),
-        ("created", Some(when(record.created))),
-        ("due", Some(when(record.due))),
-        ("started", record.started.map(when)),
-        ("finished", record.finished.map(when)),
+        ("arguments", Some(arguments.into())),
+        ("schedule", schedule_entry),
+        ("created", Some(timestamp(record.created))),
+        ("due", Some(timestamp(record.due))),
+        ("started", record.started.map(timestamp)),
+        ("finished", record.finished.map(timestamp)),
         ("took", record.seconds.map(span)),
         ("consumer", record.consumer.clone()),
-        (
-            "progress",
-            record.progress.as_ref().map(|it| format!("{}/{} {}", it.done, it.total, it.message)),
-        ),
+        ("progress", progress),
         ("result", record.result.as_ref().map(ToString::to_string)),
         ("error", record.failure.as_ref().map(|failure| format!("{failure:#}"))),
     ];
-    for (name, value) in fields.into_iter().chain(headers) {
-        value.into_iter().try_for_each(|value| say(format_args!("{name:<10} {value}")))?;
+    for (name, value) in fields {
+        if let Some(value) = value {
+            print_field(name, &value)?;
+        }
     }
-    for (relation, id) in relatives(record) {
-        let about =
-            huey.record(id)?.map_or("(no record)".into(), |it| format!("{} {}", it.state, it.task));
-        say(format_args!("{relation:<10} {id} {about}"))?;
-    }
-    if record.attempts.is_empty() {
-        return Ok(());
-    }
-    let row = |it: &Attempt| {
-        let took = span(it.finished.duration_since(it.started).unwrap_or_default().as_secs_f64());
-        let outcome =
-            it.failure.as_ref().map_or("completed".into(), |failure| format!("{failure:#}"));
-        [time(it.started), took, it.consumer.clone(), outcome]
+    Ok(())
+}
+
+fn print_field(name: &str, value: &str) -> Result<()> {
+    print_line(format_args!("{name:<10} {value}"))
+}
+
+fn timestamp(at: SystemTime) -> String {
+    format!("{} ({})", time(at), relative(at))
+}
+
+fn attempt_row(attempt: &Attempt) -> [String; 4] {
+    let took = attempt.finished.duration_since(attempt.started).unwrap_or_default();
+    let outcome = match &attempt.failure {
+        Some(failure) => format!("{failure:#}"),
+        None => "completed".into(),
     };
-    say("")?;
-    table(["STARTED", "TOOK", "CONSUMER", "OUTCOME"], record.attempts.iter().map(row))
+    [time(attempt.started), span(took.as_secs_f64()), attempt.consumer.clone(), outcome]
 }

@@ -1,4 +1,5 @@
-//! The values of flags, as people type them.
+//! Parsers for the values of flags and environment variables. White space around a value is
+//! ignored.
 
 use std::ffi::OsStr;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -8,19 +9,20 @@ use std::time::Duration;
 use clap::builder::{FalseyValueParser, PossibleValue, RangedU64ValueParser, TypedValueParser};
 
 use crate::Kind;
+use crate::ops::{queues, storage};
 
-/// Longer than anyone means, and short enough to add to any clock.
-const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+/// A century is longer than anyone needs, and short enough to add to any time without overflow.
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// The name of a flag's environment variable, unless that is empty. Docker Compose passes a
-/// variable that is not set as an empty one.
-pub(super) fn variable(name: &'static str) -> Option<&'static str> {
+/// Returns `name` for clap's `env` setting, or `None` if that variable is empty. An empty variable
+/// counts as unset, because that is how Docker Compose passes one that is not set.
+pub(super) fn env_var(name: &'static str) -> Option<&'static str> {
     let is_empty = std::env::var(name).is_ok_and(|value| value.trim().is_empty());
     (!is_empty).then_some(name)
 }
 
-/// `parser`, for a value that may have white space around it, such as the carriage return of a
-/// file of variables that was saved on Windows.
+/// Wraps `parser` so that it ignores white space around the value, such as the carriage return in
+/// an environment file that was saved on Windows.
 pub(super) fn trimmed<P: TypedValueParser>(parser: P) -> Trimmed<P> {
     Trimmed(parser)
 }
@@ -45,34 +47,37 @@ impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
     }
 }
 
+/// Parses bare seconds, or a duration with units such as `1m 30s`.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
     let duration = interval(text)?;
     if text.contains('M') {
-        // The log has not been set up yet.
-        super::output::remark(format_args!(
+        // This is printed and not logged, because logging is set up after the flags are parsed.
+        super::output::print_note(format_args!(
             "warning: the M in {text:?} means months; m means minutes"
         ));
     }
     Ok(duration)
 }
 
-/// The duration of a rule, which gives its own warning about months.
+/// Parses a [`duration`] without warning about months, because a schedule rule warns by itself.
 pub(super) fn interval(text: &str) -> Result<Duration, String> {
     let parsed = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text.trim()).ok(),
     };
-    parsed.filter(|it| *it <= CENTURY).ok_or("give seconds, or a duration such as 90s or 5m".into())
+    parsed
+        .filter(|it| *it <= MAX_DURATION)
+        .ok_or("give seconds, or a duration such as 90s or 5m".into())
 }
 
 pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {
-    duration(text)
-        .and_then(|it| if it.is_zero() { Err("it must be more than 0".into()) } else { Ok(it) })
+    let duration = duration(text)?;
+    if duration.is_zero() { Err("it must be more than 0".into()) } else { Ok(duration) }
 }
 
 pub(super) fn lease(text: &str) -> Result<Duration, String> {
-    duration(text)
-        .and_then(|it| if it.as_secs() < 1 { Err("it must be at least 1s".into()) } else { Ok(it) })
+    let lease = duration(text)?;
+    if lease.as_secs() < 1 { Err("it must be at least 1s".into()) } else { Ok(lease) }
 }
 
 pub(super) fn factor(text: &str) -> Result<f64, String> {
@@ -83,12 +88,12 @@ pub(super) fn count() -> Trimmed<RangedU64ValueParser> {
     trimmed(RangedU64ValueParser::new().range(1..))
 }
 
-/// A flag that an environment variable can set with 1, true or yes.
+/// Parses an on/off flag, which an environment variable can turn on with 1, true or yes.
 pub(super) fn switch() -> Trimmed<FalseyValueParser> {
     trimmed(FalseyValueParser::new())
 }
 
-/// Units are powers of 1024, as they are for systemd and Docker.
+/// Parses a size in bytes. Units are powers of 1024, as they are for systemd and Docker.
 pub(super) fn size(text: &str) -> Result<u64, String> {
     let bytes = parse_size::Config::new().with_binary().parse_size(text.trim()).ok();
     bytes
@@ -105,19 +110,24 @@ pub(super) fn kind(text: &str) -> Result<Kind, String> {
     }
 }
 
-/// A name with an optional weight. An empty one is what a trailing comma leaves.
+/// Parses `NAME` or `NAME=WEIGHT`. An empty item is accepted, because a trailing comma leaves one.
 pub(super) fn queue(text: &str) -> Result<(String, Option<u32>), String> {
-    let (name, weight) = text.split_once('=').map_or((text, None), |(name, it)| (name, Some(it)));
-    let read = |weight: &str| weight.trim().parse().ok().filter(|weight| *weight > 0);
-    let weight =
-        weight.map(|it| read(it).ok_or("a weight is a whole number above 0")).transpose()?;
+    let (name, weight) = match text.split_once('=') {
+        Some((name, weight)) => (name, Some(queue_weight(weight)?)),
+        None => (text, None),
+    };
     if !text.trim().is_empty() {
-        huey::internal::check_queue(name.trim()).map_err(|error| error.to_string())?;
+        queues::validate_name(name.trim()).map_err(|error| error.to_string())?;
     }
     Ok((name.trim().into(), weight))
 }
 
-/// A port alone is on loopback, and `:PORT` is on every interface, for IPv4 and IPv6.
+fn queue_weight(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().ok().filter(|it| *it > 0).ok_or("a weight is a whole number above 0")
+}
+
+/// Parses an address to listen on. A bare port means loopback, and `:PORT` means every interface,
+/// for both IPv4 and IPv6.
 pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim().trim_start_matches("http://").trim_end_matches('/');
     let whole = match text.find(':') {
@@ -129,17 +139,20 @@ pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
     first.ok_or("give a port, or an address such as 127.0.0.1:9100".into())
 }
 
-/// What has been pasted with a space or a line break at its end means the same without.
-pub(super) fn word(text: &str) -> Result<String, String> {
-    Some(text.trim().to_owned()).filter(|word| !word.is_empty()).ok_or("it is empty".into())
+/// Parses a name or an id. It is trimmed, because pasted text often ends in white space.
+pub(super) fn non_empty(text: &str) -> Result<String, String> {
+    match text.trim() {
+        "" => Err("it is empty".into()),
+        text => Ok(text.into()),
+    }
 }
 
-/// A URL, whose password `Debug` does not show.
+/// A storage URL. Its `Debug` output hides the password.
 #[derive(Clone)]
 pub(super) struct Url(String);
 
 impl Url {
-    /// An empty variable counts as none.
+    /// Returns the URL, unless it is missing or empty.
     pub fn given(url: &Option<Self>) -> Option<&str> {
         url.as_ref().map(Self::as_str).filter(|url| !url.is_empty())
     }
@@ -157,7 +170,7 @@ impl From<String> for Url {
 
 impl std::fmt::Debug for Url {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        huey::storage::redact(&self.0).fmt(f)
+        storage::redact_url(&self.0).fmt(f)
     }
 }
 

@@ -1,4 +1,5 @@
-//! What every request must pass: its host, its password, and for a change, where it came from.
+//! Access control. Every request must have an allowed host name and the password, if there is one.
+//! A request that changes something must also come from one of the dashboard's own pages.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,9 +12,8 @@ use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use subtle::ConstantTimeEq;
 
-use super::Dashboard;
-
-const HEADERS: [(header::HeaderName, &str); 4] = [
+/// These are added to every response.
+const SECURITY_HEADERS: [(header::HeaderName, &str); 4] = [
     (
         header::CONTENT_SECURITY_POLICY,
         "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
@@ -24,76 +24,125 @@ const HEADERS: [(header::HeaderName, &str); 4] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-/// Without scheme, port or case.
+/// Who may use the dashboard, and for what.
+#[derive(Clone, Default)]
+pub(super) struct AccessPolicy {
+    pub is_read_only: bool,
+    /// The names allowed besides `localhost` and IP addresses, as [`host_name`] returns them.
+    pub hosts: Vec<String>,
+    pub password: Option<String>,
+}
+
+/// Why a request is not served.
+enum Refusal {
+    UnknownHost,
+    WrongPassword,
+    ReadOnly,
+    CrossOrigin,
+}
+
+/// The middleware that applies the policy to every request.
+pub(super) async fn enforce(
+    State(policy): State<Arc<AccessPolicy>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let mut response = match policy.check(&request) {
+        Ok(()) => next.run(request).await,
+        Err(refusal) => refusal.into_response(),
+    };
+    for (name, value) in SECURITY_HEADERS {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}
+
+impl AccessPolicy {
+    fn check(&self, request: &Request) -> Result<(), Refusal> {
+        let host =
+            header_text(request, "host").or(request.uri().authority().map(Authority::as_str));
+        if !host.and_then(host_name).is_some_and(|name| self.allows_host(&name)) {
+            return Err(Refusal::UnknownHost);
+        }
+        if let Some(password) = &self.password
+            && !has_password(request, password)
+        {
+            return Err(Refusal::WrongPassword);
+        }
+        if request.method().is_safe() {
+            return Ok(());
+        }
+        if self.is_read_only {
+            return Err(Refusal::ReadOnly);
+        }
+        if !is_same_origin(request, host) {
+            return Err(Refusal::CrossOrigin);
+        }
+        Ok(())
+    }
+
+    fn allows_host(&self, name: &str) -> bool {
+        name == "localhost"
+            || name.parse::<IpAddr>().is_ok()
+            || self.hosts.iter().any(|allowed| allowed == name)
+    }
+}
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let message = match self {
+            Self::WrongPassword => {
+                let challenge =
+                    [(header::WWW_AUTHENTICATE, r#"Basic realm="huey", charset="UTF-8""#)];
+                let message = "the password is missing or wrong\n";
+                return (StatusCode::UNAUTHORIZED, challenge, message).into_response();
+            }
+            Self::UnknownHost => {
+                "this host name is not allowed; add it with --allow-host or allow_hosts\n"
+            }
+            Self::ReadOnly => "this dashboard is read-only\n",
+            Self::CrossOrigin => "a change must come from the dashboard's own pages\n",
+        };
+        (StatusCode::FORBIDDEN, message).into_response()
+    }
+}
+
+/// Extracts the host from a URL or a `Host` header, in lower case and without the port.
 pub(super) fn host_name(text: &str) -> Option<String> {
     let authority: Authority =
         text.trim().rsplit("://").next()?.trim_end_matches('/').parse().ok()?;
     Some(authority.host().trim_matches(['[', ']', '.']).to_lowercase())
 }
 
-pub(super) async fn guard(
-    State(dashboard): State<Arc<Dashboard>>,
-    request: Request,
-    next: Next,
-) -> Response {
-    let mut response = match dashboard.refusal(&request) {
-        None => next.run(request).await,
-        Some(refusal @ (StatusCode::UNAUTHORIZED, _)) => {
-            let challenge = [(header::WWW_AUTHENTICATE, r#"Basic realm="huey", charset="UTF-8""#)];
-            (challenge, refusal).into_response()
-        }
-        Some(refusal) => refusal.into_response(),
-    };
-    response.headers_mut().extend(HEADERS.map(|(name, it)| (name, HeaderValue::from_static(it))));
-    response
+fn header_text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    request.headers().get(name)?.to_str().ok()
 }
 
-impl Dashboard {
-    fn refusal(&self, request: &Request) -> Option<(StatusCode, &'static str)> {
-        let header = |name: &str| request.headers().get(name).and_then(|value| value.to_str().ok());
-        let host = header("host").or(request.uri().authority().map(Authority::as_str));
-        let is_known = |name: String| {
-            name == "localhost" || name.parse::<IpAddr>().is_ok() || self.hosts.contains(&name)
-        };
-        if !host.and_then(host_name).is_some_and(is_known) {
-            return Some((
-                StatusCode::FORBIDDEN,
-                "this host name is not allowed; add it with --allow-host or allow_hosts\n",
-            ));
-        }
-        if self
-            .password
-            .as_ref()
-            .is_some_and(|it| !header("authorization").is_some_and(|sent| proves(sent, it)))
-        {
-            return Some((StatusCode::UNAUTHORIZED, "the password is missing or wrong\n"));
-        }
-        if request.method().is_safe() {
-            return None;
-        }
-        if self.is_read_only {
-            return Some((StatusCode::FORBIDDEN, "this dashboard is read-only\n"));
-        }
-        // A page can forge neither header. Browsers send the first only over HTTPS and to loopback.
-        let is_own = match (header("sec-fetch-site"), header("origin")) {
-            (Some(site), _) => site == "same-origin",
-            (None, origin) => origin.and_then(|it| it.split_once("://")).map(|it| it.1) == host,
-        };
-        (!is_own).then_some((
-            StatusCode::FORBIDDEN,
-            "a change must come from the dashboard's own pages\n",
-        ))
+/// Guards against cross-site request forgery, using two headers that a web page cannot forge.
+/// Browsers send `Sec-Fetch-Site` only over HTTPS and to loopback, so `Origin` is the fallback.
+fn is_same_origin(request: &Request, host: Option<&str>) -> bool {
+    if let Some(site) = header_text(request, "sec-fetch-site") {
+        return site == "same-origin";
     }
+    let origin = header_text(request, "origin").and_then(|origin| origin.split_once("://"));
+    origin.map(|(_scheme, authority)| authority) == host
 }
 
-fn proves(authorization: &str, password: &str) -> bool {
-    let sent = match authorization.split_once(' ') {
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => Some(token.trim().into()),
-        Some((scheme, login)) if scheme.eq_ignore_ascii_case("basic") => {
-            let login = BASE64_STANDARD.decode(login.trim()).unwrap_or_default();
-            login.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
-        }
-        _ => None,
-    };
+/// The comparison takes constant time. An empty password matches nothing.
+fn has_password(request: &Request, password: &str) -> bool {
+    let sent = header_text(request, "authorization").and_then(password_in);
     !password.is_empty() && sent.is_some_and(|sent| sent.ct_eq(password.as_bytes()).into())
+}
+
+/// Extracts the bearer token or the Basic password from an `Authorization` header.
+fn password_in(authorization: &str) -> Option<Vec<u8>> {
+    let (scheme, credentials) = authorization.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        Some(credentials.trim().into())
+    } else if scheme.eq_ignore_ascii_case("basic") {
+        let login = BASE64_STANDARD.decode(credentials.trim()).ok()?;
+        login.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
+    } else {
+        None
+    }
 }

@@ -1,173 +1,154 @@
-//! What Cargo knows of the application: its package, its workspace, and where its huey comes from.
+//! What Cargo knows about the application: its package, its workspace, and the source of its huey.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 
-use serde::Deserialize;
+use cargo_metadata::{DependencyKind, Metadata, MetadataCommand, Package};
 use toml::{Table, toml};
 
-use crate::Result;
+use crate::error::Result;
 
 pub struct Project {
-    pub workspace: PathBuf,
-    pub target: PathBuf,
+    pub workspace_root: PathBuf,
+    pub target_directory: PathBuf,
+    /// The name of the package that contains APP.
     pub package: String,
-    pub directory: PathBuf,
-    /// The package, and the members of the workspace that it depends on.
+    pub package_directory: PathBuf,
+    /// The names of that package and of the workspace members that it depends on.
     pub members: Vec<String>,
-    /// How to depend on huey-consumer.
-    pub consumer: Table,
-}
-
-#[derive(Deserialize)]
-struct Metadata {
-    packages: Vec<Package>,
-    workspace_members: Vec<String>,
-    workspace_root: PathBuf,
-    target_directory: PathBuf,
-}
-
-#[derive(Deserialize)]
-struct Package {
-    id: String,
-    name: String,
-    version: String,
-    source: Option<String>,
-    manifest_path: PathBuf,
-    targets: Vec<Target>,
-    dependencies: Vec<Dependency>,
-}
-
-#[derive(Deserialize)]
-struct Dependency {
-    name: String,
-    kind: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Target {
-    name: String,
-    kind: Vec<String>,
-}
-
-impl Package {
-    fn library(&self) -> Option<&str> {
-        let is_library =
-            |target: &&Target| target.kind.iter().any(|it| it == "lib" || it == "rlib");
-        self.targets.iter().find(is_library).map(|target| target.name.as_str())
-    }
-
-    fn directory(&self) -> &Path {
-        self.manifest_path.parent().unwrap_or(&self.manifest_path)
-    }
-}
-
-pub fn cargo() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+    /// The entry for huey-consumer in the runner's `[dependencies]`.
+    pub consumer_dependency: Table,
 }
 
 impl Project {
-    /// Finds the package that `app` starts with, in the workspace around the current directory.
+    /// Finds the package that contains `app`, in the workspace around the current directory.
     pub fn find(app: &str) -> Result<Self> {
-        let elsewhere = format!("for a machine without one, use `consumer {app} build -o FILE`");
-        if !std::env::current_dir()?.ancestors().any(|it| it.join("Cargo.toml").is_file()) {
-            return Err(
-                format!("run this inside the application's Cargo project; {elsewhere}").into()
-            );
-        }
-        let mut metadata = cargo();
-        metadata.args(["metadata", "--format-version", "1", "--filter-platform", "host-tuple"]);
-        let output = metadata.stderr(Stdio::inherit()).output();
-        let output = output.map_err(|error| format!("this needs Cargo ({error}); {elsewhere}"))?;
-        if !output.status.success() {
-            return Err("Cargo could not read this project".into());
-        }
-        let metadata: Metadata = serde_json::from_slice(&output.stdout)?;
-        let package = metadata.package(app)?;
+        let metadata = read_metadata(app)?;
+        let members = metadata.workspace_packages();
+        let package = find_package(&members, app)?;
         Ok(Self {
-            package: package.name.clone(),
-            directory: package.directory().into(),
-            members: metadata.members_used_by(package),
-            consumer: metadata.consumer(&package.name)?,
-            workspace: metadata.workspace_root,
-            target: metadata.target_directory,
+            workspace_root: metadata.workspace_root.clone().into(),
+            target_directory: metadata.target_directory.clone().into(),
+            package: package.name.to_string(),
+            package_directory: directory(package).into(),
+            members: members_used_by(&members, package),
+            consumer_dependency: consumer_dependency(&metadata, package)?,
         })
     }
 }
 
-impl Metadata {
-    fn members(&self) -> impl Iterator<Item = &Package> {
-        self.packages.iter().filter(|package| self.workspace_members.contains(&package.id))
+fn read_metadata(app: &str) -> Result<Metadata> {
+    let hint = format!("for a machine without one, use `consumer {app} build -o FILE`");
+    if !std::env::current_dir()?.ancestors().any(|it| it.join("Cargo.toml").is_file()) {
+        return Err(format!("run this inside the application's Cargo project; {hint}").into());
     }
+    let options = ["--filter-platform", "host-tuple"].map(String::from);
+    // With `verbose`, Cargo prints its own progress and errors to standard error.
+    let metadata = MetadataCommand::new().other_options(options).verbose(true).exec();
+    metadata.map_err(|error| match error {
+        cargo_metadata::Error::Io(error) => format!("this needs Cargo ({error}); {hint}").into(),
+        cargo_metadata::Error::CargoMetadata { .. } => "Cargo could not read this project".into(),
+        error => error.into(),
+    })
+}
 
-    fn members_used_by(&self, application: &Package) -> Vec<String> {
-        let (mut names, mut unvisited) = (Vec::new(), vec![application]);
-        while let Some(package) = unvisited.pop() {
-            if names.contains(&package.name) {
-                continue;
+fn library_name(package: &Package) -> Option<&str> {
+    let library = package.targets.iter().find(|target| target.is_lib() || target.is_rlib())?;
+    Some(&library.name)
+}
+
+fn directory(package: &Package) -> &Path {
+    package.manifest_path.parent().unwrap_or(&package.manifest_path).as_std_path()
+}
+
+/// Finds the workspace member whose library is the first segment of `app`.
+fn find_package<'a>(members: &[&'a Package], app: &str) -> Result<&'a Package> {
+    let wanted = app.split("::").next().unwrap_or(app);
+    if let Some(package) = members.iter().find(|package| library_name(package) == Some(wanted)) {
+        return Ok(package);
+    }
+    if let Some(package) = members.iter().find(|package| package.name.replace('-', "_") == wanted)
+        && library_name(package).is_none()
+    {
+        return Err(format!(
+            "package {} has no library to link; move the tasks to src/lib.rs, or make its own \
+             binary the consumer:\n\n    fn main() -> std::process::ExitCode {{\n        \
+             huey_consumer::main!({})\n    }}\n",
+            package.name,
+            app.replacen(wanted, "crate", 1),
+        )
+        .into());
+    }
+    let libraries: Vec<_> = members.iter().filter_map(|package| library_name(package)).collect();
+    let others = if libraries.is_empty() { "none".into() } else { libraries.join(", ") };
+    Err(format!("this project has no library {wanted}; it has {others}").into())
+}
+
+/// Returns the names of `application` and of the members that it depends on, directly or not.
+fn members_used_by(members: &[&Package], application: &Package) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut unvisited = vec![application];
+    while let Some(package) = unvisited.pop() {
+        let name = package.name.to_string();
+        if names.contains(&name) {
+            continue;
+        }
+        names.push(name);
+        for dependency in &package.dependencies {
+            if dependency.kind != DependencyKind::Development {
+                unvisited.extend(members.iter().find(|member| *member.name == dependency.name));
             }
-            names.push(package.name.clone());
-            let linked = package.dependencies.iter().filter(|it| it.kind.as_deref() != Some("dev"));
-            unvisited.extend(
-                linked.filter_map(|it| self.members().find(|member| member.name == it.name)),
-            );
         }
-        names
     }
+    names
+}
 
-    fn package(&self, app: &str) -> Result<&Package> {
-        let wanted = app.split("::").next().unwrap_or(app);
-        if let Some(package) = self.members().find(|package| package.library() == Some(wanted)) {
-            return Ok(package);
+/// Builds a dependency on huey-consumer from the same source as the application's huey. With any
+/// other source, Cargo would link two copies of huey, whose types do not match.
+fn consumer_dependency(metadata: &Metadata, application: &Package) -> Result<Table> {
+    let find = |name: &str| metadata.packages.iter().find(|package| *package.name == name);
+    let consumer = find("huey-consumer");
+    let Some(package) = consumer.or(find("huey-rs")) else {
+        return Err(format!("{} does not depend on huey-rs", application.name).into());
+    };
+    let version = format!("={}", package.version);
+    // Cargo writes a source as `KIND+URL`. A path dependency has no source.
+    Ok(match package.source.as_ref().and_then(|source| source.repr.split_once('+')) {
+        Some(("git", url)) => git_dependency(url),
+        Some(("sparse", url)) => registry_dependency(version, &format!("sparse+{url}")),
+        Some((_, url)) => registry_dependency(version, url),
+        None => {
+            let subdirectory = if consumer.is_some() { "" } else { "consumer" };
+            path_dependency(version, &directory(package).join(subdirectory))
         }
-        let named = self.members().find(|package| package.name.replace('-', "_") == wanted);
-        if let Some(package) = named.filter(|package| package.library().is_none()) {
-            return Err(format!(
-                "package {} has no library to link; move the tasks to src/lib.rs, or make its own \
-                 binary the consumer:\n\n    fn main() -> std::process::ExitCode {{\n        \
-                 huey_consumer::main!({})\n    }}\n",
-                package.name,
-                app.replacen(wanted, "crate", 1),
-            )
-            .into());
-        }
-        let libraries: Vec<_> = self.members().filter_map(Package::library).collect();
-        let others = if libraries.is_empty() { "none".into() } else { libraries.join(", ") };
-        Err(format!("this project has no library {wanted}; it has {others}").into())
+    })
+}
+
+/// `source` has the form `URL?branch=NAME#COMMIT`, where the query may also be a tag, a revision or
+/// absent. The commit is left out, because the lock file pins it.
+fn git_dependency(source: &str) -> Table {
+    let source = source.split('#').next().unwrap_or(source);
+    let (url, query) = source.split_once('?').unwrap_or((source, ""));
+    let mut dependency = toml!(git = url);
+    for (key, value) in form_urlencoded::parse(query.as_bytes()).into_owned() {
+        dependency.insert(key, value.into());
     }
+    dependency
+}
 
-    /// From the same source as the application's huey, or the two would not share their types.
-    fn consumer(&self, application: &str) -> Result<Table> {
-        let named = |name| self.packages.iter().find(|package| package.name == name);
-        let linked = named("huey-consumer");
-        let Some(package) = linked.or(named("huey-rs")) else {
-            return Err(format!("{application} does not depend on huey-rs").into());
-        };
-        let version = format!("={}", package.version);
-        let Some((kind, location)) = package.source.as_deref().and_then(|it| it.split_once('+'))
-        else {
-            let beside = package.directory().join(if linked.is_some() { "" } else { "consumer" });
-            let path = beside.to_string_lossy().into_owned();
-            return Ok(if beside.join("Cargo.toml").is_file() {
-                toml!(path = path)
-            } else {
-                toml!(version = version)
-            });
-        };
-        if kind == "git" {
-            let location = location.split('#').next().unwrap_or(location);
-            let (url, reference) = location.split_once('?').unwrap_or((location, ""));
-            let mut dependency = toml!(git = url);
-            let reference = form_urlencoded::parse(reference.as_bytes()).into_owned();
-            dependency.extend(reference.map(|(key, value)| (key, value.into())));
-            return Ok(dependency);
-        }
-        let mut dependency = toml!(version = version);
-        if !location.contains("crates.io") {
-            let index =
-                if kind == "sparse" { format!("sparse+{location}") } else { location.into() };
-            dependency.insert("registry-index".into(), index.into());
-        }
-        Ok(dependency)
+fn registry_dependency(version: String, index: &str) -> Table {
+    let mut dependency = toml!(version = version);
+    if !index.contains("crates.io") {
+        dependency.insert("registry-index".into(), index.into());
+    }
+    dependency
+}
+
+/// Falls back to the published `version` if there is no package in `directory`.
+fn path_dependency(version: String, directory: &Path) -> Table {
+    if directory.join("Cargo.toml").is_file() {
+        let path = directory.to_string_lossy().into_owned();
+        toml!(path = path)
+    } else {
+        toml!(version = version)
     }
 }

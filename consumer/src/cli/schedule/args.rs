@@ -1,19 +1,19 @@
-//! The words and flags of the `schedule` commands.
+//! The subcommands and flags of `schedule`.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgGroup, Subcommand, ValueEnum};
-use huey::internal::parse_time;
 use huey::{Missed, Rule};
 
-use crate::cli::enqueue::Placing;
+use crate::Result;
+use crate::cli::enqueue::Routing;
 use crate::cli::{redbeat, values};
-use crate::{Error, Result};
+use crate::ops::schedule::parse_time;
 
 #[derive(Debug, Subcommand)]
 pub(in crate::cli) enum Command {
-    /// Add an entry, or replace the one of its name
+    /// Add an entry, or replace the entry that has the same name
     #[command(after_help = "Examples:\n  \
         consumer my_app::huey schedule add sums add '[1, 2]' --every 30s\n  \
         consumer my_app::huey schedule add nightly backup --cron '0 3 * * *' --tz Europe/Berlin")]
@@ -24,15 +24,15 @@ pub(in crate::cli) enum Command {
         /// Remove every entry whose name starts with NAME
         #[arg(long)]
         prefix: bool,
-        /// Do not ask, as --prefix otherwise does
+        /// With --prefix: do not ask for confirmation
         #[arg(short, long)]
         yes: bool,
     },
-    /// Let an entry fire again, from its next tick
+    /// Let a disabled entry fire again, starting at its next scheduled time
     Enable { name: String },
-    /// Keep an entry from firing
+    /// Stop an entry from firing until it is enabled
     Disable { name: String },
-    /// Enqueue an entry's task now, and print its id
+    /// Enqueue an entry's task now, and print the task's id
     #[command(alias = "run-now")]
     Run { name: String },
     /// Show one entry
@@ -43,36 +43,37 @@ pub(in crate::cli) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// List the entries by name
+    /// List the entries, sorted by name
     List {
-        /// Only those whose names start with this
+        /// Only entries whose names start with this
         #[arg(long, default_value = "", hide_default_value = true)]
         prefix: String,
-        /// Only those after this name
+        /// Only entries whose names sort after this
         #[arg(long, value_name = "NAME")]
         after: Option<String>,
-        /// At most this many
+        /// List at most this many entries
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
-        /// Print one JSON object a line
+        /// Print one JSON object per line
         #[arg(long)]
         json: bool,
     },
-    /// Print the dynamic entries as JSON Lines
+    /// Print the entries that are not declared in the code, as JSON Lines
     Export {
-        /// Only those whose names start with this
+        /// Only entries whose names start with this
         #[arg(long, default_value = "", hide_default_value = true)]
         prefix: String,
     },
-    /// Save each line of FILE, or of standard input for -. If any line is wrong, none is saved
+    /// Save an entry for each line of FILE (- for standard input). If any line is invalid, nothing
+    /// is saved
     Import { file: PathBuf },
-    /// Print a rule in words, and its coming times
+    /// Describe a rule in words, and print the next times at which it fires
     #[command(after_help = "Example:\n  \
         consumer my_app::huey schedule preview --cron '30 2 * * mon-fri' --tz America/New_York")]
     Preview {
         #[command(flatten)]
-        when: When,
-        /// Start from this time and not from now; without an offset, it is in --tz
+        rule: RuleFlags,
+        /// Start from this time instead of now. A time without an offset is in the --tz zone
         #[arg(long, value_name = "TIME")]
         after: Option<String>,
         /// How many times to print
@@ -82,14 +83,14 @@ pub(in crate::cli) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Move entries between RedBeat and the built-in schedule. It can be run again
+    /// Move entries between RedBeat and the built-in schedule. It is safe to run again
     #[command(after_help = "Example:\n  \
         consumer my_app::huey schedule move --to built-in --redbeat redis://cache/1 --delete")]
     Move {
-        /// Where they go
+        /// Where to move the entries
         #[arg(long)]
-        to: Side,
-        /// Delete each from where it was
+        to: Destination,
+        /// Delete each entry from its old place
         #[arg(long)]
         delete: bool,
         #[command(flatten)]
@@ -98,7 +99,7 @@ pub(in crate::cli) enum Command {
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-pub(in crate::cli) enum Side {
+pub(in crate::cli) enum Destination {
     #[value(alias = "builtin")]
     BuiltIn,
     Redbeat,
@@ -108,19 +109,20 @@ pub(in crate::cli) enum Side {
 pub(in crate::cli) struct Add {
     /// The entry's name
     pub name: String,
-    /// The task's name, or an ending of it that no other has
+    /// The task's name. A unique suffix is enough, such as send for mail::send
     pub task: String,
     /// Its arguments: an array by position, or an object by name
     #[arg(value_name = "JSON")]
     pub arguments: Option<String>,
     #[command(flatten)]
-    pub when: When,
+    pub rule: RuleFlags,
     #[command(flatten)]
-    pub placing: Placing,
-    /// For ticks that pass while no scheduler runs: skip, once, or how many to catch up
-    #[arg(long, value_name = "POLICY", default_value = "once", value_parser = missed)]
+    pub routing: Routing,
+    /// What to do about runs that were missed while no scheduler was running: skip, once, or
+    /// the number of runs to catch up on
+    #[arg(long, value_name = "POLICY", default_value = "once", value_parser = parse_missed)]
     pub missed: Missed,
-    /// Skip a tick while the task of the one before has not ended
+    /// Skip a run if the task of the previous run has not finished
     #[arg(long)]
     pub skip_overlap: bool,
     /// Delay each task by a random time up to this
@@ -129,24 +131,24 @@ pub(in crate::cli) struct Add {
     /// Count the interval from the end of the last run that completed
     #[arg(long, requires = "every")]
     pub from_last_success: bool,
-    /// Do not fire until it is enabled
+    /// Save the entry as disabled
     #[arg(long)]
     pub disabled: bool,
 }
 
 #[derive(Debug, clap::Args)]
 #[command(group = ArgGroup::new("rule").required(true).args(["every", "cron", "at", "rrule"]))]
-pub(in crate::cli) struct When {
-    /// At this interval
+pub(in crate::cli) struct RuleFlags {
+    /// Fire at this interval
     #[arg(long, value_name = "DURATION", value_parser = values::interval)]
     every: Option<Duration>,
-    /// By five cron fields, six with the seconds first, or a name such as @daily
+    /// Fire by a cron expression: five fields, six with the seconds first, or a name such as @daily
     #[arg(long, value_name = "EXPR")]
     cron: Option<String>,
-    /// Once; without an offset, the time is in --tz
+    /// Fire once, at this time. A time without an offset is in the --tz zone
     #[arg(long, value_name = "TIME")]
     at: Option<String>,
-    /// By an RFC 5545 rule, such as 'FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9'
+    /// Fire by an RFC 5545 rule, such as 'FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9'
     #[arg(long, value_name = "RULE")]
     rrule: Option<String>,
     /// The time zone, such as Europe/Berlin or -03:00 [default: UTC]
@@ -154,23 +156,29 @@ pub(in crate::cli) struct When {
     tz: Option<String>,
 }
 
-impl When {
+impl RuleFlags {
     pub fn zone(&self) -> &str {
         self.tz.as_deref().unwrap_or("UTC")
     }
 
-    pub fn rule(&self) -> Result<Rule> {
-        let rule = match (&self.cron, &self.at, &self.rrule) {
-            (Some(expression), ..) => Rule::cron(expression),
-            (_, Some(time), _) => Rule::at(parse_time(time, self.zone()).map_err(Error::new)?),
-            (.., Some(rule)) => Rule::rrule(rule),
-            _ => Rule::every(self.every.unwrap_or_default()),
+    pub fn to_rule(&self) -> Result<Rule> {
+        let rule = if let Some(expression) = &self.cron {
+            Rule::cron(expression)
+        } else if let Some(time) = &self.at {
+            Rule::at(parse_time(time, self.zone())?)
+        } else if let Some(rule) = &self.rrule {
+            Rule::rrule(rule)
+        } else {
+            Rule::every(self.every.unwrap_or_default())
         };
-        Ok(self.tz.iter().fold(rule, Rule::tz))
+        Ok(match &self.tz {
+            Some(zone) => rule.tz(zone),
+            None => rule,
+        })
     }
 }
 
-fn missed(text: &str) -> Result<Missed, &'static str> {
+fn parse_missed(text: &str) -> Result<Missed, &'static str> {
     match text.trim().to_lowercase().as_str() {
         "skip" => Ok(Missed::Skip),
         "once" => Ok(Missed::Once),

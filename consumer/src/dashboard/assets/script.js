@@ -1,12 +1,12 @@
-// Keeps a page fresh and remembers the theme. Every page works without this.
+// Refreshes the page every few seconds and remembers the theme. Every page works without this.
 "use strict";
 
 const root = document.documentElement;
 const byId = (id) => document.getElementById(id);
 if (localStorage.hueyTheme) root.dataset.theme = localStorage.hueyTheme;
 
-// Replacing the page would take away a selection, a half-typed filter, the keyboard's place, or
-// the button under the pointer.
+// The page is not refreshed while it is in use. Replacing it would lose the selected text, a
+// half-typed filter or the keyboard focus, or would move the button under the pointer.
 function isInUse(main) {
   const isEdited = (input) => input.value !== input.defaultValue;
   return (
@@ -28,7 +28,7 @@ async function refresh() {
     byId("offline").hidden = Boolean(fresh);
     if (fresh && fresh.innerHTML !== main.innerHTML && !isInUse(main)) main.replaceWith(fresh);
   }
-  // A page that is slow to make is asked for less often.
+  // A page that takes long to render is refreshed less often.
   setTimeout(refresh, Math.min(15000, Math.max(2000, 10 * (performance.now() - began))));
 }
 
@@ -45,7 +45,7 @@ addEventListener("DOMContentLoaded", () => {
     root.dataset.theme = localStorage.hueyTheme = isDark ? "light" : "dark";
   };
   showLive();
-  // Reloading must not say again what was done.
+  // Remove the last action's result from the URL, so that a reload does not show its banner again.
   const address = new URL(location.origin + location.pathname + location.search);
   if (address.searchParams.has("done")) {
     ["done", "count"].forEach((name) => address.searchParams.delete(name));

@@ -1,49 +1,55 @@
-//! The live consumers, and what they are running.
+//! The page that lists the live consumers and the tasks that they are running.
 
 use huey::statistics::Consumer;
 use huey::{Record, Result};
 use maud::{Markup, html};
 
-use crate::dashboard::layout::{empty, progress, table, task_link, text, when};
-use crate::dashboard::view::View;
-use crate::human::{clip, gist};
+use crate::dashboard::buttons::task_button;
+use crate::dashboard::request::Request;
+use crate::dashboard::widgets::{empty_state, progress, relative_time, table, task_link, text};
+use crate::human::{error_or_arguments, truncate};
 
-const MOST_RUNNING: usize = 50;
+/// How many running tasks the page lists.
+const MAX_RUNNING: usize = 50;
 
-pub(super) fn render(view: &View) -> Result<Markup> {
-    let (consumers, running) = (view.huey().consumers()?, view.huey().running(MOST_RUNNING)?);
-    let head = ["Consumer", "Busy", "Queues", "Schedules", "Started", "Seen"];
+pub(super) fn render(request: &Request) -> Result<Markup> {
+    let consumers = request.huey.consumers()?;
+    let running = request.huey.running(MAX_RUNNING)?;
+    let header = ["Consumer", "Busy", "Queues", "Schedules", "Started", "Seen"];
     Ok(html! {
         div.title { h1 { "Consumers" } }
         section.card {
-            @if consumers.is_empty() { (empty("No consumer is running", "Tasks wait until one starts.")) }
-            @else { (table(head, consumers.iter().map(consumer))) }
+            @if consumers.is_empty() { (empty_state("No consumer is running", "Tasks wait until one starts.")) }
+            @else { (table(header, consumers.iter().map(consumer_row))) }
         }
         section.card {
             h2 { "Running longest" }
-            @if running.is_empty() { (empty("Nothing is running", "A task appears here within a second of its start.")) }
-            @else { (table(["Task", "Started", "Consumer", "Progress or arguments", ""], running.iter().map(|it| task(view, it)))) }
+            @if running.is_empty() { (empty_state("Nothing is running", "A task appears here within a second of its start.")) }
+            @else { (table(["Task", "Started", "Consumer", "Progress or arguments", ""], running.iter().map(|record| running_row(request, record)))) }
         }
     })
 }
 
-fn consumer(it: &Consumer) -> [Markup; 6] {
+fn consumer_row(consumer: &Consumer) -> [Markup; 6] {
     [
-        html! { (it.name) small.faint { (it.kind) " workers, version " (it.version) } },
-        html! { span.progress { progress value=(it.busy) max=(it.workers.max(1)) {} (it.busy) " of " (it.workers) } },
-        text(if it.queues.is_empty() { "all".into() } else { it.queues.join(", ") }),
-        text(if it.periodic { "yes" } else { "no" }),
-        when(it.started),
-        when(it.seen),
+        html! { (consumer.name) small.faint { (consumer.kind) " workers, version " (consumer.version) } },
+        html! { span.progress { progress value=(consumer.busy) max=(consumer.workers.max(1)) {} (consumer.busy) " of " (consumer.workers) } },
+        text(if consumer.queues.is_empty() { "all".into() } else { consumer.queues.join(", ") }),
+        text(if consumer.periodic { "yes" } else { "no" }),
+        relative_time(consumer.started),
+        relative_time(consumer.seen),
     ]
 }
 
-fn task(view: &View, record: &Record) -> [Markup; 5] {
+fn running_row(request: &Request, record: &Record) -> [Markup; 5] {
     [
         task_link(&record.id, &record.task),
-        record.started.map(when).unwrap_or_default(),
+        record.started.map(relative_time).unwrap_or_default(),
         text(record.consumer.as_deref().unwrap_or_default()),
-        record.progress.as_ref().map_or(html! { code { (clip(&gist(record), 100)) } }, progress),
-        html! { div.actions { (super::task::button(view, record)) } },
+        record
+            .progress
+            .as_ref()
+            .map_or(html! { code { (truncate(&error_or_arguments(record), 100)) } }, progress),
+        html! { div.actions { (task_button(request, record)) } },
     ]
 }

@@ -1,35 +1,32 @@
-//! The pages. Each is a function from a request to its content.
+//! The content of each page. A page's `render` function only reads, and never changes anything.
 
-mod confirm;
+mod confirmation;
+mod constraints;
 mod consumers;
 mod failures;
-mod figures;
-mod flow;
 mod overview;
 mod schedule;
+mod statistics;
 mod task;
 mod tasks;
 
+use huey::Result;
 use maud::Markup;
 
-use super::view::View;
+use super::request::Request;
+use super::routes::Page;
 
-pub(super) struct Page {
-    pub path: &'static str,
-    pub title: &'static str,
-    /// The page that stands for it in the navigation.
-    pub tab: &'static str,
-    pub render: fn(&View) -> huey::Result<Markup>,
+/// Renders the content of the requested page, without the layout around it.
+pub(super) fn render(request: &Request) -> Result<Markup> {
+    match request.page {
+        Page::Overview => overview::render(request),
+        Page::Tasks => tasks::render(request),
+        Page::Failures => failures::render(request),
+        Page::Statistics => statistics::render(request),
+        Page::Schedule => schedule::render(request),
+        Page::Consumers => consumers::render(request),
+        Page::Constraints => constraints::render(request),
+        Page::Task => task::render(request),
+        Page::Confirmation => confirmation::render(request),
+    }
 }
-
-pub(super) const ALL: &[Page] = &[
-    Page { path: "overview", title: "Overview", tab: "overview", render: overview::render },
-    Page { path: "tasks", title: "Tasks", tab: "tasks", render: tasks::render },
-    Page { path: "failures", title: "Failures", tab: "failures", render: failures::render },
-    Page { path: "figures", title: "Figures", tab: "figures", render: figures::render },
-    Page { path: "schedule", title: "Schedule", tab: "schedule", render: schedule::render },
-    Page { path: "consumers", title: "Consumers", tab: "consumers", render: consumers::render },
-    Page { path: "flow", title: "Locks & limits", tab: "flow", render: flow::render },
-    Page { path: "task", title: "Task", tab: "tasks", render: task::render },
-    Page { path: "confirm", title: "Confirm", tab: "", render: confirm::render },
-];

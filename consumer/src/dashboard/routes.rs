@@ -1,0 +1,77 @@
+//! The dashboard's pages and their addresses.
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Page {
+    Overview,
+    Tasks,
+    Failures,
+    Statistics,
+    Schedule,
+    Consumers,
+    Constraints,
+    Task,
+    Confirmation,
+}
+
+impl Page {
+    /// Every page, in the order of the navigation bar.
+    pub const ALL: [Self; 9] = [
+        Self::Overview,
+        Self::Tasks,
+        Self::Failures,
+        Self::Statistics,
+        Self::Schedule,
+        Self::Consumers,
+        Self::Constraints,
+        Self::Task,
+        Self::Confirmation,
+    ];
+
+    pub fn from_path(path: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|page| page.path() == path)
+    }
+
+    /// Returns the page's path, relative to where the dashboard is mounted.
+    pub fn path(self) -> &'static str {
+        match self {
+            Self::Overview => "overview",
+            Self::Tasks => "tasks",
+            Self::Failures => "failures",
+            Self::Statistics => "figures",
+            Self::Schedule => "schedule",
+            Self::Consumers => "consumers",
+            Self::Constraints => "flow",
+            Self::Task => "task",
+            Self::Confirmation => "confirm",
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Overview => "Overview",
+            Self::Tasks => "Tasks",
+            Self::Failures => "Failures",
+            Self::Statistics => "Figures",
+            Self::Schedule => "Schedule",
+            Self::Consumers => "Consumers",
+            Self::Constraints => "Locks & limits",
+            Self::Task => "Task",
+            Self::Confirmation => "Confirm",
+        }
+    }
+
+    /// Returns the tab of the navigation bar that is highlighted while this page is shown.
+    pub fn tab(self) -> Option<Self> {
+        match self {
+            Self::Task => Some(Self::Tasks),
+            Self::Confirmation => None,
+            page => Some(page),
+        }
+    }
+
+    /// Returns the page's relative URL, with `fields` as its query string.
+    pub fn url<'a>(self, fields: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        if query.is_empty() { self.path().into() } else { format!("{}?{query}", self.path()) }
+    }
+}

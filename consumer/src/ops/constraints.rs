@@ -1,0 +1,131 @@
+//! Operations on the constraints that make tasks wait: locks, limits and resource groups.
+
+use std::time::Duration;
+
+pub(crate) use huey::internal::{Curb as Constraint, CurbKind as ConstraintKind};
+use huey::{Error, Huey, Result, TaskId, Usage};
+
+use super::registry;
+use crate::human::{number, span};
+
+/// The constraints that are holding tasks back, or could.
+#[derive(Debug, Default)]
+pub(crate) struct Constraints {
+    pub locks: Vec<Constraint>,
+    /// The concurrency limits, and then the rate limits.
+    pub limits: Vec<Constraint>,
+    pub groups: Vec<Constraint>,
+}
+
+pub(crate) fn list(huey: &Huey) -> Result<Constraints> {
+    let mut constraints = Constraints::default();
+    for constraint in list_all(huey)? {
+        match constraint.kind {
+            ConstraintKind::Lock => constraints.locks.push(constraint),
+            ConstraintKind::Concurrency | ConstraintKind::Rate => {
+                constraints.limits.push(constraint);
+            }
+            ConstraintKind::Group => constraints.groups.push(constraint),
+        }
+    }
+    Ok(constraints)
+}
+
+fn list_all(huey: &Huey) -> Result<Vec<Constraint>> {
+    huey.curbs()
+}
+
+/// Returns the task that holds a lock, or `None` if the lock is free or a
+/// [`LockGuard`](huey::LockGuard) holds it.
+pub(crate) fn owning_task(lock: &Constraint) -> Option<TaskId> {
+    let owner = lock.owner.as_deref()?;
+    (!owner.starts_with("process ")).then(|| owner.into())
+}
+
+/// Returns the holder of the lock with this name, or `None` if it is free.
+pub(crate) fn lock_owner(huey: &Huey, name: &str) -> Result<Option<String>> {
+    huey.lock(name).owner()
+}
+
+/// Frees a lock and returns who held it. The holder is not told, and may still be running.
+pub(crate) fn release_lock(huey: &Huey, name: &str) -> Result<Option<String>> {
+    huey.break_lock(name)
+}
+
+/// Describes what a limit allows, as in `2 at once` or `100 per 1 min (changed)`.
+pub(crate) fn describe_limit(limit: &Constraint) -> String {
+    let allowed = limit.limit.map_or("?".into(), |allowed| number(allowed.into()));
+    let period = match limit.kind {
+        ConstraintKind::Rate => format!("per {}", limit.period.map_or("period".into(), span)),
+        _ => "at once".into(),
+    };
+    let note = if limit.is_set { " (changed)" } else { "" };
+    format!("{allowed} {period}{note}")
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum LimitChange {
+    /// Overrides the numbers in the code. A number that is `None` stays as it is.
+    Set { concurrency: Option<u32>, rate: Option<u32> },
+    /// Removes both overrides.
+    Unset,
+    /// Forgets the starts that count towards the rate.
+    Reset,
+}
+
+/// Expands a limit's name, which is either one that tasks share or a task's own name.
+pub(crate) fn resolve_limit_name(huey: &Huey, name: &str) -> Result<String> {
+    let is_exact = huey.limit_names().iter().any(|shared| shared == name)
+        || list_all(huey)?.iter().any(|constraint| constraint.name == name);
+    if is_exact {
+        return Ok(name.into());
+    }
+    match registry::resolve(huey, name) {
+        Ok(task) => Ok(task.into()),
+        Err(error) => Err(Error::Invalid(format!("no limit has that name, and {error}"))),
+    }
+}
+
+/// Changes the limit with this full name, and returns its usage afterwards. For a limit that
+/// applies to each value of an argument, `key` is that value.
+pub(crate) fn change_limit(
+    huey: &Huey,
+    name: &str,
+    key: Option<&str>,
+    change: LimitChange,
+) -> Result<Usage> {
+    let mut limit = huey.limit(name);
+    if let Some(key) = key {
+        limit = limit.key(key);
+    }
+    match change {
+        LimitChange::Set { concurrency, rate } => {
+            if let Some(concurrency) = concurrency {
+                limit.set_concurrency(concurrency)?;
+            }
+            if let Some(rate) = rate {
+                limit.set_rate(rate)?;
+            }
+        }
+        LimitChange::Unset => {
+            limit.set_concurrency(None)?;
+            limit.set_rate(None)?;
+        }
+        LimitChange::Reset => limit.reset()?,
+    }
+    limit.usage()
+}
+
+pub(crate) fn is_held(group: &Constraint) -> bool {
+    group.used > 0
+}
+
+/// Makes a group's tasks wait for `duration`, or until the group is released.
+pub(crate) fn hold_group(huey: &Huey, name: &str, duration: Option<Duration>) -> Result<()> {
+    huey.hold_group(name, duration)
+}
+
+/// Ends every hold on a group. Returns whether it was held.
+pub(crate) fn release_group(huey: &Huey, name: &str) -> Result<bool> {
+    huey.release_group(name)
+}
