@@ -2,9 +2,14 @@
 
 use huey_storage::{State, Stored, Task, Time, Token};
 
-use crate::life::{Job, Report};
-use crate::record::Kept;
-use crate::{Huey, codec, message, record};
+use crate::api::types::Huey;
+use crate::format::record::StoredRecord;
+use crate::format::unique_key::UniqueKey;
+use crate::format::{codec, message};
+use crate::lifecycle::facts::Facts;
+use crate::lifecycle::{complete, open};
+use crate::results::view;
+use crate::types::control::RunError;
 
 /// Reads `bytes` as the message of a task called `name`, and as a record. Says whether either
 /// could be read. Nothing is stored.
@@ -16,10 +21,9 @@ pub fn read(huey: &Huey, name: &str, bytes: &[u8]) -> bool {
         body: bytes.into(),
         ..Task::default()
     };
-    let _ = (
-        message::renewed(&huey.config.sealer, &task),
-        record::renewed(&huey.config.sealer, "id", bytes),
-    );
+    let config = &huey.store.config;
+    let _ = message::renewed(&config.sealer, &task);
+    let _ = StoredRecord::renewed(&config.sealer, "id", bytes);
     let (state, token) = (State::Claimed, Token::default());
     let stored = Stored {
         task,
@@ -30,14 +34,14 @@ pub fn read(huey: &Huey, name: &str, bytes: &[u8]) -> bool {
         token,
         strikes: 0,
     };
-    let report = Report { consumer: "", build: || 0, started: None, finished: Time::now() };
-    let job = Job::open(huey, stored, report).inspect(|job| {
-        let _ = codec::shown(Some(job.definition().arguments_json), &job.comparable());
+    let facts = Facts::of(&huey.store);
+    let job = open::open(facts, stored).inspect(|job| {
+        let _ = codec::shown(Some(job.signature.arguments_json), &job.comparable_arguments());
         let _ = codec::shown(None, job.arguments());
-        let _ = codec::with_first(job.definition().parameters, b"1", job.arguments());
-        let _ = crate::flow::Held::new(name, &job.options, &job.comparable());
-        job.end(huey, Err(crate::life::Stop::TimedOut), report);
+        let _ = codec::with_first(job.signature.parameters, b"1", job.arguments());
+        let _ = UniqueKey::new(name, &job.options, &job.comparable_arguments());
+        complete::abort(facts, job, RunError::TimedOut);
     });
-    Kept::open(huey, "id", bytes.into()).inspect(|kept| drop(kept.record(huey))).is_ok()
-        || job.is_ok()
+    let record = StoredRecord::open(&config.sealer, "id", bytes.into());
+    record.inspect(|record| drop(view::of_finished(config, record))).is_ok() || job.is_ok()
 }

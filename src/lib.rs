@@ -21,69 +21,45 @@
 // The macro writes `::huey`, here as in any other crate.
 extern crate self as huey;
 
-// A module that allows missing docs has items that are `pub` only for `internal`.
-mod builder;
-mod call;
-mod codec;
-mod context;
-mod control;
-mod enqueue;
-mod envelope;
-mod error;
-mod event;
-mod failure;
+// The modules are listed from the bottom up. Each imports only from those before it.
+// docs/architecture.md describes them.
+
+mod util;
+
+mod types;
+
+mod format;
+
+mod client;
+
+mod task;
+
+mod store;
+
 mod flow;
+
+mod results;
+
+pub mod statistics;
+
+mod enqueue;
+
+mod lifecycle;
+
+mod admin;
+
+mod schedule;
+
+mod api;
+
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub mod fuzz;
-mod handle;
-#[allow(missing_docs)]
-mod hooks;
-mod id;
-mod instance;
 #[doc(hidden)]
 pub mod internal;
-mod keys;
-#[allow(missing_docs)]
-mod life;
-#[allow(missing_docs)]
-mod link;
-mod message;
-mod moment;
-#[allow(missing_docs)]
-mod notices;
-mod options;
-mod panics;
-mod progress;
-mod record;
-#[allow(missing_docs)]
-mod registry;
-#[allow(missing_docs)]
-mod returns;
-mod schedule;
-#[allow(missing_docs)]
-mod state;
-pub mod statistics;
-mod steer;
-mod transfer;
-mod unknown_fields;
-mod value;
-mod worker;
-mod workflow;
+#[doc(hidden)]
+pub mod macro_support;
 
-pub use builder::Builder;
-pub use call::{Call, Piped};
-#[cfg(feature = "bincode")]
-pub use codec::Bincode;
-pub use codec::{Codec, Json, MessagePack};
-pub use context::Context;
-pub use control::Control;
-pub use enqueue::{Statement, Transaction};
-pub use error::{Error, Result};
-pub use event::{Event, EventKind};
-pub use failure::{Failure, FailureKind};
-pub use flow::{Delivery, Limit, Lock, LockGuard, Names, Rate, Until, Usage};
-pub use handle::{Handle, Handles};
 /// Makes a function a task, and leaves it a plain function too.
 ///
 /// Beside `fn add` it defines a type `add`, so the name clashes with a module called `add`.
@@ -109,17 +85,36 @@ pub use handle::{Handle, Handles};
 pub use huey_macros::task;
 /// The [`Storage`](storage::Storage) trait and its types, for a backend of your own.
 pub use huey_storage as storage;
-pub use id::TaskId;
-pub use instance::Huey;
-pub use moment::Moment;
-pub use options::Options;
-pub use progress::Progress;
-pub use record::{Attempt, Origin, Page, Query, Record, TaskState};
-pub use registry::TaskDef;
-pub use schedule::redbeat::{Moved, RedBeat};
-pub use schedule::{Crontab, Entry, Missed, Rule, Schedule, crontab};
-pub use statistics::counts::Stats;
-pub use steer::{Revocation, Revoked};
-pub use value::Value;
-pub use worker::Worker;
-pub use workflow::{Chord, Next, chord};
+
+pub use crate::admin::query::Query;
+pub use crate::admin::revoke::{Revocation, Revoked};
+pub use crate::api::builder::Builder;
+pub use crate::api::types::{Context, Huey, TaskDef, Worker};
+pub use crate::enqueue::transaction::{Statement, Transaction};
+pub use crate::flow::limit::{Limit, Usage};
+pub use crate::flow::lock::{Lock, LockGuard};
+#[cfg(feature = "bincode")]
+pub use crate::format::codec::provided::Bincode;
+pub use crate::format::codec::provided::{Codec, Json, MessagePack};
+pub use crate::results::handle::Handle;
+pub use crate::results::handles::Handles;
+pub use crate::results::value::Value;
+pub use crate::schedule::editing::Schedule;
+pub use crate::schedule::entry::Entry;
+pub use crate::schedule::missed::Missed;
+pub use crate::schedule::redbeat::settings::{Moved, RedBeat};
+pub use crate::schedule::rule::{Crontab, Rule, crontab};
+pub use crate::statistics::counts::Stats;
+pub use crate::task::call::{Call, Piped};
+pub use crate::task::workflow::{Chord, Next, chord};
+pub use crate::types::control::Control;
+pub use crate::types::error::{Error, Result};
+pub use crate::types::event::{Event, EventKind};
+pub use crate::types::failure::{Failure, FailureKind};
+pub use crate::types::id::TaskId;
+pub use crate::types::moment::Moment;
+pub use crate::types::options::Options;
+pub use crate::types::policies::{Delivery, Names, Rate, Until};
+pub use crate::types::progress::Progress;
+pub use crate::types::record::{Attempt, Origin, Page, Record};
+pub use crate::types::task_state::TaskState;

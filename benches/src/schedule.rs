@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use huey::internal::Scheduler;
+use huey::internal::Core;
 use huey::{Entry, Rule};
 use huey_test_support::{eventually, until};
 
@@ -30,7 +30,7 @@ fn run(storage: &str, entries: u64) -> Result<Vec<f64>> {
     let harness = Harness::new(storage)?;
     let (schedule, daily) = (harness.huey.schedule(), Rule::every(Duration::from_secs(86_400)));
     let entry = |n: u64, rule: &Rule| Entry::new(n.to_string(), no_op::task(n, n), rule.clone());
-    let mut scheduler = Scheduler::new(&harness.huey)?;
+    let mut scheduler = harness.huey.scheduler()?;
     let mut idle_round = |count| {
         schedule.save_all((0..count).map(|n| entry(n, &daily)))?;
         let round = |_| {

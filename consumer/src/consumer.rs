@@ -5,16 +5,16 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use huey::internal::{Scheduler, Source};
+use huey::internal::Core;
 use huey::{Huey, RedBeat};
 
+use crate::error::{Error, Result};
+use crate::master::parts::Parts;
 use crate::master::{Ended, Master};
-use crate::settings::Settings;
-use crate::shared::{Shared, spawn};
-use crate::{Error, Kind, Result, lease, metrics};
-
-/// How long running tasks get when nobody has said: inside the ten seconds that Docker allows.
-pub(crate) const GRACE: Duration = Duration::from_secs(8);
+use crate::metrics;
+use crate::settings::{Kind, Settings};
+use crate::state::shutdown::DEFAULT_GRACE;
+use crate::util::thread::spawn;
 
 /// A consumer inside an application, on any storage, `memory://` included.
 ///
@@ -40,13 +40,13 @@ impl Consumer {
         Self { huey: huey.clone(), settings: Settings::default() }
     }
 
-    /// How many tasks run at once. With none, it only schedules.
+    /// How many tasks run at once. With zero, the consumer only enqueues periodic tasks.
     pub fn workers(mut self, workers: usize) -> Self {
         self.settings.workers = workers;
         self
     }
 
-    /// What the workers are.
+    /// Whether the workers are threads or async tasks.
     pub fn kind(mut self, kind: Kind) -> Self {
         self.settings.kind = kind;
         self
@@ -86,7 +86,7 @@ impl Consumer {
         self
     }
 
-    /// How long after its last sign of life others take its tasks: 15 seconds by default.
+    /// How long after its last heartbeat other consumers recover its tasks. The default is 15 seconds.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.settings.lease = lease;
         self
@@ -98,7 +98,12 @@ impl Consumer {
         self
     }
 
-    /// Starts it on threads of its own, and returns once it can run tasks.
+    /// Starts the consumer on threads of its own, and returns once it can run tasks.
+    ///
+    /// # Errors
+    ///
+    /// If a setting, a task or a schedule entry is invalid, if the storage cannot be reached, or if
+    /// the first worker cannot start. [`Kind::Process`] is always refused here.
     pub fn spawn(self) -> Result<Running> {
         if self.settings.kind == Kind::Process {
             self.check()?;
@@ -117,8 +122,10 @@ impl Consumer {
     fn check(&self) -> Result<()> {
         self.settings.check()?;
         self.huey.registry().check()?;
-        Scheduler::new(&self.huey)?;
-        self.settings.redbeat.iter().try_for_each(|it| Source::new(&self.huey, it).map(drop))?;
+        self.huey.scheduler()?;
+        if let Some(redbeat) = &self.settings.redbeat {
+            self.huey.redbeat_scheduler(redbeat)?;
+        }
         if self.settings.kind == Kind::Process && is_in_memory(&self.huey) {
             return Err(Error::new(
                 "memory:// lives in one process, so worker processes could not reach it; \
@@ -128,54 +135,55 @@ impl Consumer {
         Ok(())
     }
 
-    /// Starts it without waiting for its workers.
+    /// Starts the consumer without waiting for its workers.
     pub(crate) fn start(self) -> Result<Running> {
         self.check()?;
 
-        let (shared, inboxes) = Shared::new(self.huey, self.settings);
-        let metrics = shared.settings.metrics.map(|it| metrics::serve(&shared, it)).transpose()?;
-        lease::take(&shared)?;
-        announce(&shared);
-        let (is_ready, ready) = bounded(1);
+        let (parts, channels) = Parts::new(self.huey, self.settings);
+        let metrics = parts.metrics_sources().zip(parts.settings.metrics);
+        let metrics =
+            metrics.map(|(sources, address)| metrics::serve(sources, address)).transpose()?;
+        parts.lease().take()?;
+        log_banner(parts.runner.huey(), &parts.settings, parts.runner.name());
+        let parts = Arc::new(parts);
+        let (on_ready, ready) = bounded(1);
         let (alive, ended) = bounded(0);
-        let master = Master::new(shared.clone(), is_ready);
+        let master = Master::new(parts.clone(), on_ready);
         let master = spawn("huey-master", move || {
-            let _alive = (metrics, alive);
-            master.run(inboxes)
+            let _until_the_end = (metrics, alive);
+            master.run(channels)
         })?;
-        Ok(Running { shared, master: Some(master), ready, ended })
+        Ok(Running { parts, master: Some(master), ready, ended })
     }
 }
 
 pub(crate) fn is_in_memory(huey: &Huey) -> bool {
-    huey.link().storage().to_string() == "memory://"
+    huey.client().storage().to_string() == "memory://"
 }
 
-/// The start-up banner.
-fn announce(shared: &Shared) {
-    let Shared { huey, settings, name, .. } = shared;
+fn log_banner(huey: &Huey, settings: &Settings, name: &str) {
     let queues = settings.queues.iter().map(|(queue, weight)| match weight {
         Some(weight) => format!("{queue}={weight}"),
         None => queue.clone(),
     });
     let queues = queues.reduce(|all, next| all + "," + &next).unwrap_or("all".into());
     let kind = settings.kind.name();
-    let signed = huey.sealing();
+    let signed = huey.describe_sealing();
     tracing::info!("consumer {name} of {}", huey.name());
-    tracing::info!("storage: {}, {signed}", huey.link().storage());
+    tracing::info!("storage: {}, {signed}", huey.client().storage());
     tracing::info!("workers: {} {kind}; queues: {queues}", settings.workers);
     huey.registry().tasks().iter().for_each(|task| tracing::info!("task: {}", task.name));
     let off = if settings.periodic { "" } else { ", not scheduled here" };
-    for entry in huey.schedule().in_code().unwrap_or_default() {
+    for entry in huey.static_entries().unwrap_or_default() {
         tracing::info!("schedule: {} ({}{off})", entry.name, entry.rule);
     }
-    huey.link().storage().warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+    huey.client().storage().warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
 }
 
 /// A consumer that has started. Dropping it stops it, and gives running tasks eight seconds.
 #[must_use = "the consumer stops when this is dropped"]
 pub struct Running {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) parts: Arc<Parts>,
     master: Option<JoinHandle<Result<Ended>>>,
     /// Gets a message when a worker can run tasks.
     pub(crate) ready: Receiver<()>,
@@ -186,14 +194,14 @@ pub struct Running {
 impl Running {
     /// Stops claiming, and waits for the running tasks however long they take.
     pub fn stop(self) -> Result<()> {
-        self.shared.stop(None);
+        self.parts.shutdown.request(None);
         self.wait()
     }
 
     /// Stops claiming, and hands back the tasks that are still running after `grace`. A thread
     /// cannot be killed, so a sync task goes on until it sees that it is cancelled.
     pub fn stop_within(self, grace: Duration) -> Result<()> {
-        self.shared.stop(Some(grace));
+        self.parts.shutdown.request(Some(grace));
         self.wait()
     }
 
@@ -210,7 +218,7 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        self.shared.stop(Some(GRACE));
+        self.parts.shutdown.request(Some(DEFAULT_GRACE));
         if let Err(error) = self.join() {
             tracing::error!(%error, "the consumer did not stop cleanly");
         }
@@ -219,6 +227,6 @@ impl Drop for Running {
 
 impl std::fmt::Debug for Running {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Running").field(&self.shared.name).finish()
+        f.debug_tuple("Running").field(&self.parts.runner.name()).finish()
     }
 }

@@ -47,7 +47,8 @@ pub(crate) fn build() -> u32 {
 pub(crate) struct Process {
     /// Where its id and start time mean something: the host, the boot, and the namespaces of a
     /// container.
-    realm: String,
+    #[serde(rename = "realm")]
+    namespace: String,
     pid: i32,
     /// In clock ticks since the boot. A reused id has a later one.
     started: u64,
@@ -62,16 +63,16 @@ impl Process {
             let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
             let pids = fs::read_link("/proc/self/ns/pid").ok()?;
             let clock = fs::read_link("/proc/self/ns/time").unwrap_or_default();
-            let realm =
+            let namespace =
                 format!("{} {} {} {}", host(), boot.trim(), pids.display(), clock.display());
-            Some(Process { realm, pid, started: status(pid)?.1 })
+            Some(Process { namespace, pid, started: status(pid)?.1 })
         });
         OWN.as_ref()
     }
 
     /// True only if that is certain.
     pub fn has_died(&self) -> bool {
-        if Self::own().is_none_or(|own| own.realm != self.realm) || self.pid <= 0 {
+        if Self::own().is_none_or(|own| own.namespace != self.namespace) || self.pid <= 0 {
             return false;
         }
         match status(self.pid) {
@@ -96,12 +97,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_death_is_proved_only_in_the_same_realm() {
+    fn a_death_is_proved_only_in_the_same_namespace() {
         let own = Process::own().unwrap();
         assert!(!own.has_died());
         let id_reused = Process { started: own.started - 1, ..own.clone() };
         assert!(id_reused.has_died());
-        assert!(!Process { realm: "another container".into(), ..id_reused }.has_died());
+        assert!(!Process { namespace: "another container".into(), ..id_reused }.has_died());
 
         let mut child = std::process::Command::new("true").spawn().unwrap();
         child.wait().unwrap();

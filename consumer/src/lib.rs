@@ -13,42 +13,40 @@
 //! an application, with no command line and no signal handlers.
 //!
 //! ```text
-//! master ── starts, watches and stops the rest
-//!  ├─ keeper       renews the lease
-//!  ├─ upkeep       recovers dead consumers' tasks; sweeps what has expired
-//!  ├─ scheduler    due periodic tasks → commit
-//!  ├─ dispatcher   wait → claim → channel
-//!  ├─ workers      threads, child processes or async tasks: job in, ending out
-//!  └─ completer    endings → one commit for all that are waiting
+//! master ── starts, watches and stops the other threads
+//!  ├─ dispatcher   claims tasks, and passes them to the workers
+//!  ├─ workers      run the tasks, on threads, in child processes or on an async runtime
+//!  ├─ completer    commits the outcomes of the tasks, in batches
+//!  ├─ lease        renews the key that says that this consumer is alive
+//!  ├─ cleaner      recovers the tasks of dead consumers, and deletes what has expired
+//!  ├─ canceller    tells running tasks that they have been revoked
+//!  └─ scheduler    enqueues the periodic tasks that are due
 //! ```
 
-mod cancellation;
-mod claims;
-mod cli;
-mod completer;
+// The modules are listed from the bottom up. Each imports only from those in earlier groups.
+
+mod error;
+mod human;
+mod identity;
+
+mod settings;
+mod util;
+
+mod state;
+
+mod maintenance;
+mod metrics;
+mod runtime;
+
+mod master;
+mod ops;
+pub mod testing;
+
 mod consumer;
 #[cfg(feature = "dashboard")]
 mod dashboard;
-mod dispatch;
-mod error;
-mod http;
-mod human;
-mod identity;
-mod lease;
-mod master;
-mod metrics;
-mod ops;
-mod progress;
-mod recovery;
-mod running;
-mod scheduler;
-mod settings;
-mod shared;
-mod statistics;
-pub mod testing;
-mod unseen_queues;
-mod upkeep;
-mod workers;
+
+mod cli;
 
 pub use cli::Args;
 pub use consumer::{Consumer, Running};

@@ -1,124 +1,93 @@
-//! `/metrics`, `/healthz` and `/readyz`. Neither probe calls the storage, and liveness does not
-//! depend on it: a restart would not mend an outage, and would lose uncommitted outcomes.
+//! Serves `/metrics`, `/healthz` and `/readyz`. Neither probe calls the storage. Liveness does not
+//! depend on it, because a restart would not end an outage and would lose uncommitted outcomes.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
-use huey::internal::Sample;
 use huey::{Huey, TaskState};
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
-use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
-use crate::Result;
-use crate::http::Server;
-use crate::shared::Shared;
+use crate::error::Result;
+use crate::state::health::Health;
+use crate::state::meters::{Labels, Meters, label};
+use crate::state::shutdown::Shutdown;
+use crate::state::workload::Workload;
+use crate::util::http::Server;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-const BUCKETS: [f64; 14] =
-    [0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 30.0, 60.0, 300.0, 900.0, 3600.0];
 
-type Labels<const N: usize> = [(&'static str, String); N];
-type Times = Family<Labels<1>, Histogram>;
-
-/// What this consumer has run since it started.
-pub(crate) struct Meters {
-    outcomes: Family<Labels<2>, Counter>,
-    wait: Times,
-    run: Times,
+/// What the metrics and the probes are read from.
+pub(crate) struct Sources {
+    pub huey: Huey,
+    pub meters: Meters,
+    pub health: Arc<Health>,
+    pub workload: Arc<Workload>,
+    pub shutdown: Arc<Shutdown>,
+    /// False for a consumer that only schedules.
+    pub has_workers: bool,
 }
 
-fn label(name: &'static str, value: &str) -> (&'static str, String) {
-    (name, value.into())
-}
-
-impl Meters {
-    pub fn observe(&self, huey: &Huey, samples: &[Sample]) {
-        for same in samples.chunk_by(|a, b| a.outcome == b.outcome && a.task == b.task) {
-            // A rejected message can have any name, and each would be a series for ever.
-            let task =
-                label("task", huey.registry().get(&same[0].task).map_or("(others)", |it| it.name));
-            let labels = [task.clone(), label("outcome", same[0].outcome.name())];
-            self.outcomes.get_or_create(&labels).inc_by(same.len() as u64);
-            let labels = [task];
-            let [waits, runs] = [&self.wait, &self.run].map(|it| it.get_or_create_owned(&labels));
-            for (wait, run) in same.iter().filter_map(|sample| sample.times) {
-                waits.observe(wait.as_secs_f64());
-                runs.observe(run.as_secs_f64());
-            }
-        }
-    }
-}
-
-pub(crate) fn serve(shared: &Arc<Shared>, address: SocketAddr) -> Result<Server> {
-    let times = || Times::new_with_constructor(|| Histogram::new(BUCKETS));
-    shared.statistics.meters.get_or_init(|| Meters {
-        outcomes: Family::default(),
-        wait: times(),
-        run: times(),
-    });
+pub(crate) fn serve(sources: Sources, address: SocketAddr) -> Result<Server> {
     let router = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(liveness))
         .route("/readyz", get(readiness));
-    let server = Server::start(address, router.with_state(shared.clone()))?;
+    let server = Server::start(address, router.with_state(Arc::new(sources)))?;
     tracing::info!("metrics: http://{}/metrics", server.address);
     Ok(server)
 }
 
-fn verdict(trouble: Option<&str>) -> (StatusCode, String) {
-    let status = if trouble.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
-    (status, format!("{}\n", trouble.unwrap_or("ok")))
+fn probe_response(problem: Option<String>) -> (StatusCode, String) {
+    match problem {
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),
+        None => (StatusCode::OK, "ok\n".into()),
+    }
 }
 
-async fn liveness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    verdict((!shared.has_pulse() && !shared.halting.is_set()).then_some("the master hangs"))
+async fn liveness(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
+    let hangs = !sources.health.is_master_alive() && !sources.shutdown.halting.is_set();
+    probe_response(hangs.then(|| "the master hangs".into()))
 }
 
-async fn readiness(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
-    let troubles = [
-        (shared.stopping.is_set(), "stopping"),
-        (!shared.is_connected(), "the storage is unreachable"),
-        (shared.lacks_workers(), "no worker has started"),
-    ];
-    let stall = shared.stall().map(|why| format!("stalled: {why}"));
-    verdict(troubles.into_iter().find(|it| it.0).map(|it| it.1).or(stall.as_deref()))
+async fn readiness(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
+    probe_response(if sources.shutdown.stopping.is_set() {
+        Some("stopping".into())
+    } else if !sources.health.is_connected() {
+        Some("the storage is unreachable".into())
+    } else if sources.has_workers && sources.workload.slots.ready() == 0 {
+        Some("no worker has started".into())
+    } else {
+        sources.health.stall().map(|why| format!("stalled: {why}"))
+    })
 }
 
-async fn metrics(State(shared): State<Arc<Shared>>) -> impl IntoResponse {
+async fn metrics(State(sources): State<Arc<Sources>>) -> impl IntoResponse {
     let text = tokio::task::spawn_blocking(move || {
         let mut text = String::new();
-        encode(&mut text, &registry(&shared)).ok().map(|()| text)
+        encode(&mut text, &registry(&sources)).ok().map(|()| text)
     });
     let text = text.await.ok().flatten().ok_or(StatusCode::INTERNAL_SERVER_ERROR);
     text.map(|text| ([(header::CONTENT_TYPE, OPEN_METRICS)], text))
 }
 
-fn registry(shared: &Shared) -> Registry {
+fn registry(sources: &Sources) -> Registry {
     let mut registry = Registry::with_prefix("huey");
-    if let Some(Meters { outcomes, wait, run }) = shared.statistics.meters.get() {
-        registry.register(
-            "outcomes",
-            "What became of the tasks that this consumer took",
-            outcomes.clone(),
-        );
-        registry.register("wait_seconds", "From a task's due time to its start", wait.clone());
-        registry.register("run_seconds", "How long an attempt took", run.clone());
-    }
-    let is_up = shared.is_connected() && register_backlog(&mut registry, &shared.huey).is_ok();
+    sources.meters.register(&mut registry);
+    let is_up =
+        sources.health.is_connected() && register_backlog(&mut registry, &sources.huey).is_ok();
+    let slots = &sources.workload.slots;
     for (name, help, value) in [
-        ("workers", "How many tasks this consumer can run at once", shared.load.slots.load(SeqCst)),
-        ("workers_busy", "How many it is running", shared.load.running.load(SeqCst)),
+        ("workers", "How many tasks this consumer can run at once", slots.ready()),
+        ("workers_busy", "How many it is running", slots.busy()),
         ("storage_up", "Whether it reaches the storage", is_up.into()),
     ] {
         registry.register(name, help, ConstGauge::new(value as i64));
@@ -126,7 +95,7 @@ fn registry(shared: &Shared) -> Registry {
     registry
 }
 
-/// These are the whole instance's, so every consumer gives the same.
+/// These figures are those of the whole instance, so every consumer reports the same.
 fn register_backlog(registry: &mut Registry, huey: &Huey) -> Result<()> {
     let [states, pending, oldest, paused, consumers] =
         [(); 5].map(|()| Family::<Labels<1>, Gauge<f64, AtomicU64>>::default());

@@ -1,17 +1,17 @@
-//! A consumer's settings, and what holds when nobody says.
+//! A consumer's settings and their defaults.
 
 use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What a consumer's workers are.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Kind {
-    /// A thread for each.
+    /// Each worker is a thread.
     #[default]
     Thread,
-    /// A child process for each, which can crash or be killed alone. Each is the same program
+    /// Each worker is a child process, which can crash or be killed alone. Each is the same program
     /// started again, so only the command line can run these.
     Process,
     /// Tasks on a tokio runtime, thousands at a time. Sync tasks run on its blocking threads.
@@ -20,8 +20,20 @@ pub enum Kind {
 
 impl Kind {
     pub(crate) fn name(self) -> &'static str {
-        ["thread", "process", "async"][self as usize]
+        match self {
+            Self::Thread => "thread",
+            Self::Process => "process",
+            Self::Async => "async",
+        }
     }
+}
+
+/// How an idle consumer polls for tasks, in case no wake-up arrives.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Poll {
+    pub first_pause: Duration,
+    pub max_pause: Duration,
+    pub factor: f64,
 }
 
 #[derive(Debug, Clone)]
@@ -34,13 +46,12 @@ pub(crate) struct Settings {
     pub queues: Vec<(String, Option<u32>)>,
     pub burst: bool,
     pub lease: Duration,
-    /// Polling, for when no wake-up arrives: the first pause, the longest, and the factor between.
-    pub poll: (Duration, Duration, f64),
+    pub poll: Poll,
     pub scheduler_interval: Duration,
     /// The longest wait before a dead worker is replaced, or `None` to leave it dead.
     pub restart_within: Option<Duration>,
     pub startup_timeout: Duration,
-    /// Whether to flush locks at the start, and which beside those that tasks name.
+    /// Whether to flush locks at the start, and which ones to flush besides those that tasks name.
     pub flush_locks: Option<Vec<String>>,
     pub max_tasks: Option<u64>,
     pub max_jobs: Option<u64>,
@@ -60,7 +71,11 @@ impl Default for Settings {
             queues: Vec::new(),
             burst: false,
             lease: Duration::from_secs(15),
-            poll: (Duration::from_millis(100), Duration::from_millis(750), 1.15),
+            poll: Poll {
+                first_pause: Duration::from_millis(100),
+                max_pause: Duration::from_millis(750),
+                factor: 1.15,
+            },
             scheduler_interval: Duration::from_secs(1),
             restart_within: Some(Duration::from_secs(10)),
             startup_timeout: Duration::from_secs(60),
@@ -79,9 +94,9 @@ impl Settings {
         if self.lease < Duration::from_secs(1) {
             return Err(Error::new("the lease must be at least one second"));
         }
-        let most = if self.kind == Kind::Async { 1_000_000 } else { 10_000 };
-        if self.workers > most {
-            return Err(Error::new(format!("there can be at most {most} workers of this kind")));
+        let max = if self.kind == Kind::Async { 1_000_000 } else { 10_000 };
+        if self.workers > max {
+            return Err(Error::new(format!("there can be at most {max} workers of this kind")));
         }
         if self.memory_limit.is_some() && self.kind != Kind::Process {
             return Err(Error::new(
@@ -89,7 +104,7 @@ impl Settings {
             ));
         }
         for (queue, weight) in &self.queues {
-            huey::internal::check_queue(queue)?;
+            huey::internal::util::check_queue(queue)?;
             if *weight == Some(0) {
                 return Err(Error::new(format!(
                     "the weight of queue {queue:?} must be at least 1"
@@ -102,6 +117,11 @@ impl Settings {
     /// How often the lease is renewed, and other consumers' leases are looked at.
     pub fn heartbeat(&self) -> Duration {
         (self.lease / 5).min(Duration::from_secs(1))
+    }
+
+    /// The one async worker has all the slots.
+    pub fn slots_per_worker(&self) -> usize {
+        if self.kind == Kind::Async { self.workers } else { 1 }
     }
 
     pub fn serves(&self, queue: &str) -> bool {

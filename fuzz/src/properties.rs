@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
+use huey::internal::Core;
 use huey::{Call, Failure, Huey, task};
 
 use crate::{file_log, message, sample};
@@ -53,9 +54,9 @@ fn messages() -> Vec<Vec<u8>> {
                 .unique(true)
                 .retry_delay(Duration::from_secs(1));
             let handle = huey.enqueue(call).unwrap();
-            all.push(huey.link().find(handle.id().as_str()).unwrap().unwrap().task.body);
+            all.push(huey.client().find(handle.id().as_str()).unwrap().unwrap().task.body);
             handle.revoke().unwrap();
-            all.push(huey.link().value(&format!("dropped/{}", handle.id())).unwrap().unwrap());
+            all.push(huey.client().value(&format!("dropped/{}", handle.id())).unwrap().unwrap());
         }
     }
     all

@@ -27,22 +27,19 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
 
     // A `Result` is told from a plain value by its type, so an alias of one works too.
     let split = quote_spanned! {returns.span()=>
-        <#returns as ::huey::internal::Split<{
+        <#returns as ::huey::macro_support::Split<{
             #[allow(unused_imports)]
-            use ::huey::internal::Plain as _;
-            ::huey::internal::Returns::<#returns>::FALLIBLE
+            use ::huey::macro_support::Plain as _;
+            ::huey::macro_support::Returns::<#returns>::FALLIBLE
         }>>
     };
     let value = quote_spanned!(returns.span()=> #split::Value);
-    let (whole, apart, reading) = match &settings.codec {
-        Some(codec) => (
-            quote!(whole::<#codec>),
-            quote!(apart::<#codec>),
-            quote!(Some(::huey::internal::Reading::of::<#codec>())),
-        ),
-        None => (quote_spanned!(returns.span()=> new), quote!(new), quote!(None)),
+    let (whole, apart, register_codec) = match &settings.codec {
+        Some(codec) => (quote!(whole::<#codec>), quote!(apart::<#codec>), register_codec(codec)),
+        None => (quote_spanned!(returns.span()=> new), quote!(new), quote!()),
     };
-    let result_codec = quote_spanned!(returns.span()=> ::huey::internal::Typed::<#value>::#whole());
+    let result_codec =
+        quote_spanned!(returns.span()=> ::huey::macro_support::Typed::<#value>::#whole());
     let (arguments, body) = (arguments(parameters, "__Arguments", &apart), body(function, &split));
     let for_workflows = for_workflows(function, &value, &apart);
 
@@ -53,25 +50,24 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
 
         const _: () = {
             #arguments
-            const __RESULT: ::huey::internal::Typed<#value> = #result_codec;
+            const __RESULT: ::huey::macro_support::Typed<#value> = #result_codec;
 
-            static __DEF: ::huey::TaskDef = ::huey::TaskDef::new(::huey::internal::Definition {
+            static __DEF: ::huey::TaskDef = ::huey::macro_support::task_def(::huey::macro_support::Signature {
                 name: #task_name,
                 aliases: &[#(#aliases),*],
                 source: ::core::concat!(::core::file!(), ":", ::core::line!()),
                 parameters: &[#(#plain_names),*],
                 types: #written_types,
                 options: || ::huey::Options::new() #(#options)*,
-                entry: #entry,
                 check: |stored| __ARGUMENTS.check(stored),
-                codec: ::core::option::Option::#reading,
                 arguments_json: |stored| __ARGUMENTS.json(stored),
                 result_json: |stored| __RESULT.json(stored),
-                body: #body,
-            });
+            }, #body, #entry);
 
-            #[::huey::internal::linkme::distributed_slice(::huey::internal::TASKS)]
-            #[linkme(crate = ::huey::internal::linkme)]
+            #register_codec
+
+            #[::huey::macro_support::linkme::distributed_slice(::huey::macro_support::TASKS)]
+            #[linkme(crate = ::huey::macro_support::linkme)]
             static __LINK: &::huey::TaskDef = &__DEF;
 
             #[allow(dead_code, clippy::too_many_arguments, clippy::used_underscore_binding)]
@@ -87,6 +83,15 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
 
             #for_workflows
         };
+    }
+}
+
+/// Lets every task of the program read values that this codec has written.
+fn register_codec(codec: &impl quote::ToTokens) -> TokenStream {
+    quote! {
+        #[::huey::macro_support::linkme::distributed_slice(::huey::macro_support::CODECS)]
+        #[linkme(crate = ::huey::macro_support::linkme)]
+        static __CODEC: ::huey::macro_support::Decoder = ::huey::macro_support::Decoder::of::<#codec>();
     }
 }
 
@@ -143,21 +148,21 @@ fn arguments(parameters: &[Parameter<'_>], name: &str, constructor: &TokenStream
         }
     }
     quote! {
-        #[derive(::huey::internal::serde::Serialize, ::huey::internal::serde::Deserialize)]
-        #[serde(crate = "::huey::internal::serde", expecting = "an object of arguments")]
+        #[derive(::huey::macro_support::serde::Serialize, ::huey::macro_support::serde::Deserialize)]
+        #[serde(crate = "::huey::macro_support::serde", expecting = "an object of arguments")]
         struct #holder<#(#generics),*> { #(#fields),* }
 
-        const fn #make<#(#generics: ::huey::internal::Data),*>()
-        -> ::huey::internal::Typed<#holder<#(#generics),*>> {
-            ::huey::internal::Typed::#constructor()
+        const fn #make<#(#generics: ::huey::macro_support::Data),*>()
+        -> ::huey::macro_support::Typed<#holder<#(#generics),*>> {
+            ::huey::macro_support::Typed::#constructor()
         }
 
-        const #codec: ::huey::internal::Typed<#holder<#(#types),*>> =
+        const #codec: ::huey::macro_support::Typed<#holder<#(#types),*>> =
             #make::<#(#types),*>();
     }
 }
 
-/// A `huey::internal::Body`: reads the arguments, calls the function, and encodes what it returns.
+/// A `huey::macro_support::Function`: reads the arguments, calls the function, and encodes what it returns.
 fn body(function: &Function<'_>, split: &TokenStream) -> TokenStream {
     let (name, returns) = (function.name, &function.returns);
     let local = |name| Ident::new(name, Span::mixed_site());
@@ -166,18 +171,19 @@ fn body(function: &Function<'_>, split: &TokenStream) -> TokenStream {
     let first = function.takes_context.then(|| quote!(&#context,));
     let wait = function.is_async.then(|| quote!(.await));
     let error = local("__error");
-    let failure = quote_spanned!(returns.span()=> (&&&::huey::internal::Thrown(&#error)).stop());
+    let failure =
+        quote_spanned!(returns.span()=> (&&&::huey::macro_support::Thrown(&#error)).stop());
     let run = quote! {{
         #[allow(unused_imports)]
-        use ::huey::internal::{ViaDisplay as _, ViaError as _, ViaPointer as _};
+        use ::huey::macro_support::{ViaDisplay as _, ViaError as _, ViaPointer as _};
         let #stored = __ARGUMENTS.arguments(&#context)?;
         let #returned = #name(#first #(#stored.#fields),*) #wait;
         __RESULT.result(#split::split(#returned).map_err(|#error| #failure))
     }};
     if function.is_async {
         let future = quote_spanned!(name.span()=> ::std::boxed::Box::pin(async move #run));
-        quote!(::huey::internal::Body::Async(|#context| #future))
+        quote!(::huey::macro_support::Function::Async(|#context| #future))
     } else {
-        quote!(::huey::internal::Body::Sync(|#context| #run))
+        quote!(::huey::macro_support::Function::Sync(|#context| #run))
     }
 }

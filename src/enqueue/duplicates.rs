@@ -2,17 +2,20 @@
 //! handled together, with one transaction for each key.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use huey_storage::{Txn, Verdict};
 
-use super::{Plan, Receipt};
-use crate::flow::Merge;
-use crate::link::batcher::{Pending, Reply, reply};
-use crate::{Huey, Result};
+use crate::enqueue::merge::Merge;
+use crate::enqueue::plan::{Plan, Receipt};
+use crate::store::Store;
+use crate::types::error::{Error, Result};
+use crate::util::batcher;
+use crate::util::batcher::{Pending, Reply};
 
 /// A call whose unique key is taken.
 pub(crate) struct Duplicate {
-    huey: Huey,
+    store: Arc<Store>,
     plan: Plan,
     key: String,
     /// The key's value, as read at some time after the call was made.
@@ -29,22 +32,22 @@ struct Group {
 
 impl Duplicate {
     pub(super) fn new(
-        huey: &Huey,
+        store: &Arc<Store>,
         plan: Plan,
         found: Option<Vec<u8>>,
     ) -> (Self, Pending<Result<(Plan, Receipt)>>) {
-        let key = plan.unique.as_ref().map(|(held, _)| held.key()).unwrap_or_default();
-        let (reply, receipt) = reply();
-        (Self { huey: huey.clone(), plan, key, found, reply }, receipt)
+        let key = plan.unique.as_ref().map(|(key, _)| key.key()).unwrap_or_default();
+        let (reply, receipt) = batcher::reply();
+        (Self { store: store.clone(), plan, key, found, reply }, receipt)
     }
 
     pub(crate) fn answer_all(mut calls: Vec<Self>) {
-        let Some(huey) = calls.first().map(|call| call.huey.clone()) else { return };
+        let Some(store) = calls.first().map(|call| call.store.clone()) else { return };
         // A round leaves only the calls whose key or holder someone else has changed meanwhile.
         while !calls.is_empty() {
-            round(&huey, &mut calls);
+            round(&store, &mut calls);
             let keys: Vec<_> = calls.iter().map(|call| &call.key).collect();
-            match huey.producer.get(&keys) {
+            match store.producer.get(&keys) {
                 Ok(values) => calls.iter_mut().zip(values).for_each(|(call, it)| call.found = it),
                 Err(error) => return fail(calls, &error.into()),
             }
@@ -52,12 +55,12 @@ impl Duplicate {
     }
 }
 
-fn fail(calls: impl IntoIterator<Item = Duplicate>, error: &crate::Error) {
+fn fail(calls: impl IntoIterator<Item = Duplicate>, error: &Error) {
     calls.into_iter().for_each(|call| call.reply.send(Err(error.clone())));
 }
 
 /// Answers the calls, and leaves those that must be tried again.
-fn round(huey: &Huey, calls: &mut Vec<Duplicate>) {
+fn round(store: &Store, calls: &mut Vec<Duplicate>) {
     let (mut places, mut by_key) = (HashMap::new(), Vec::<Vec<Duplicate>>::new());
     for call in calls.drain(..) {
         let place = *places.entry((call.key.clone(), call.found.clone())).or_insert(by_key.len());
@@ -65,7 +68,7 @@ fn round(huey: &Huey, calls: &mut Vec<Duplicate>) {
         by_key[place].push(call);
     }
     let found = by_key.iter().map(|calls| calls[0].found.clone()).collect();
-    let merges = match Merge::read_all(huey, &huey.producer, found) {
+    let merges = match Merge::read_all(store, &store.producer, found) {
         Ok(merges) => merges,
         Err(error) => return fail(by_key.into_iter().flatten(), &error),
     };
@@ -78,7 +81,7 @@ fn round(huey: &Huey, calls: &mut Vec<Duplicate>) {
             groups.push(group);
         }
     }
-    let answers = huey.producer.commit_each(&txns, &mut huey.producer.patiently());
+    let answers = store.producer.commit_each(&txns, &mut store.producer.retry_policy());
     for (group, answer) in groups.into_iter().zip(answers) {
         match answer {
             Ok(Verdict::Applied) => group.answer(),
@@ -93,7 +96,7 @@ fn round(huey: &Huey, calls: &mut Vec<Duplicate>) {
                 }
             }
             Err(why) => {
-                let error = huey.producer.gave_up(why.into()).into();
+                let error = store.producer.gave_up(why.into()).into();
                 fail(group.calls.into_iter().map(|(call, _)| call), &error);
             }
         }
@@ -104,12 +107,11 @@ fn decide(calls: Vec<Duplicate>, mut merge: Merge<'_>) -> (Txn, Group) {
     let mut if_id_unused = Txn::new();
     let mut add = |call: Duplicate| {
         let (plan, unique) = (&call.plan, call.plan.unique.as_ref());
-        let first =
-            unique.and_then(|(held, options)| merge.add(plan.main().clone(), held, options));
+        let first = unique.and_then(|(key, options)| merge.add(plan.main().clone(), key, options));
         let receipt = match first {
             Some(first) => Receipt { id: first.into(), is_duplicate: true },
             None => {
-                if_id_unused = plan.chosen();
+                if_id_unused = plan.claim_chosen_id();
                 plan.receipt()
             }
         };

@@ -3,8 +3,11 @@
 
 use std::collections::HashMap;
 
-use super::{Message, Plan, Receipt};
-use crate::{Event, Huey};
+use huey_storage::Time;
+
+use crate::enqueue::plan::{Message, Plan, Receipt};
+use crate::task::config::Config;
+use crate::types::event::Event;
 
 #[derive(Default)]
 pub(crate) struct FollowUps {
@@ -15,12 +18,12 @@ pub(crate) struct FollowUps {
 
 impl FollowUps {
     /// Adds a call, unless it is a duplicate of an earlier one.
-    pub fn add(&mut self, huey: &Huey, mut call: Plan) -> Receipt {
+    pub fn add(&mut self, now: Time, mut call: Plan) -> Receipt {
         let (receipt, messages) = (call.receipt(), &mut self.plan.messages);
-        if let Some((held, options)) = call.unique {
-            let position = *self.unique.entry(held.digest).or_insert(messages.len());
+        if let Some((key, options)) = call.unique {
+            let position = *self.unique.entry(key.digest).or_insert(messages.len());
             if let Some(first) = messages.get_mut(position) {
-                first.absorb(call.messages.swap_remove(call.main), &options, huey.now());
+                first.absorb(call.messages.swap_remove(call.main), &options, now);
                 return Receipt { id: first.task.id.as_str().into(), is_duplicate: true };
             }
         }
@@ -33,8 +36,8 @@ impl FollowUps {
     }
 
     /// What to store, and what listeners are told afterwards.
-    pub fn finish(mut self, huey: &Huey) -> (Plan, Vec<Event>) {
-        let events = self.plan.events(huey);
+    pub fn finish(mut self, config: &Config) -> (Plan, Vec<Event>) {
+        let events = self.plan.events(config);
         self.unique.into_values().for_each(|at| self.plan.messages[at].ask_for_key_later());
         (self.plan, events)
     }

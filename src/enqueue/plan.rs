@@ -1,118 +1,155 @@
 //! From a call to its messages. Whatever is wrong with a call is found here, before anything is
 //! stored.
 
-use huey_storage::{Place, Task, Txn, Verdict};
+use huey_storage::{Place, Task, Time, Txn, Verdict};
 
-use super::Receipt;
-use crate::call::{Draft, Step, Target};
-use crate::envelope::Sealer;
-use crate::flow::Held;
-use crate::message::{self, Feed, Header, LARGEST, MOST_FEEDS, Shape, Start};
-use crate::options::check_name;
-use crate::registry::Definition;
-use crate::{
-    Delivery, Error, Event, EventKind, Huey, Options, Origin, Result, TaskId, codec, keys,
-};
+use crate::format::envelope::Sealer;
+use crate::format::message::{Dependent, Header, InputShape, MAX_DEPENDENTS, Start};
+use crate::format::payload::MAX_PAYLOAD_BYTES;
+use crate::format::unique_key::UniqueKey;
+use crate::format::{codec, keys, message};
+use crate::task::call::{Step, Target, UntypedCall};
+use crate::task::config::Config;
+use crate::task::registry::Signature;
+use crate::types::error::{Error, Result};
+use crate::types::event::{Event, EventKind};
+use crate::types::id::TaskId;
+use crate::types::names::check_name;
+use crate::types::options::Options;
+use crate::types::policies::Delivery;
+use crate::types::record::Origin;
 
-const LARGEST_HEADERS: usize = 64 << 10;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 
-/// A call that is ready to be stored.
+/// What a call became: a task's id, and whether that task was there already.
+pub(crate) struct Receipt {
+    pub id: TaskId,
+    pub is_duplicate: bool,
+}
+
+/// A call that has been checked and is ready to be stored.
 #[derive(Default)]
 pub(crate) struct Plan {
+    /// One for each step, each after those that it depends on.
     pub messages: Vec<Message>,
-    /// The one whose result is the call's.
+    /// The index of the step whose result is the call's.
     pub main: usize,
-    /// If it is one unique task: its key, and the options in force.
-    pub unique: Option<(Held, Box<Options>)>,
-    /// It is sent to every consumer now.
+    /// If the call is a single unique task: its key, and the options in force.
+    pub unique: Option<(UniqueKey, Box<Options>)>,
+    /// Whether the call is sent to every consumer now.
     pub is_broadcast: bool,
 }
 
+/// A task that has not been sealed yet.
 #[derive(Clone)]
 pub(crate) struct Message {
-    /// Without its body.
+    /// The task without its body.
     pub task: Task,
     pub header: Header,
     pub arguments: Vec<u8>,
     pub place: Place,
 }
 
-impl Huey {
-    pub(crate) fn plan(&self, draft: Draft, origin: Option<&Origin>) -> Result<Plan> {
-        let Draft { steps, main } = draft;
-        if steps.iter().enumerate().any(|(at, step)| at != main && step.id.is_some()) {
+impl Plan {
+    /// `origin` is `None` for a call that the application enqueues itself.
+    pub fn new(
+        config: &Config,
+        now: Time,
+        call: UntypedCall,
+        origin: Option<&Origin>,
+    ) -> Result<Self> {
+        let UntypedCall { steps, main } = call;
+        if steps.iter().enumerate().any(|(index, step)| index != main && step.id.is_some()) {
             let message = "only a workflow's last step can have a chosen id; end it at the step \
                            that needs one, and enqueue the rest from there with ctx.enqueue";
             return Err(Error::Invalid(message.into()));
         }
-        let id = |step: &Step| step.id.clone().unwrap_or_else(TaskId::fresh);
-        let ids: Vec<_> = steps.iter().map(id).collect();
-        let shapes: Vec<_> = steps.iter().map(|step| Some(step.waits?.shape)).collect();
+        let ids: Vec<_> =
+            steps.iter().map(|step| step.id.clone().unwrap_or_else(TaskId::fresh)).collect();
+        let shapes: Vec<_> = steps.iter().map(|step| Some(step.dependencies?.shape)).collect();
         let mut origins = vec![origin.cloned(); steps.len()];
-        let mut common = Header { created: self.now(), ..Header::default() };
-        self.hooks().add_headers(&mut common.headers);
+        let mut common = Header { created: now, ..Header::default() };
+        config.listeners.add_headers(&mut common.headers);
 
-        // Any other step is looked at by the consumer that claims it, once its arguments are whole.
-        let (is_single, is_direct) = (steps.len() == 1, steps.len() == 1 && origin.is_none());
-        let mut plan = Plan { main, messages: Vec::with_capacity(steps.len()), ..Plan::default() };
-        for (at, step) in steps.into_iter().enumerate() {
-            let mut header = Header { origin: origins[at].take(), ..common.clone() };
-            for &(ahead, index) in &step.feeds {
-                let bare = matches!(shapes[at + ahead], Some(Shape::Nothing | Shape::Failure));
-                header.feeds.push(Feed { to: ids[at + ahead].to_string(), index, bare });
-                origins[at + ahead] = Some(Origin::Task(ids[at].clone()));
+        // Only a single task that is enqueued directly takes its unique key or is broadcast now.
+        // For any other, the consumer that claims it does that, when its arguments are complete.
+        let is_single = steps.len() == 1;
+        let is_direct = is_single && origin.is_none();
+        let mut plan = Self { main, messages: Vec::with_capacity(steps.len()), ..Self::default() };
+        for (index, step) in steps.into_iter().enumerate() {
+            let mut header = Header { origin: origins[index].take(), ..common.clone() };
+            for &(distance, input) in &step.dependents {
+                let later = index + distance;
+                let bare = matches!(shapes[later], Some(InputShape::Nothing | InputShape::Failure));
+                header.dependents.push(Dependent {
+                    to: ids[later].to_string(),
+                    index: input,
+                    bare,
+                });
+                origins[later] = Some(Origin::Task(ids[index].clone()));
             }
-            let definition = step.target.linked();
-            let (mut message, options) = self.message(step, &ids[at], header)?;
+            let convert = step.target.linked().map(|signature| signature.arguments_json);
+            let (mut message, options) = Message::new(config, step, &ids[index], header)?;
             if is_direct && options.delivery == Some(Delivery::Broadcast) {
                 plan.is_broadcast =
                     message.place == Place::Now && !message.header.chosen && !options.is_unique();
             }
             if is_single && options.is_unique() {
-                let arguments = codec::comparable(definition, &message.arguments);
-                let held = Held::new(self.canonical(&message.task.name), &options, &arguments);
-                message.header.unique = is_direct.then(|| held.clone());
-                plan.unique = Some((held, options.into()));
+                let name = config.registry.current_name(&message.task.name);
+                let key =
+                    UniqueKey::new(name, &options, &codec::comparable(convert, &message.arguments));
+                message.header.unique = is_direct.then(|| key.clone());
+                plan.unique = Some((key, options.into()));
             }
             plan.messages.push(message);
         }
         Ok(plan)
     }
+}
 
-    fn message(&self, step: Step, id: &TaskId, mut header: Header) -> Result<(Message, Options)> {
+impl Message {
+    /// Checks one step, and returns its message and the options in force.
+    fn new(
+        config: &Config,
+        step: Step,
+        id: &TaskId,
+        mut header: Header,
+    ) -> Result<(Self, Options)> {
         let name = step.target.name();
         let unfit =
             |why| Error::Invalid(format!("the arguments of {name} cannot be stored: {why}"));
         let mut arguments = step.arguments.map_err(unfit)?;
-        if arguments.len() > LARGEST {
+        if arguments.len() > MAX_PAYLOAD_BYTES {
+            let size = arguments.len();
             return Err(unfit(format!(
-                "they are {} bytes, and the limit is {LARGEST}",
-                arguments.len()
+                "they are {size} bytes, and the limit is {MAX_PAYLOAD_BYTES}"
             )));
         }
-        let definition = match step.target {
-            Target::Linked(def) => Some(&def.0),
+        let signature = match step.target {
+            Target::Linked(signature) => Some(signature),
             Target::Named(_) => {
                 check_name("task name", name)?;
-                let known = self.registry().get(name);
-                arguments = fit(name, known, arguments)?;
+                let known = config.registry.get(name);
+                arguments = check_arguments(name, known, arguments)?;
                 known
             }
         };
-        let options = self.options(definition, &step.options);
-        definition.map_or_else(|| options.check(), |task| options.check_for(task.parameters))?;
-        step.id.iter().try_for_each(|id| check_name("id", id.as_str()))?;
+        let options = config.options(signature, &step.options);
+        signature.map_or_else(|| options.check(), |task| options.check_for(task.parameters))?;
+        if let Some(id) = &step.id {
+            check_name("id", id.as_str())?;
+        }
         header.headers.extend(step.headers);
-        if header.headers.iter().map(|(name, it)| name.len() + it.len()).sum::<usize>()
-            > LARGEST_HEADERS
-        {
+        let header_bytes: usize =
+            header.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        if header_bytes > MAX_HEADER_BYTES {
             return Err(Error::Invalid(format!(
-                "the headers of {name} are over {LARGEST_HEADERS} bytes"
+                "the headers of {name} are over {MAX_HEADER_BYTES} bytes"
             )));
         }
-        if header.feeds.len() > MOST_FEEDS {
+        if header.dependents.len() > MAX_DEPENDENTS {
             return Err(Error::Invalid(format!(
-                "more than {MOST_FEEDS} steps follow {name}; enqueue them from a task, through its context"
+                "more than {MAX_DEPENDENTS} steps follow {name}; enqueue them from a task, through its context"
             )));
         }
 
@@ -124,26 +161,28 @@ impl Huey {
             priority: options.priority.unwrap_or(0),
             body: Vec::new(),
         };
-        // The queue, group and priority are stored beside the message.
+        // The queue, group and priority are stored beside the message, and not in its header.
         header.options = Options { queue: None, group: None, priority: None, ..step.options };
-        (header.expires_at, header.chosen) = (step.expires_at, step.id.is_some());
-        let place = if step.waits.is_some() {
-            (header.waits, header.start) = (step.waits, step.start);
+        header.expires_at = step.expires_at;
+        header.chosen = step.id.is_some();
+        let place = if step.dependencies.is_some() {
+            header.dependencies = step.dependencies;
+            header.start = step.start;
             header.gate(&task.id).place()
         } else {
             step.start.map_or(Place::Now, Place::from)
         };
-        Ok((Message { task, header, arguments, place }, options))
+        Ok((Self { task, header, arguments, place }, options))
     }
 }
 
 /// Checks the arguments of a call by name, as far as this program knows the task.
-pub(crate) fn fit(name: &str, known: Option<&Definition>, arguments: Vec<u8>) -> Result<Vec<u8>> {
+fn check_arguments(name: &str, known: Option<&Signature>, arguments: Vec<u8>) -> Result<Vec<u8>> {
     let checked = match known {
         Some(task) => codec::by_name(task.parameters, &arguments)
             .and_then(|named| (task.check)(&named).map(|()| named.into_owned())),
         None if matches!(arguments.first(), Some(b'{' | b'[' | b'n')) => Ok(arguments),
-        None => Err(codec::SHAPE.into()),
+        None => Err(codec::WRONG_SHAPE.into()),
     };
     checked.map_err(|why| {
         let parameters = known.map(|task| format!("({})", task.parameters.join(", ")));
@@ -171,7 +210,7 @@ impl Message {
     /// About what it adds to a transaction, in operations and bytes.
     pub fn size(&self) -> (usize, usize) {
         let headers: usize = self.header.headers.values().map(String::len).sum();
-        (1 + self.header.feeds.len(), self.arguments.len() + headers)
+        (1 + self.header.dependents.len(), self.arguments.len() + headers)
     }
 }
 
@@ -191,23 +230,18 @@ impl Plan {
     }
 
     /// What it is after this verdict, or else the value that was found at its unique key.
-    pub fn judge(&self, verdict: Verdict) -> Result<Receipt, Option<Vec<u8>>> {
+    pub fn receipt_after(&self, verdict: Verdict) -> Result<Receipt, Option<Vec<u8>>> {
         match verdict {
             Verdict::Applied => Ok(self.receipt()),
-            Verdict::Refused { guard, .. } if guard < self.chosen().guards().len() => {
+            Verdict::Refused { guard, .. } if guard < self.claim_chosen_id().guards().len() => {
                 Ok(self.duplicate())
             }
             Verdict::Refused { found, .. } => Err(found),
         }
     }
 
-    /// Whether it takes more than one transaction, or a read, to store it.
-    pub fn is_involved(&self) -> bool {
-        self.is_broadcast || self.is_large()
-    }
-
     /// Refuses it if its chosen id is in use.
-    pub fn chosen(&self) -> Txn {
+    pub fn claim_chosen_id(&self) -> Txn {
         let Message { task, header, .. } = self.main();
         if !header.chosen {
             return Txn::new();
@@ -230,9 +264,11 @@ impl Plan {
     }
 
     /// What listeners are told once it is stored.
-    pub fn events(&self, huey: &Huey) -> Vec<Event> {
+    pub fn events(&self, config: &Config) -> Vec<Event> {
         let mut events = Vec::new();
-        for Message { task, place, .. } in self.messages.iter().filter(|_| huey.hooks().listens()) {
+        for Message { task, place, .. } in
+            self.messages.iter().filter(|_| config.listeners.wants_events())
+        {
             events.push(Event::of(EventKind::Enqueued, task, 1));
             if matches!(place, Place::At(_) | Place::After(_)) {
                 events.push(Event::of(EventKind::Scheduled, task, 1));

@@ -5,16 +5,19 @@ use std::time::Duration;
 
 use huey_storage::{Capacity, Claim, Place, State, Txn};
 
-use super::{Message, Plan};
-use crate::envelope::Sealer;
-use crate::link::Link;
-use crate::message::{self, Start};
-use crate::{Result, TaskId, keys};
+use crate::client::Client;
+use crate::client::connection::total_size;
+use crate::enqueue::plan::{Message, Plan};
+use crate::format::envelope::Sealer;
+use crate::format::message::Start;
+use crate::format::{keys, message};
+use crate::types::error::Result;
+use crate::types::id::TaskId;
 
-/// The most operations and bytes that are stored in one go.
-pub(super) const BATCH: (usize, usize) = (2000, 4 << 20);
+const MAX_BATCH_OPS: usize = 2000;
+const MAX_BATCH_BYTES: usize = 4 << 20;
 /// A stage that has not grown for this long has been abandoned.
-const PATIENCE: Duration = Duration::from_secs(600);
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) struct Stage {
     pub batches: Vec<Txn>,
@@ -23,11 +26,15 @@ pub(crate) struct Stage {
     pub abandon: Txn,
 }
 
+/// Whether a batch of this size, in operations and bytes, should take no more.
+pub(super) fn is_full_batch((ops, bytes): (usize, usize)) -> bool {
+    ops >= MAX_BATCH_OPS || bytes >= MAX_BATCH_BYTES
+}
+
 impl Plan {
     pub fn is_large(&self) -> bool {
-        let sizes = self.messages.iter().map(Message::size);
-        let (ops, bytes) = sizes.fold((0, 0), |all, one| (all.0 + one.0, all.1 + one.1));
-        self.messages.len() > 1 && (ops > BATCH.0 || bytes > BATCH.1)
+        let (ops, bytes) = total_size(self.messages.iter().map(Message::size));
+        self.messages.len() > 1 && (ops > MAX_BATCH_OPS || bytes > MAX_BATCH_BYTES)
     }
 
     pub fn stage(self, sealer: &Sealer) -> Stage {
@@ -37,8 +44,8 @@ impl Plan {
         let mut batches = Vec::new();
         let (mut batch, mut size) = (Txn::new().put(&line, "", None), (0, 0));
         for mut message in self.messages {
-            if size.0 >= BATCH.0 || size.1 >= BATCH.1 {
-                batches.push(batch.put(&alive, "", Some(PATIENCE)));
+            if is_full_batch(size) {
+                batches.push(batch.put(&alive, "", Some(ABANDONED_AFTER)));
                 (batch, size) = (is_alive(), (0, 0));
             }
             let shut = Place::Line(line.clone(), Capacity::Limit(0));
@@ -46,33 +53,34 @@ impl Plan {
                 Place::Line(..) => message.header.staged = true,
                 place => message.header.start = Start::of(&place).or(message.header.start),
             }
-            size = (size.0 + message.size().0, size.1 + message.size().1);
+            size = total_size([size, message.size()]);
             batch = batch.and(message.push(sealer));
         }
-        batches.push(batch.put(&alive, "", Some(PATIENCE)));
+        batches.push(batch.put(&alive, "", Some(ABANDONED_AFTER)));
         let open = is_alive().delete(&alive).delete(&line).resize(&line, Capacity::Gate);
         Stage { batches, open, abandon: Txn::new().delete(&alive) }
     }
 }
 
 /// Deletes what abandoned stages hold.
-pub(crate) fn clear_abandoned(link: &Link) -> Result<()> {
-    for (line, _) in link.read(|storage| storage.scan(keys::STAGES, "", 100))? {
+pub(crate) fn delete_abandoned(client: &Client) -> Result<()> {
+    for (line, _) in client.read(|storage| storage.scan(keys::STAGES, "", 100))? {
         let alive = line.replacen(keys::STAGES, keys::STAGING, 1);
         // Read at one moment, since opening deletes both.
-        if link.read(|storage| storage.get(&[&line, &alive]))?.values != [Some(Vec::new()), None] {
+        if client.read(|storage| storage.get(&[&line, &alive]))?.values != [Some(Vec::new()), None]
+        {
             continue;
         }
         while let parked @ [_, ..] =
-            &link.read(|it| it.list(State::Parked, &line, None, Claim::MAX))?[..]
+            &client.read(|it| it.list(State::Parked, &line, None, Claim::MAX))?[..]
         {
             let delete = |stored: &huey_storage::Stored| {
                 let header = message::holdings(&stored.task);
                 Txn::new().remove(&stored.task.id, stored.token).and(header.release_gates())
             };
-            link.commit_all(&parked.iter().map(delete).collect::<Vec<_>>())?;
+            client.commit_all(&parked.iter().map(delete).collect::<Vec<_>>())?;
         }
-        link.apply(Txn::new().delete(line))?;
+        client.apply(Txn::new().delete(line))?;
     }
     Ok(())
 }

@@ -4,17 +4,23 @@
 //! is stored at the head of its queue, and asks for its key when a consumer claims it from there.
 
 use std::fmt;
+use std::sync::Arc;
 
 use huey_storage::{Sql, SqlTransaction};
 
-use crate::{Call, Error, Handle, Huey, Result};
+use crate::enqueue::plan::Plan;
+use crate::results::handle::Handle;
+use crate::results::status::ResultReader;
+use crate::store::Store;
+use crate::task::call::Call;
+use crate::types::error::{Error, Result};
 
-/// `&mut postgres::Transaction` or `&rusqlite::Transaction`, for [`Huey::enqueue_in`].
+/// `&mut postgres::Transaction` or `&rusqlite::Transaction`, for [`Huey::enqueue_in`](crate::Huey::enqueue_in).
 pub trait Transaction: SqlTransaction {}
 
 impl<T: SqlTransaction> Transaction for T {}
 
-/// An enqueue as SQL, for any driver to run: see [`Huey::enqueue_statement`].
+/// An enqueue as SQL, for any driver to run: see [`Huey::enqueue_statement`](crate::Huey::enqueue_statement).
 #[must_use = "nothing is enqueued until the statement is run"]
 pub struct Statement<T> {
     sql: Sql,
@@ -45,23 +51,14 @@ impl<T> fmt::Debug for Statement<T> {
     }
 }
 
-impl Huey {
-    /// Enqueues as part of a transaction on the database that holds the tasks: the task is there
-    /// once that commits, and never if it rolls back.
-    pub fn enqueue_in<T>(&self, transaction: impl Transaction, call: Call<T>) -> Result<Handle<T>> {
-        let Statement { sql, parameter, handle } = self.enqueue_statement(call)?;
-        transaction.run(self.link().storage(), &sql, &parameter)?;
-        Ok(handle)
-    }
-
-    /// Like [`enqueue_in`](Self::enqueue_in), for any other driver. This does not block, and
-    /// does not set the storage up: call [`migrate`](Self::migrate) when the application starts.
-    pub fn enqueue_statement<T>(&self, call: Call<T>) -> Result<Statement<T>> {
-        let storage = self.link().storage();
+impl<T> Statement<T> {
+    pub(crate) fn new(reader: &Arc<ResultReader>, call: Call<T>) -> Result<Self> {
+        let Store { config, client, .. } = &*reader.store;
+        let storage = client.storage();
         let sql = storage.sql().ok_or_else(|| {
             Error::Invalid(format!("only Postgres and SQLite share a transaction, not {storage}"))
         })?;
-        let mut plan = self.plan(call.draft, None)?;
+        let mut plan = Plan::new(config, client.now(), call.untyped, None)?;
         let main = &mut plan.messages[plan.main];
         if main.header.chosen {
             let message = "in a transaction a call takes no id; give it a `unique_key` instead";
@@ -70,8 +67,12 @@ impl Huey {
         if plan.unique.is_some() {
             main.ask_for_key_later();
         }
-        let receipt = plan.receipt();
-        let parameter = sql.batch(&plan.pushes(&self.config.sealer))?;
-        Ok(Statement { sql, parameter, handle: Handle::new(self, receipt) })
+        let parameter = sql.batch(&plan.pushes(&config.sealer))?;
+        Ok(Self { sql, parameter, handle: Handle::new(reader, plan.receipt().id, false) })
+    }
+
+    pub(crate) fn run(self, transaction: impl Transaction) -> Result<Handle<T>> {
+        transaction.run(self.handle.store().client.storage(), &self.sql, &self.parameter)?;
+        Ok(self.handle)
     }
 }

@@ -1,67 +1,75 @@
-//! Broadcasts. Each live consumer gets a copy in a lane that only it claims from.
+//! Broadcasts. Each live consumer gets a copy of the task, in a subqueue that only it claims from.
 
 use std::time::Duration;
 
 use huey_storage::{Claim, Place, State, Task, Token, Txn};
 
-use crate::life::Lane;
-use crate::message::{self, Header};
-use crate::{Huey, Options, Result, keys};
+use crate::client::Client;
+use crate::format::message::Header;
+use crate::format::subqueue::Subqueue;
+use crate::format::{canonical, keys, message};
+use crate::store::Store;
+use crate::types::error::Result;
+use crate::types::options::Options;
 
-impl Huey {
-    /// The push of a copy for each consumer that runs tasks.
-    pub(crate) fn copies(
-        &self,
-        task: &Task,
-        header: &Header,
-        arguments: &[u8],
-    ) -> Result<Vec<Txn>> {
-        let Header { created, options, expires_at, headers, origin, tick, original, .. } =
-            header.clone();
-        let unkept = Options::new().keep(Duration::ZERO).keep_failed(Duration::ZERO).unique(false);
-        let header = Header {
-            created,
-            options: unkept.or(&options),
-            expires_at,
-            headers,
-            origin,
-            tick,
-            original,
-            ..Header::default()
+/// A copy's id is this much of the original's, and then a digest of the consumer's name.
+const MAX_ID_PREFIX: usize = 160;
+
+/// One transaction for each consumer that runs tasks, which pushes that consumer's copy.
+pub(crate) fn copies(
+    store: &Store,
+    task: &Task,
+    header: &Header,
+    arguments: &[u8],
+) -> Result<Vec<Txn>> {
+    let Header { created, options, expires_at, headers, origin, tick, original, .. } =
+        header.clone();
+    let no_record = Options::new().keep(Duration::ZERO).keep_failed(Duration::ZERO).unique(false);
+    let options = no_record.or(&options);
+    let header = Header {
+        created,
+        options,
+        expires_at,
+        headers,
+        origin,
+        tick,
+        original,
+        ..Header::default()
+    };
+    let id_prefix = &task.id[..task.id.floor_char_boundary(MAX_ID_PREFIX)];
+
+    let mut pushes = Vec::new();
+    for (consumer, _) in store.live_consumers()?.iter().filter(|(_, info)| info.workers > 0) {
+        let copy = Task {
+            id: format!("{id_prefix}.{}", canonical::digest([consumer.as_str()])),
+            name: task.name.clone(),
+            queue: Subqueue::name_for_broadcasts(Subqueue::parse(&task.queue).queue, consumer),
+            group: task.group.clone(),
+            priority: task.priority,
+            body: Vec::new(),
         };
-        let mut consumers = self.presences()?;
-        consumers.retain(|(_, presence)| presence.workers > 0);
-        let copy = |(consumer, _): &(String, _)| {
-            let id = format!(
-                "{}.{}",
-                &task.id[..task.id.floor_char_boundary(160)],
-                super::canonical::digest([&**consumer])
-            );
-            let (name, group) = (task.name.clone(), task.group.clone());
-            let queue = Lane::addressed(Lane::parse(&task.queue).queue, consumer);
-            let copy = Task { id, name, queue, group, priority: task.priority, body: Vec::new() };
-            Txn::new()
-                .push(message::seal(&self.config.sealer, &copy, &header, arguments), Place::Now)
-        };
-        Ok(consumers.iter().map(copy).collect())
+        let copy = message::seal(&store.config.sealer, &copy, &header, arguments);
+        pushes.push(Txn::new().push(copy, Place::Now));
     }
+    Ok(pushes)
+}
 
-    /// Deletes the copies of consumers that have no lease, if `is_gone` then agrees.
-    #[doc(hidden)]
-    pub fn clear_broadcasts(&self, is_gone: impl Fn(&str) -> bool) -> Result<()> {
-        // A claim for nothing names the queues that have tasks without counting them.
-        let survey = Claim { lease: "", token: Token::fresh(), queues: &[], max: 0, max_bytes: 0 };
-        for lane in self.link().read(|storage| storage.claim(&survey))?.waiting {
-            let Some(consumer) = Lane::parse(&lane).addressee() else { continue };
-            while self.link().value(&[keys::LEASES, consumer].concat())?.is_none()
-                && is_gone(consumer)
-                && let copies @ [_, ..] =
-                    &self.link().read(|it| it.list(State::Ready, &lane, None, Claim::MAX))?[..]
-            {
-                let remove = |it: &huey_storage::Stored| Txn::new().remove(&it.task.id, it.token);
-                self.link().commit_all(&copies.iter().map(remove).collect::<Vec<_>>())?;
+/// Deletes the copies for consumers that have no lease, provided that `is_gone` then agrees.
+pub(crate) fn delete_orphans(client: &Client, is_gone: impl Fn(&str) -> bool) -> Result<()> {
+    // A claim for no tasks lists the queues that have any, without the cost of counting them.
+    let nothing = Claim { lease: "", token: Token::fresh(), queues: &[], max: 0, max_bytes: 0 };
+    for subqueue in client.read(|storage| storage.claim(&nothing))?.waiting {
+        let Some(consumer) = Subqueue::parse(&subqueue).recipient() else { continue };
+        while client.value(&[keys::LEASES, consumer].concat())?.is_none() && is_gone(consumer) {
+            let copies =
+                client.read(|storage| storage.list(State::Ready, &subqueue, None, Claim::MAX))?;
+            if copies.is_empty() {
+                break;
             }
+            client.apply_all(
+                copies.iter().map(|copy| Txn::new().remove(&copy.task.id, copy.token)),
+            )?;
         }
-        Ok(())
     }
+    Ok(())
 }

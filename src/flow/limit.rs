@@ -1,19 +1,35 @@
-//! Limits across all consumers. Each is a line: a running task has a permit on that of its
-//! concurrency, and each start leaves one on that of its rate until the period has passed.
+//! Concurrency and rate limits across all consumers.
+//!
+//! Each limit is a line. A running task holds a permit on the line of its concurrency. Each start
+//! leaves a permit on the line of its rate, which expires when the period has passed.
 
 use std::fmt;
+use std::sync::Arc;
 
 use huey_storage::{Capacity, State, Time, Txn};
 
-use super::canonical;
-use crate::notices::{Notice, Subject};
-use crate::options::check_name;
-use crate::{Huey, Options, Result, keys};
+use crate::client::Client;
+use crate::flow::notices::{Notice, Subject};
+use crate::format::{canonical, keys};
+use crate::types::error::Result;
+use crate::types::names::check_name;
+use crate::types::options::Options;
 
-/// The limits of one task or shared name, or of one key under it.
+/// The concurrency and rate limits of one task, of a name that tasks share, or of one key under either.
+///
+/// ```
+/// #[huey::task(concurrency = 10)]
+/// fn resize(image: u64) {}
+///
+/// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+/// let limit = huey.limit(resize::DEF.name());
+/// limit.set_concurrency(2)?;
+/// assert_eq!(limit.usage()?.concurrency, Some(2));
+/// # Ok::<(), huey::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Limit {
-    huey: Huey,
+    client: Arc<Client>,
     name: String,
     key: Option<String>,
 }
@@ -34,96 +50,105 @@ pub struct Usage {
     pub rate: Option<u32>,
 }
 
-/// The lines of a task's concurrency and rate.
-pub(crate) fn lines(task: &str, options: &Options, arguments: &[u8]) -> [String; 2] {
-    let key = options.limit_by.as_ref().map(|name| {
-        let json = canonical::arguments(arguments).remove(&**name).unwrap_or("null".into());
-        serde_json::from_str(&json).unwrap_or(json)
-    });
-    named(options.limit.as_deref().unwrap_or(task), key.as_deref())
+/// The names of a limit's two lines.
+pub(crate) struct LimitLines {
+    pub concurrency: String,
+    pub rate: String,
 }
 
-fn named(name: &str, key: Option<&str>) -> [String; 2] {
-    let key = key.map(|key| match check_name("key", key) {
-        Ok(()) => format!("\u{1f}{key}"),
-        Err(_) => format!("\u{1f}\u{1f}{}", canonical::digest([key])),
-    });
-    [keys::LIMITS, keys::RATES]
-        .map(|kind| [kind, name, key.as_deref().unwrap_or_default()].concat())
-}
+impl LimitLines {
+    /// The lines for one call of a task. Its arguments matter only if it has `limit_by`.
+    pub fn of_call(task: &str, options: &Options, arguments: &[u8]) -> Self {
+        let key = options.limit_by.as_ref().map(|parameter| {
+            let json =
+                canonical::arguments(arguments).remove(&**parameter).unwrap_or("null".into());
+            // A string is the key without its quotes, and any other value is the key as JSON.
+            serde_json::from_str(&json).unwrap_or(json)
+        });
+        Self::named(options.limit.as_deref().unwrap_or(task), key.as_deref())
+    }
 
-impl Huey {
-    /// The limits of the task called `name`, or of those whose [`limit`](Options::limit) is.
-    pub fn limit(&self, name: &str) -> Limit {
-        Limit { huey: self.clone(), name: self.canonical(name).into(), key: None }
+    fn named(name: &str, key: Option<&str>) -> Self {
+        let suffix = match key {
+            None => String::new(),
+            Some(key) if check_name("key", key).is_ok() => format!("\u{1f}{key}"),
+            Some(key) => format!("\u{1f}\u{1f}{}", canonical::digest([key])),
+        };
+        Self {
+            concurrency: [keys::LIMITS, name, &suffix].concat(),
+            rate: [keys::RATES, name, &suffix].concat(),
+        }
     }
 }
 
 impl Limit {
-    /// Those of one value of the argument that the task is [limited by](Options::limit_by):
-    /// a text as it is, and any other value as JSON.
+    pub(crate) fn new(client: Arc<Client>, name: &str) -> Self {
+        Self { client, name: name.into(), key: None }
+    }
+
+    /// The limits for one value of the argument that the task is [limited by](Options::limit_by).
+    /// Give a string as it is, and any other value as JSON.
     #[must_use]
     pub fn key(self, key: impl fmt::Display) -> Self {
         Self { key: Some(key.to_string()), ..self }
     }
 
-    /// How much is in use now.
+    /// How much of the limits is in use now.
     pub fn usage(&self) -> Result<Usage> {
-        let (link, lines) = (self.huey.link(), self.lines()?);
-        let used =
-            |line: &str| link.read(|storage| storage.holders(line)).map(|holders| holders.len());
-        let set =
-            |line: &str| Subject::Limit.read(link, line).map(|it| it.map(|it| it.number as u32));
-        let parked = link.read(|storage| storage.counts(State::Parked))?;
+        let LimitLines { concurrency, rate } = &self.lines()?;
+        let parked = self.client.counts(State::Parked)?;
+        let own = parked.iter().filter(|(line, _)| line == concurrency || line == rate);
         Ok(Usage {
-            running: used(&lines[0])?,
-            started: used(&lines[1])?,
-            waiting: parked
-                .iter()
-                .filter(|(line, _)| lines.contains(line))
-                .map(|(_, count)| count)
-                .sum(),
-            concurrency: set(&lines[0])?,
-            rate: set(&lines[1])?,
+            running: self.client.holders(concurrency)?.len(),
+            started: self.client.holders(rate)?.len(),
+            waiting: own.map(|(_, count)| count).sum(),
+            concurrency: self.overridden(concurrency)?,
+            rate: self.overridden(rate)?,
         })
     }
 
-    /// Replaces the concurrency that the task has in its code, or goes back to that with `None`.
-    /// With 0, none starts. Tasks that have already been let through go on.
+    /// Overrides the concurrency that the task has in its code. `None` goes back to the code's
+    /// number, and with 0 no task starts. Tasks that have already been admitted go on.
     pub fn set_concurrency(&self, most: impl Into<Option<u32>>) -> Result<()> {
-        self.set(&self.lines()?[0], most.into())
+        self.set(&self.lines()?.concurrency, most.into())
     }
 
-    /// The same for the number of starts in the task's period.
+    /// Overrides the number of starts in the task's period, in the same way.
     pub fn set_rate(&self, starts: impl Into<Option<u32>>) -> Result<()> {
-        self.set(&self.lines()?[1], starts.into())
+        self.set(&self.lines()?.rate, starts.into())
     }
 
-    /// Forgets the starts that count towards the rate. A running task's place is freed only by its
-    /// end, or by its consumer's death.
+    /// Forgets the starts that count towards the rate. It does not affect the concurrency: a running
+    /// task's place is freed only when it ends or its consumer dies.
     pub fn reset(&self) -> Result<()> {
-        let [_, line] = self.lines()?;
-        let holders = self.huey.link().read(|storage| storage.holders(&line))?;
-        // A permit under a plain id belongs to a task that has been let through and not started.
+        let line = self.lines()?.rate;
+        let holders = self.client.holders(&line)?;
+        // A permit under a plain id belongs to a task that has been admitted and has not started.
         let starts = holders.iter().filter(|holder| holder.contains(char::is_control));
-        self.huey
-            .link()
-            .commit_all(&starts.map(|it| Txn::new().release(&line, it)).collect::<Vec<_>>())?;
+        self.client.apply_all(starts.map(|start| Txn::new().release(&line, start)))?;
         Ok(())
     }
 
-    fn set(&self, line: &str, most: Option<u32>) -> Result<()> {
-        let notice = match most {
-            Some(most) => Subject::Limit.post(line, Notice::lasting(most.into()), Time::ZERO),
+    fn overridden(&self, line: &str) -> Result<Option<u32>> {
+        Ok(Subject::Limit.read(&self.client, line)?.map(|notice| notice.number as u32))
+    }
+
+    fn set(&self, line: &str, capacity: Option<u32>) -> Result<()> {
+        let notice = match capacity {
+            Some(capacity) => {
+                Subject::Limit.post(line, Notice::permanent(capacity.into()), Time::ZERO)
+            }
             None => Subject::Limit.withdraw(line),
         };
-        // The code's own number may not be known here. The first task that starts sets it.
-        self.huey.link().apply(notice.resize(line, Capacity::Limit(most.unwrap_or(1))))?;
+        // This program may not know the code's number. A capacity of 1 lets one task through, and
+        // its admission sets the right one.
+        self.client.apply(notice.resize(line, Capacity::Limit(capacity.unwrap_or(1))))?;
         Ok(())
     }
 
-    fn lines(&self) -> Result<[String; 2]> {
-        check_name("limit name", &self.name).map(|()| named(&self.name, self.key.as_deref()))
+    fn lines(&self) -> Result<LimitLines> {
+        check_name("limit name", &self.name)?;
+        Ok(LimitLines::named(&self.name, self.key.as_deref()))
     }
 }
 

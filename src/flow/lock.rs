@@ -1,35 +1,42 @@
 //! Named locks. A lock is a line with room for one. A task holds it under its id, so it is freed
 //! with the claim. A guard holds it with a permit that this process keeps renewing.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::ops::ControlFlow;
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_lite::{FutureExt, future};
 use futures_timer::Delay;
 use huey_storage::{Txn, Verdict};
 
-use crate::link::locked;
-use crate::options::check_name;
-use crate::{Error, Huey, Result, TaskId, keys};
+use crate::client::Client;
+use crate::format::keys;
+use crate::types::error::{Error, Result};
+use crate::types::id::TaskId;
+use crate::types::names::check_name;
+use crate::util::backoff::jittered;
 
-/// How long a guard's permit outlives its process, and how often it is renewed.
-const LIFE: Duration = Duration::from_secs(10);
-const RENEWAL: Duration = Duration::from_secs(2);
-const LONGEST_POLL: Duration = Duration::from_millis(100);
+const MAX_POLL: Duration = Duration::from_millis(100);
 /// How often a blocking caller asks before its turn. The caller whose turn it is may be a future
 /// on the very thread that this one blocks.
 const BLOCKING_POLL: Duration = Duration::from_secs(1);
 /// A timer cannot be set as far ahead as a timeout can.
-const LONGEST_TIMER: Duration = Duration::from_secs(3600);
+const MAX_TIMER: Duration = Duration::from_secs(3600);
 
 /// A lock across every process of an instance, shared with the tasks whose
 /// [`lock`](crate::Options::lock) has its name.
+///
+/// ```
+/// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+/// let guard = huey.lock("backup").acquire(std::time::Duration::from_secs(5))?;
+/// assert!(huey.lock("backup").try_acquire()?.is_none());
+/// drop(guard);
+/// # Ok::<(), huey::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Lock {
-    huey: Huey,
+    client: Arc<Client>,
     name: String,
     expires: Duration,
 }
@@ -45,38 +52,15 @@ pub struct LockGuard {
     is_released: bool,
 }
 
-/// The guards of this process by holder; `None` while no thread is renewing them.
-#[derive(Default)]
-pub(crate) struct Keeper(Mutex<Option<HashMap<String, Kept>>>);
-
-struct Kept {
-    line: String,
-    since: Instant,
-    expires: Duration,
-}
-
 pub(crate) fn lock_line(name: &str) -> String {
     [keys::LOCKS, name].concat()
 }
 
-impl Huey {
-    /// The lock called `name`, which has 1 to 200 bytes.
-    pub fn lock(&self, name: impl Into<String>) -> Lock {
-        Lock { huey: self.clone(), name: name.into(), expires: Duration::MAX }
-    }
-
-    /// The locks that this program's tasks name.
-    #[doc(hidden)]
-    pub fn task_locks(&self) -> Vec<String> {
-        self.registry()
-            .tasks()
-            .iter()
-            .filter_map(|task| Some((task.options)().lock?.into()))
-            .collect()
-    }
-}
-
 impl Lock {
+    pub(crate) fn new(client: Arc<Client>, name: String) -> Self {
+        Self { client, name, expires: Duration::MAX }
+    }
+
     /// Has the lock free itself this long after it is acquired, even if its guard lives.
     #[must_use]
     pub fn expires(self, expires: Duration) -> Self {
@@ -85,14 +69,14 @@ impl Lock {
 
     /// Takes the lock, unless it is held or tasks are waiting for it.
     pub fn try_acquire(&self) -> Result<Option<LockGuard>> {
-        let (guard, txn) = self.bid(false)?;
-        guard.won(self.huey.link().share(txn)?)
+        let (guard, txn) = self.attempt(false)?;
+        guard.granted(self.client.commit_shared(txn)?)
     }
 
     /// [`try_acquire`](Self::try_acquire) without blocking.
     pub async fn try_acquire_async(&self) -> Result<Option<LockGuard>> {
-        let (guard, txn) = self.bid(true)?;
-        guard.won(self.huey.link().share_async(txn).await?)
+        let (guard, txn) = self.attempt(true)?;
+        guard.granted(self.client.commit_shared_async(txn).await?)
     }
 
     /// Waits for the lock, or gives [`Error::Locked`] after `timeout`. Waiting tasks go first.
@@ -104,7 +88,7 @@ impl Lock {
 
     /// [`acquire`](Self::acquire) without blocking.
     pub async fn acquire_async(&self, timeout: Duration) -> Result<LockGuard> {
-        self.wait_for(timeout, LONGEST_TIMER, || self.try_acquire_async()).await
+        self.wait_for(timeout, MAX_TIMER, || self.try_acquire_async()).await
     }
 
     /// Of the callers in this process that wait for one lock, only the first keeps asking for it.
@@ -134,8 +118,8 @@ impl Lock {
                 }
             }
         };
-        let turns = &self.huey.link().turns;
-        let turn = async { Ok(ControlFlow::Continue(turns.take(lock_line(&self.name)).await)) };
+        let turns = &self.client.turns;
+        let turn = async { Ok(ControlFlow::Continue(turns.lock(lock_line(&self.name)).await)) };
         let (turn, first_since) = match turn.or(out_of_turn).await? {
             ControlFlow::Continue(turn) => (turn, Instant::now()),
             ControlFlow::Break(guard) => return Ok(guard),
@@ -145,8 +129,8 @@ impl Lock {
             if let Some(guard) = attempt().await? {
                 return Ok(guard);
             }
-            let pause = (first_since.elapsed() / 4).clamp(Duration::from_millis(2), LONGEST_POLL);
-            let pause = pause.mul_f64(0.5 + fastrand::f64()).min(time_left()?);
+            let pause = (first_since.elapsed() / 4).clamp(Duration::from_millis(2), MAX_POLL);
+            let pause = jittered(pause).min(time_left()?);
             released_here.or(Delay::new(pause)).await;
         }
     }
@@ -165,7 +149,7 @@ impl Lock {
     /// Who holds it: a task's id, or for a guard `process`, its id and a random word.
     pub fn owner(&self) -> Result<Option<String>> {
         let line = self.line()?;
-        Ok(self.huey.link().read(|storage| storage.holders(&line))?.pop())
+        Ok(self.client.holders(&line)?.pop())
     }
 
     fn line(&self) -> Result<String> {
@@ -173,33 +157,29 @@ impl Lock {
     }
 
     /// The guard is made first, so that it releases the lock if the caller is cancelled.
-    fn bid(&self, is_async: bool) -> Result<(LockGuard, Txn)> {
+    fn attempt(&self, is_async: bool) -> Result<(LockGuard, Txn)> {
         let (line, holder) =
             (self.line()?, format!("process {} {}", std::process::id(), TaskId::fresh()));
-        let txn =
-            Txn::new().if_room(&line, &holder, 1).take(line, &holder, Some(LIFE.min(self.expires)));
+        let txn = Txn::new().if_room(&line, &holder, 1).take(
+            line,
+            &holder,
+            Some(self.client.renewals.time_to_live(self.expires)),
+        );
         let lock = self.clone();
         Ok((LockGuard { lock, holder, is_async, was_granted: false, is_released: false }, txn))
     }
 }
 
 impl LockGuard {
-    fn won(mut self, verdict: Verdict) -> Result<Option<Self>> {
+    fn granted(mut self, verdict: Verdict) -> Result<Option<Self>> {
         if verdict != Verdict::Applied {
             self.is_released = true;
             return Ok(None);
         }
         self.was_granted = true;
-        let Lock { huey, name, expires } = &self.lock;
-        let mut guards = locked(&huey.link().guards.0);
-        if guards.is_none() {
-            let huey = huey.clone();
-            let thread = std::thread::Builder::new().name("huey-locks".into());
-            thread.spawn(move || renew(&huey)).map_err(huey_storage::Error::from)?;
-        }
-        let kept = Kept { line: lock_line(name), since: Instant::now(), expires: *expires };
-        guards.get_or_insert_default().insert(self.holder.clone(), kept);
-        drop(guards);
+        let Lock { client, name, expires } = &self.lock;
+        let renewing = client.renewals.start(lock_line(name), &self.holder, *expires);
+        renewing.map_err(huey_storage::Error::from)?;
         Ok(Some(self))
     }
 
@@ -211,58 +191,38 @@ impl LockGuard {
 
     /// Releases the lock, as dropping does, and says if the storage could not be told.
     pub fn release(mut self) -> Result<()> {
-        let txn = self.give_up();
-        Ok(self.lock.huey.link().share(txn).map(drop)?)
+        let txn = self.release_txn();
+        Ok(self.lock.client.commit_shared(txn).map(drop)?)
     }
 
     /// [`release`](Self::release) without blocking. Dropping a guard that was acquired by an
     /// async call does not block either, but does not wait until the lock is free.
     pub async fn release_async(mut self) -> Result<()> {
-        let txn = self.give_up();
-        Ok(self.lock.huey.link().share_async(txn).await.map(drop)?)
+        let txn = self.release_txn();
+        Ok(self.lock.client.commit_shared_async(txn).await.map(drop)?)
     }
 
-    fn give_up(&mut self) -> Txn {
+    fn release_txn(&mut self) -> Txn {
         self.is_released = true;
-        locked(&self.lock.huey.link().guards.0).as_mut().map(|guards| guards.remove(&self.holder));
+        self.lock.client.renewals.stop(&self.holder);
         Txn::new().release(lock_line(&self.lock.name), &self.holder)
     }
 }
 
 impl Drop for LockGuard {
     fn drop(&mut self) {
-        let link = self.lock.huey.link().clone();
+        let client = self.lock.client.clone();
         if !self.is_released {
-            let txn = self.give_up();
+            let txn = self.release_txn();
             if self.is_async {
-                link.post(txn);
-            } else if let Err(error) = link.share(txn) {
+                client.commit_in_background(txn);
+            } else if let Err(error) = client.commit_shared(txn) {
                 let lock = &self.lock.name;
                 tracing::warn!(lock, %error, "cannot release a lock; it will expire");
             }
         }
         if self.was_granted {
-            link.turns.notify(&lock_line(&self.lock.name));
-        }
-    }
-}
-
-fn renew(huey: &Huey) {
-    huey_storage::prioritize_this_thread();
-    loop {
-        std::thread::sleep(RENEWAL);
-        let mut guards = locked(&huey.link().guards.0);
-        guards.take_if(|guards| guards.is_empty());
-        let Some(kept) = &*guards else { return };
-        // With no room, the guard holds only for a permit that is still live.
-        let renewal = |(holder, Kept { line, since, expires }): (&String, &Kept)| {
-            let life = LIFE.min(expires.saturating_sub(since.elapsed()));
-            Txn::new().if_room(line, holder, 0).take(line, holder, Some(life))
-        };
-        let renewals: Vec<_> = kept.iter().map(renewal).collect();
-        drop(guards);
-        if let Err(error) = huey.link().commit_all(&renewals) {
-            tracing::warn!(%error, "cannot renew locks");
+            client.turns.notify(&lock_line(&self.lock.name));
         }
     }
 }

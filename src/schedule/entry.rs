@@ -3,35 +3,37 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
+use huey_storage::Time;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::Rule;
-use super::ticks::Ticks;
-use crate::call::{Draft, Target};
-use crate::message::is_default;
-use crate::moment::rfc3339;
-use crate::options::{check_name, seconds};
-use crate::{Call, Error, Huey, Options, Result};
+use crate::enqueue::plan::Plan;
+use crate::format::codec;
+use crate::format::json::{is_default, to_json};
+use crate::schedule::missed::Missed;
+use crate::schedule::rule::Rule;
+use crate::schedule::ticks::Ticks;
+use crate::task::call::{Call, Target, UntypedCall};
+use crate::task::config::Config;
+use crate::types::error::{Error, Result};
+use crate::types::moment::rfc3339;
+use crate::types::names::check_name;
+use crate::types::options::{Options, seconds};
 
 /// A scheduler reads a thousand entries at once, and writes each back.
-const LARGEST: usize = 256 << 10;
-
-/// What becomes of ticks that passed while no scheduler ran.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Missed {
-    /// None runs.
-    Skip,
-    /// The latest runs.
-    #[default]
-    Once,
-    /// The latest so many run, from 1 to 1,000.
-    CatchUp(u32),
-}
+const MAX_ARGUMENT_BYTES: usize = 256 << 10;
 
 /// A call, and when to enqueue it. Its JSON is a line of `schedule export`.
+///
+/// ```
+/// use huey::{Entry, Missed, Rule};
+///
+/// # #[huey::task] fn report(tenant: u64) {}
+/// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+/// let rule = Rule::cron("30 7 * * mon").tz("Europe/Berlin");
+/// huey.schedule().save(Entry::new("weekly-report", report::task(7), rule).missed(Missed::Skip))?;
+/// # Ok::<(), huey::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -89,7 +91,7 @@ fn yes() -> bool {
 impl Entry {
     /// An entry that enqueues `call`, which is one task with no delay, eta or id of its own.
     pub fn new<T>(name: impl Into<String>, call: Call<T>, rule: impl Into<Rule>) -> Self {
-        let Draft { mut steps, main } = call.draft;
+        let UntypedCall { mut steps, main } = call.untyped;
         let step = steps.swap_remove(main);
         let is_plain = steps.is_empty()
             && step.start.is_none()
@@ -97,10 +99,8 @@ impl Entry {
             && step.expires_at.is_none();
         let (args, error) = match step.arguments {
             Ok(arguments) if is_plain => {
-                let json = crate::codec::shown(
-                    step.target.linked().map(|it| it.arguments_json),
-                    &arguments,
-                );
+                let json =
+                    codec::shown(step.target.linked().map(|it| it.arguments_json), &arguments);
                 let error =
                     json.is_none().then(|| "its arguments cannot be written as JSON".into());
                 (json, error)
@@ -149,23 +149,24 @@ impl Entry {
             next_run: None,
             ..self.clone()
         };
-        crate::message::header_json(&bare)
+        to_json(&bare)
     }
 
-    pub(super) fn draft(&self) -> Draft {
+    pub(super) fn call(&self) -> UntypedCall {
         let arguments = self.args.as_ref().map_or("null", |args| args.get());
-        let mut draft = Draft::new(Target::Named(self.task.clone().into()), Ok(arguments.into()));
-        (draft.main().options, draft.main().headers) = (self.options.clone(), self.headers.clone());
-        draft
+        let mut call =
+            UntypedCall::new(Target::Named(self.task.clone().into()), Ok(arguments.into()));
+        (call.main().options, call.main().headers) = (self.options.clone(), self.headers.clone());
+        call
     }
 
     /// All that can be checked without knowing its task.
     pub(super) fn ticks(&self) -> Result<Ticks> {
         check_name("schedule entry's name", &self.name)?;
-        let wrong = |why: &str| Err(self.wrong(why));
+        let wrong = |why: &str| Err(self.invalid(why));
         match self {
             Self { error: Some(why), .. } => wrong(why),
-            Self { args: Some(args), .. } if args.get().len() > LARGEST => {
+            Self { args: Some(args), .. } if args.get().len() > MAX_ARGUMENT_BYTES => {
                 wrong("its arguments are over 256 KiB")
             }
             Self { missed: Missed::CatchUp(0 | 1001..), .. } => {
@@ -174,7 +175,7 @@ impl Entry {
             Self { from_last_success: true, rule: Rule { every: None, .. }, .. } => {
                 wrong("only an interval can count from the last success")
             }
-            _ => Ticks::new(&self.rule).map_err(|why| self.wrong(why)),
+            _ => self.rule.ticks().map_err(|why| self.invalid(why)),
         }
     }
 
@@ -185,14 +186,15 @@ impl Entry {
     }
 
     /// The entry with its arguments by name if its task is known, and its ticks.
-    pub(super) fn checked(mut self, huey: &Huey) -> Result<(Self, Ticks)> {
+    pub(super) fn checked(mut self, config: &Config) -> Result<(Self, Ticks)> {
         let ticks = self.ticks()?;
-        let plan = huey.plan(self.draft(), None).map_err(|why| self.wrong(why))?;
+        let plan =
+            Plan::new(config, Time::ZERO, self.call(), None).map_err(|why| self.invalid(why))?;
         self.args = serde_json::from_slice(&plan.main().arguments).ok();
         Ok((self, ticks))
     }
 
-    pub(super) fn wrong(&self, why: impl std::fmt::Display) -> Error {
+    pub(super) fn invalid(&self, why: impl std::fmt::Display) -> Error {
         Error::Invalid(format!("schedule entry {:?}: {why}", self.name))
     }
 }

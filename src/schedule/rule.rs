@@ -3,14 +3,16 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use huey_cron::split_zone;
+use huey_cron::{Cron, split_zone};
 use huey_storage::Time;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::ticks::Ticks;
-use crate::moment::rfc3339;
-use crate::{Error, Moment, Result};
+use crate::schedule::rrule::Rrule;
+use crate::schedule::ticks::Ticks;
+use crate::types::error::{Error, Result};
+use crate::types::moment::{Moment, rfc3339};
+use crate::types::options::seconds;
 
 /// What the `M` of a duration such as `15M` stands for.
 const AVERAGE_MONTH: Duration = Duration::from_secs(2_630_016);
@@ -25,7 +27,7 @@ const AVERAGE_MONTH: Duration = Duration::from_secs(2_630_016);
 pub struct Rule {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) cron: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none", with = "crate::options::seconds")]
+    #[serde(skip_serializing_if = "Option::is_none", with = "seconds")]
     pub(super) every: Option<Duration>,
     #[serde(skip_serializing_if = "Option::is_none", with = "rfc3339")]
     pub(super) at: Option<SystemTime>,
@@ -69,14 +71,14 @@ impl Rule {
         &self,
         time: M,
     ) -> Result<impl Iterator<Item = SystemTime> + use<K, M>> {
-        let ticks = Ticks::new(self).map_err(Error::Invalid)?;
+        let ticks = self.ticks().map_err(Error::Invalid)?;
         let first = ticks.next(time.time().into());
         Ok(std::iter::successors(first, move |last| ticks.next(*last)).map(SystemTime::from))
     }
 
     /// The rule in English.
     pub fn describe(&self) -> Result<String> {
-        Ok(match Ticks::new(self).map_err(Error::Invalid)? {
+        Ok(match self.ticks().map_err(Error::Invalid)? {
             Ticks::Cron(cron) => format!("{} ({})", cron.words(), self.zone_name()),
             Ticks::Rrule(rule) => format!("{} ({})", rule.words(), self.zone_name()),
             Ticks::Every(every) => {
@@ -87,17 +89,15 @@ impl Rule {
     }
 
     /// The zone of a valid rule, whether it was given by [`tz`](Self::tz) or in the rule's text.
-    #[doc(hidden)]
-    pub fn zone_name(&self) -> String {
-        huey_cron::zone_name(&match Ticks::new(self) {
+    pub(crate) fn zone_name(&self) -> String {
+        huey_cron::zone_name(&match self.ticks() {
             Ok(Ticks::Rrule(rule)) => rule.zone,
             _ => self.zone().unwrap_or(TimeZone::UTC),
         })
     }
 
     /// What a valid rule does that its writer probably did not mean.
-    #[doc(hidden)]
-    pub fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> Vec<String> {
         let cron = self.cron.iter().flat_map(|line| huey_cron::cron_warnings(split_zone(line).1));
         let zone = self.zone().ok().as_ref().and_then(huey_cron::zone_warning);
         let months = self.every.filter(|every| every.as_nanos() % AVERAGE_MONTH.as_nanos() == 0);
@@ -109,6 +109,22 @@ impl Rule {
             )
         });
         cron.chain(zone).chain(months).collect()
+    }
+
+    /// Checks the rule, and returns what computes its times.
+    pub(super) fn ticks(&self) -> Result<Ticks, String> {
+        let zone = self.zone()?;
+        match (&self.cron, self.every, self.at, &self.rrule) {
+            (Some(line), None, None, None) => {
+                let (_, expression) = huey_cron::split_zone(line);
+                Ok(Ticks::Cron(Cron::parse(expression, zone)?.into()))
+            }
+            (None, Some(every), None, None) if every.as_secs() > 0 => Ok(Ticks::Every(every)),
+            (None, Some(_), None, None) => Err("`every` must be at least one second".into()),
+            (None, None, Some(time), None) => Ok(Ticks::At(time.into())),
+            (None, None, None, Some(text)) => Ok(Ticks::Rrule(Rrule::parse(text, zone)?.into())),
+            _ => Err("a rule has exactly one of `cron`, `every`, `at` and `rrule`".into()),
+        }
     }
 
     pub(super) fn zone(&self) -> Result<TimeZone, String> {

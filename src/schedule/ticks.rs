@@ -7,13 +7,13 @@ use huey_cron::Cron;
 use huey_storage::Time;
 use jiff::Timestamp;
 
-use super::rrule::Rrule;
-use super::{Missed, Rule};
+use crate::schedule::missed::Missed;
+use crate::schedule::rrule::Rrule;
 
 /// A tick that is no older than this has not been missed, only delayed.
 pub(super) const GRACE: Duration = Duration::from_millis(2500);
 /// The most that [`Missed::Skip`] lets a tick of a slow rule be late.
-const LONGEST_GRACE: Duration = Duration::from_secs(60);
+const MAX_GRACE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub(super) enum Ticks {
@@ -24,21 +24,6 @@ pub(super) enum Ticks {
 }
 
 impl Ticks {
-    pub fn new(rule: &Rule) -> Result<Self, String> {
-        let zone = rule.zone()?;
-        match (&rule.cron, rule.every, rule.at, &rule.rrule) {
-            (Some(line), None, None, None) => {
-                let (_, expression) = huey_cron::split_zone(line);
-                Ok(Self::Cron(Cron::parse(expression, zone)?.into()))
-            }
-            (None, Some(every), None, None) if every.as_secs() > 0 => Ok(Self::Every(every)),
-            (None, Some(_), None, None) => Err("`every` must be at least one second".into()),
-            (None, None, Some(time), None) => Ok(Self::At(time.into())),
-            (None, None, None, Some(text)) => Ok(Self::Rrule(Rrule::parse(text, zone)?.into())),
-            _ => Err("a rule has exactly one of `cron`, `every`, `at` and `rrule`".into()),
-        }
-    }
-
     /// The first tick after one at `last`.
     pub fn next(&self, last: Time) -> Option<Time> {
         let stamp = Timestamp::from_microsecond(last.micros()).ok()?;
@@ -84,9 +69,8 @@ impl Ticks {
         };
         let ticks = self.latest(first, now, count);
         let last = ticks.back().copied().unwrap_or(first);
-        let grace = || {
-            self.next(last).map_or(LONGEST_GRACE, |next| LONGEST_GRACE.min(next.since(last) / 10))
-        };
+        let grace =
+            || self.next(last).map_or(MAX_GRACE, |next| MAX_GRACE.min(next.since(last) / 10));
         let is_skipped = missed == Missed::Skip && !is_in_time && now.since(last) > grace();
         (if is_skipped { Vec::new() } else { ticks.into() }, last)
     }

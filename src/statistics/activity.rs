@@ -4,62 +4,16 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use huey_storage::Time;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::Percentiles;
-use super::tally::{HOURS, MINUTES, Sum, Sums, add_counts, read};
-use crate::moment::rfc3339;
-use crate::{Huey, Result, TaskId, TaskState};
-
-/// What became of a task that a consumer took.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Outcome {
-    /// It has a result.
-    Completed,
-    /// The attempt failed or crashed, and there will be another.
-    Retried,
-    /// It asked to be run again.
-    Postponed,
-    /// It failed for good.
-    Failed,
-    /// Its message was forged, unsigned or damaged.
-    Rejected,
-    /// It was revoked.
-    Revoked,
-    /// It had expired.
-    Expired,
-    /// It was cancelled.
-    Cancelled,
-}
-
-impl Outcome {
-    /// Its name in lower case.
-    pub fn name(self) -> &'static str {
-        [
-            "completed",
-            "retried",
-            "postponed",
-            "failed",
-            "rejected",
-            "revoked",
-            "expired",
-            "cancelled",
-        ][self as usize]
-    }
-
-    pub(crate) fn of(ended: TaskState) -> Self {
-        match ended {
-            TaskState::Completed => Self::Completed,
-            TaskState::Rejected => Self::Rejected,
-            TaskState::Revoked => Self::Revoked,
-            TaskState::Expired => Self::Expired,
-            TaskState::Cancelled => Self::Cancelled,
-            _ => Self::Failed,
-        }
-    }
-}
+use crate::client::Client;
+use crate::format::json::from_json_or_default;
+use crate::statistics::buffer::{HOURS, MINUTES, RECENT, Sum, Sums};
+use crate::statistics::histogram::{Percentiles, add_counts};
+use crate::statistics::sample::{Outcome, Sample};
+use crate::types::error::Result;
+use crate::types::id::TaskId;
+use crate::types::moment::rfc3339;
 
 /// What consumers have done lately.
 #[derive(Debug, Clone, Serialize)]
@@ -141,28 +95,36 @@ impl Figures {
     }
 }
 
-impl Huey {
-    /// What consumers have done in the `last` while: by the minute up to two hours, and by the hour
-    /// up to a week. It goes back to the start of a period.
-    pub fn activity(&self, last: Duration) -> Result<Activity> {
-        let (scale, now) =
-            (if last <= MINUTES.life() { MINUTES } else { HOURS }, self.link().time()?);
-        let count = last.as_secs().div_ceil(scale.0).min(scale.1);
-        let numbers = scale.number(now).saturating_sub(count)..=scale.number(now);
-        let start = |number: u64| Time::ZERO + Duration::from_secs(number * scale.0);
-        let keys: Vec<_> = numbers.clone().map(|number| scale.key(number)).collect();
+/// What consumers have done in the `last` while: by the minute up to two hours, and by the hour
+/// up to a week. It goes back to the start of a period.
+pub(crate) fn activity(client: &Client, last: Duration) -> Result<Activity> {
+    let (scale, now) = (if last <= MINUTES.life() { MINUTES } else { HOURS }, client.time()?);
+    let count = last.as_secs().div_ceil(scale.seconds).min(scale.periods);
+    let numbers = scale.number(now).saturating_sub(count)..=scale.number(now);
+    let start = |number: u64| Time::ZERO + Duration::from_secs(number * scale.seconds);
+    let keys: Vec<_> = numbers.clone().map(|number| scale.key(number)).collect();
 
-        let (mut all, mut total, mut periods) = (Sums::default(), Sum::default(), Vec::new());
-        for (number, value) in numbers.zip(self.link().get(&keys)?) {
-            let (sums, mut outcomes): (Sums, _) = (read(value.as_deref()), BTreeMap::new());
-            sums.0.values().for_each(|sum| add_counts(&mut outcomes, &sum.outcomes));
-            periods.push(Period { start: start(number).into(), outcomes });
-            all.add(&sums);
-        }
-        let first = periods.iter().find(|period| !period.outcomes.is_empty());
-        let time = first.map_or(Duration::ZERO, |period| now.since(period.start.into()));
-        all.0.values().for_each(|sum| total.add(sum));
-        let tasks = all.0.into_iter().map(|(task, sum)| (task, Figures::of(&sum, time))).collect();
-        Ok(Activity { total: Figures::of(&total, time), tasks, period_seconds: scale.0, periods })
+    let (mut all, mut total, mut periods) = (Sums::default(), Sum::default(), Vec::new());
+    for (number, value) in numbers.zip(client.get(&keys)?) {
+        let (sums, mut outcomes): (Sums, _) =
+            (from_json_or_default(value.as_deref()), BTreeMap::new());
+        sums.0.values().for_each(|sum| add_counts(&mut outcomes, &sum.outcomes));
+        periods.push(Period { start: start(number).into(), outcomes });
+        all.add(&sums);
     }
+    let first = periods.iter().find(|period| !period.outcomes.is_empty());
+    let time = first.map_or(Duration::ZERO, |period| now.since(period.start.into()));
+    all.0.values().for_each(|sum| total.add(sum));
+    let tasks = all.0.into_iter().map(|(task, sum)| (task, Figures::of(&sum, time))).collect();
+    Ok(Activity { total: Figures::of(&total, time), tasks, period_seconds: scale.seconds, periods })
+}
+
+/// The latest 50 completions and the latest 50 other outcomes, the newest first.
+pub(crate) fn recent(client: &Client) -> Result<Vec<Recent>> {
+    let recent = |Sample { id, task, outcome, at, times }| {
+        let seconds = times.map(|(_, run): (_, Duration)| run.as_secs_f64());
+        Recent { at: Time::into(at), id: String::into(id), task, outcome, seconds }
+    };
+    let samples: Vec<Sample> = from_json_or_default(client.value(RECENT)?.as_deref());
+    Ok(samples.into_iter().map(recent).collect())
 }

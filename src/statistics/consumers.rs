@@ -1,36 +1,16 @@
 //! The live consumers, as their leases describe them.
 
-use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use huey_storage::{State, Time};
-use serde::{Deserialize, Serialize};
+use huey_storage::State;
+use serde::Serialize;
 
-use crate::moment::rfc3339;
-use crate::{Huey, Record, Result, keys};
-
-/// What a lease says of its consumer.
-#[derive(Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Presence {
-    pub host: String,
-    pub pid: u32,
-    pub started: Time,
-    /// Its own clock as it wrote this.
-    pub renewed: Time,
-    /// In seconds.
-    pub lease: u64,
-    pub version: String,
-    pub kind: String,
-    pub workers: usize,
-    pub queues: Vec<String>,
-    pub periodic: bool,
-    /// How many tasks are running, and when some of them started.
-    pub busy: usize,
-    pub running: BTreeMap<String, Time>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub stalled: Option<String>,
-}
+use crate::format::lease::ConsumerInfo;
+use crate::results::view;
+use crate::store::Store;
+use crate::types::error::Result;
+use crate::types::moment::rfc3339;
+use crate::types::record::Record;
 
 /// A consumer whose lease has not run out.
 #[derive(Debug, Clone, Serialize)]
@@ -73,57 +53,32 @@ impl Consumer {
     }
 }
 
-impl Huey {
-    pub(crate) fn presences(&self) -> Result<Vec<(String, Presence)>> {
-        let leases = self.link().scan_all(keys::LEASES)?.into_iter();
-        Ok(leases.map(|(name, json)| (name, super::tally::read(Some(&json)))).collect())
-    }
+pub(crate) fn consumers(store: &Store) -> Result<Vec<Consumer>> {
+    let consumer = |(name, info): (String, ConsumerInfo)| Consumer {
+        name,
+        host: info.host,
+        pid: info.pid,
+        started: info.started.into(),
+        seen: info.renewed.into(),
+        lease: info.lease,
+        version: info.version,
+        kind: info.kind,
+        workers: info.workers,
+        busy: info.busy,
+        queues: info.queues,
+        periodic: info.periodic,
+        stalled: info.stalled,
+    };
+    Ok(store.live_consumers()?.into_iter().map(consumer).collect())
+}
 
-    /// The live consumers, by name.
-    pub fn consumers(&self) -> Result<Vec<Consumer>> {
-        let consumer = |(name, it): (String, Presence)| {
-            let Presence {
-                host,
-                pid,
-                lease,
-                version,
-                kind,
-                workers,
-                busy,
-                queues,
-                periodic,
-                stalled,
-                ..
-            } = it;
-            let (started, seen) = (it.started.into(), it.renewed.into());
-            Consumer {
-                name,
-                host,
-                pid,
-                started,
-                seen,
-                lease,
-                version,
-                kind,
-                workers,
-                busy,
-                queues,
-                periodic,
-                stalled,
-            }
-        };
-        Ok(self.presences()?.into_iter().map(consumer).collect())
-    }
-
-    /// Up to `limit` of the tasks that live consumers have started, the longest running first.
-    /// A task shows within a second.
-    pub fn running(&self, limit: usize) -> Result<Vec<Record>> {
-        let presences = self.presences()?;
-        let mut started: Vec<_> = presences.iter().flat_map(|(_, it)| &it.running).collect();
-        started.sort_by_key(|(_, at)| **at);
-        let ids: Vec<_> = started.iter().take(limit).map(|(id, _)| id.as_str()).collect();
-        let found = self.link().read(|storage| storage.find(&ids))?.into_iter().flatten();
-        let claimed: Vec<_> = found.filter(|stored| stored.state == State::Claimed).collect();
-        Record::unfinished(self, &claimed, self.now())
-    }
+/// Up to `limit` of the tasks that the leases name as running, the longest running first.
+pub(crate) fn running(store: &Store, limit: usize) -> Result<Vec<Record>> {
+    let consumers = store.live_consumers()?;
+    let mut runs: Vec<_> = consumers.iter().flat_map(|(_, info)| &info.running).collect();
+    runs.sort_by_key(|(_, started)| **started);
+    let ids: Vec<_> = runs.iter().take(limit).map(|(id, _)| id.as_str()).collect();
+    let found = store.client.find_all(&ids)?.into_iter().flatten();
+    let claimed: Vec<_> = found.filter(|stored| stored.state == State::Claimed).collect();
+    view::of_unfinished(store, &claimed, store.client.now())
 }

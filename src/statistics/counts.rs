@@ -5,8 +5,12 @@ use std::collections::BTreeMap;
 use huey_storage::{DUE, State};
 use serde::Serialize;
 
-use crate::life::Lane;
-use crate::{Huey, Result, TaskState, keys};
+use crate::client::Client;
+use crate::format::json::from_json_or_default;
+use crate::format::keys;
+use crate::format::subqueue::Subqueue;
+use crate::types::error::Result;
+use crate::types::task_state::TaskState;
 
 /// Counts of an instance's tasks. They are read one after another, not at one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -41,52 +45,50 @@ pub struct Stats {
 impl Stats {
     /// The count of one state.
     pub fn count(&self, state: TaskState) -> u64 {
-        let Self {
-            pending,
-            scheduled,
-            waiting,
-            running,
-            completed,
-            failed,
-            rejected,
-            revoked,
-            expired,
-            cancelled,
-            ..
-        } = *self;
-        [
-            pending, scheduled, waiting, running, completed, failed, rejected, revoked, expired,
-            cancelled,
-        ][state as usize]
+        match state {
+            TaskState::Pending => self.pending,
+            TaskState::Scheduled => self.scheduled,
+            TaskState::Waiting => self.waiting,
+            TaskState::Running => self.running,
+            TaskState::Completed => self.completed,
+            TaskState::Failed => self.failed,
+            TaskState::Rejected => self.rejected,
+            TaskState::Revoked => self.revoked,
+            TaskState::Expired => self.expired,
+            TaskState::Cancelled => self.cancelled,
+        }
     }
 }
 
-impl Huey {
-    /// Counts the tasks in each state.
-    pub fn stats(&self) -> Result<Stats> {
-        let counts = |state| self.link().read(|storage| storage.counts(state));
-        let mut stats = Stats::default();
-        for (place, count) in counts(State::Scheduled)? {
-            *if place == DUE { &mut stats.pending } else { &mut stats.scheduled } += count;
-        }
-        for (place, count) in counts(State::Ready)? {
-            let lane = Lane::parse(&place);
+pub(crate) fn stats(client: &Client) -> Result<Stats> {
+    let mut stats = Stats::default();
+    for (place, count) in client.counts(State::Scheduled)? {
+        if place == DUE {
             stats.pending += count;
-            stats.set_aside += lane.task.filter(|task| !task.is_empty()).map_or(0, |_| count);
-            *stats.queues.entry(lane.queue.into()).or_default() += count;
+        } else {
+            stats.scheduled += count;
         }
-        stats.running = counts(State::Claimed)?.iter().map(|(_, count)| count).sum();
-
-        stats.waiting = counts(State::Parked)?.iter().map(|(_, count)| count).sum();
-        let ends = TaskState::ALL.iter().filter(|state| state.is_finished());
-        let values = self
-            .link()
-            .get(&ends.map(|it| [keys::COUNTS, it.name()].concat()).collect::<Vec<_>>())?;
-        let Stats { completed, failed, rejected, revoked, expired, cancelled, .. } = &mut stats;
-        let fields = [completed, failed, rejected, revoked, expired, cancelled];
-        for (field, value) in fields.into_iter().zip(values) {
-            *field = value.and_then(|it| str::from_utf8(&it).ok()?.parse().ok()).unwrap_or(0);
-        }
-        Ok(stats)
     }
+    for (place, count) in client.counts(State::Ready)? {
+        let subqueue = Subqueue::parse(&place);
+        stats.pending += count;
+        stats.set_aside += subqueue.set_aside_task().map_or(0, |_| count);
+        *stats.queues.entry(subqueue.queue.into()).or_default() += count;
+    }
+    stats.running = client.counts(State::Claimed)?.iter().map(|(_, count)| count).sum();
+    stats.waiting = client.counts(State::Parked)?.iter().map(|(_, count)| count).sum();
+
+    let totals = [
+        (TaskState::Completed, &mut stats.completed),
+        (TaskState::Failed, &mut stats.failed),
+        (TaskState::Rejected, &mut stats.rejected),
+        (TaskState::Revoked, &mut stats.revoked),
+        (TaskState::Expired, &mut stats.expired),
+        (TaskState::Cancelled, &mut stats.cancelled),
+    ];
+    let counters = totals.each_ref().map(|(state, _)| [keys::COUNTS, state.name()].concat());
+    for ((_, total), value) in totals.into_iter().zip(client.get(&counters)?) {
+        *total = from_json_or_default(value.as_deref());
+    }
+    Ok(stats)
 }

@@ -30,7 +30,7 @@ impl Histogram {
     }
 
     pub fn add(&mut self, other: &Self) {
-        super::tally::add_counts(&mut self.0, &other.0);
+        add_counts(&mut self.0, &other.0);
     }
 
     pub fn percentiles(&self) -> Option<Percentiles> {
@@ -44,6 +44,13 @@ impl Histogram {
             Some((f64::from(*bucket) / PER_DOUBLING).exp2().round() / 1e6)
         };
         Some(Percentiles { p50: at(0.5)?, p95: at(0.95)?, p99: at(0.99)? })
+    }
+}
+
+pub(super) fn add_counts<K: Ord + Copy>(to: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+    for (key, count) in more {
+        let sum = to.entry(*key).or_default();
+        *sum = sum.saturating_add(*count);
     }
 }
 

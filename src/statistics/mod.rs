@@ -4,16 +4,16 @@
 //! Consumers sum what they run, and add that to the storage every two seconds. One that is killed
 //! loses those seconds, so these figures are for people; [`Stats`](crate::Stats) is exact.
 
-mod activity;
-#[allow(missing_docs)]
+pub(crate) mod activity;
+pub(crate) mod buffer;
 pub(crate) mod consumers;
 pub(crate) mod counts;
-mod histogram;
-mod queues;
-#[allow(missing_docs)]
-pub(crate) mod tally;
+pub(crate) mod histogram;
+pub(crate) mod queues;
+pub(crate) mod sample;
 
-pub use self::activity::{Activity, Figures, Outcome, Period, Recent};
+pub use self::activity::{Activity, Figures, Period, Recent};
 pub use self::consumers::Consumer;
 pub use self::histogram::Percentiles;
 pub use self::queues::Queue;
+pub use self::sample::Outcome;

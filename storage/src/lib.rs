@@ -52,9 +52,6 @@ mod watch;
 use std::fmt::Display;
 use std::task::Waker;
 
-#[cfg(feature = "redis")]
-#[doc(hidden)]
-pub use self::redis::{Server as RedisServer, eviction_warning};
 pub use claim::{Claim, Claimed};
 pub use commit_id::CommitId;
 pub use error::{Error, ErrorKind, Result};
@@ -75,6 +72,10 @@ pub use time::{Clock, Time};
 pub use txn::{Guard, Op, Txn, Verdict};
 pub use url::redact;
 pub use watch::{Bell, News, Topic, Watch};
+
+#[cfg(feature = "redis")]
+#[doc(hidden)]
+pub use self::redis::{Server as RedisServer, eviction_warning};
 
 /// The version of what the built-in backends store. Each refuses any other.
 pub const FORMAT: u32 = 1;

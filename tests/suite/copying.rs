@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{State, Txn};
 use huey::{Entry, Huey, Rule, TaskState, chord};
 use huey_tests::app::{add, hold, note};
@@ -43,7 +44,7 @@ fn moves_through(storages: &[&str]) {
     start(&world.url, &format!("copy --to {}", others[1].url)).fails(1, "is running on");
     consumer.kill();
     huey_test_support::until("its lease to end", || {
-        huey.link().scan_all("lease/").unwrap().is_empty()
+        huey.client().scan_all("lease/").unwrap().is_empty()
     });
 
     let before = huey.stats().unwrap();
@@ -60,7 +61,7 @@ fn moves_through(storages: &[&str]) {
     let last = &others[others.len() - 1].url;
     let huey = signed(world, last);
     let brief = huey::storage::Part::Keys { prefix: "value/", after: "", limit: 9 };
-    let lives: Vec<_> = huey.link().storage().export(brief).unwrap().into_iter().map(|op| {
+    let lives: Vec<_> = huey.client().storage().export(brief).unwrap().into_iter().map(|op| {
         matches!(op, huey::storage::Op::Put { ttl: Some(ttl), .. } if (HOUR / 2..HOUR).contains(&ttl))
     }).collect();
     assert_eq!((lives, huey.value("kept").get().unwrap()), (vec![true, false], Some(1)));
@@ -95,7 +96,7 @@ fn a_copy_that_was_cut_short_is_not_served_and_is_finished_by_running_it_again()
     world.enqueue_numbers(5000);
     let revoked = world.enqueue(add::task(1, 1).then(add::piped(1)).priority(9));
     let first =
-        world.huey.link().storage().list(State::Ready, "default", None, 1).unwrap().remove(0);
+        world.huey.client().storage().list(State::Ready, "default", None, 1).unwrap().remove(0);
     let cut = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         world.huey.copy_to(&target.url, &mut |_, done, _| assert!(done < 2000, "cut short"))
     }));
@@ -105,7 +106,7 @@ fn a_copy_that_was_cut_short_is_not_served_and_is_finished_by_running_it_again()
         .fails(1, "is an unfinished copy of sqlite://");
 
     // The source has changed meanwhile.
-    world.huey.link().apply(Txn::new().remove(&first.task.id, first.token)).unwrap();
+    world.huey.client().apply(Txn::new().remove(&first.task.id, first.token)).unwrap();
     revoked.revoke().unwrap();
     assert!(
         world

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use huey::FailureKind;
+use huey::internal::Core;
 use huey_test_support::process::{is_alive, send};
 use huey_test_support::until;
 use huey_tests::app::{abort, add, hold, segfault, spawn_sleeper};
@@ -42,7 +43,7 @@ fn a_task_that_aborts_its_consumer_fails_and_a_thousand_others_complete(world: &
     // and three times by itself.
     assert_eq!((deaths, failure(&aborts).kind()), (6, FailureKind::Crash));
     assert_eq!(world.counts(), [0, 0, 0, 1000, 1]);
-    assert_eq!(world.huey.link().storage().scan("started/", "", 1).unwrap(), []);
+    assert_eq!(world.huey.client().storage().scan("started/", "", 1).unwrap(), []);
 }
 
 #[test]

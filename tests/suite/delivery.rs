@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use huey::internal::Core;
 use huey::storage::State;
 use huey_tests::app::{add, fail, hold, note};
 use rustix::process::Signal;
@@ -47,7 +48,7 @@ fn killed_consumer_loses_no_task(world: &World) {
     assert!(held.iter().all(|handle| handle.poll().unwrap().is_some()));
     assert_eq!(world.counts(), [0, 0, 0, MANY as u64 + 2, 0]);
     assert!(world.runs_of_numbers(MANY).iter().all(|runs| *runs >= 1));
-    assert_eq!(world.huey.link().storage().scan("started/", "", 1).unwrap(), []);
+    assert_eq!(world.huey.client().storage().scan("started/", "", 1).unwrap(), []);
 }
 
 fn a_task_longer_than_the_lease_runs_once(world: &World) {
@@ -101,7 +102,7 @@ fn sigint_finishes_running_tasks_and_starts_no_more(world: &World) {
     consumer.succeeds();
     assert_eq!(running.poll().unwrap(), Some(consumer.pid()));
     assert_eq!(world.counts(), [1, 0, 0, 1, 0]);
-    assert_eq!(world.huey.link().storage().scan("lease/", "", 1).unwrap(), []);
+    assert_eq!(world.huey.client().storage().scan("lease/", "", 1).unwrap(), []);
 }
 
 fn retries_keep_their_count_and_spacing_across_a_restart(world: &World) {
@@ -130,7 +131,10 @@ fn producers_that_start_together_set_the_storage_up_once(world: &World) {
     let world = own.as_ref().unwrap_or(world);
     let mut producers = [(); 8].map(|()| world.spawn(&mut world.command("enqueue add [1,2]")));
     producers.iter_mut().for_each(|producer| drop(producer.succeeds()));
-    assert_eq!(world.huey.link().storage().counts(State::Ready).unwrap(), [("default".into(), 8)]);
+    assert_eq!(
+        world.huey.client().storage().counts(State::Ready).unwrap(),
+        [("default".into(), 8)]
+    );
 }
 
 #[test]

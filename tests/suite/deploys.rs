@@ -1,5 +1,6 @@
 //! Old and new code on one queue.
 
+use huey::internal::Core;
 use huey::storage::{State, Txn};
 use huey::{Call, task};
 use huey_consumer::Consumer;
@@ -20,7 +21,7 @@ fn what_an_old_consumer_cannot_run_waits_for_a_new_one(world: &World) {
 
     // The tasks that are set aside are not claimed again, by this consumer or by a burst of the
     // same code.
-    let storage = world.huey.link().storage();
+    let storage = world.huey.client().storage();
     let tokens = || storage.find(&[new_name.id().as_str(), new_arguments.id().as_str()]).unwrap();
     let before = tokens();
     world.spawn(&mut world.command("--burst")).succeeds();
@@ -75,7 +76,7 @@ fn store_with_header(
     call: Call<u32>,
     header: serde_json::Value,
 ) -> huey::Handle<u32> {
-    let (handle, link) = (world.enqueue(call), world.huey.link());
+    let (handle, link) = (world.enqueue(call), world.huey.client());
     let stored = link.find(handle.id().as_str()).unwrap().unwrap();
     let (body, header) = (&stored.task.body, header.to_string());
     let arguments = &body[7 + u32::from_be_bytes(body[3..7].try_into().unwrap()) as usize..];
@@ -93,7 +94,7 @@ fn a_retry_keeps_what_a_later_release_wrote_at_any_depth() {
     let header = json!({"created": 1, "trace": "abc", "options": options, "attempts": [attempt]});
     let handle = store_with_header(&world, fail::task(0), header);
     world.run("--burst");
-    let stored = world.huey.link().find(handle.id().as_str()).unwrap().unwrap();
+    let stored = world.huey.client().find(handle.id().as_str()).unwrap().unwrap();
     let body = String::from_utf8_lossy(&stored.task.body);
     for field in
         [r#""retried":1"#, r#""trace":"abc""#, r#""pool":"reports""#, r#""region":"north""#]

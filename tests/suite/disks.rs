@@ -3,6 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{ErrorKind, Part};
 use huey_test_support::until;
 use huey_tests::app::add;
@@ -74,7 +75,7 @@ fn unread_results_leave_nothing_behind(world: &World) {
     // server no size is checked, so enough results for many pages of a sweep will do.
     let is_on_disk = world.url.starts_with("file") || world.url.starts_with("sqlite");
     let count: i64 = if is_on_disk { 100_000 } else { 20_000 };
-    let (storage, keep) = (world.huey.link().storage(), Duration::from_secs(1));
+    let (storage, keep) = (world.huey.client().storage(), Duration::from_secs(1));
     let on_disk = || match world.url.split_once("://") {
         Some(("file", path)) => fs::metadata(format!("{path}/{}/log", world.name)).unwrap().len(),
         Some(("sqlite", path)) => {

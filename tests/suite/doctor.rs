@@ -1,5 +1,6 @@
 //! `doctor` and `health`.
 
+use huey::internal::Core;
 use huey::storage::{Place, Task, Txn};
 use huey_test_support::servers::{Server, free_port};
 use huey_tests::app::{add, newer};
@@ -24,7 +25,7 @@ fn the_doctor_names_each_problem_until_its_remedy_is_followed(world: &World) {
         queue: "default".into(),
         ..Task::default()
     };
-    world.huey.link().apply(Txn::new().push(forged, Place::Now)).unwrap();
+    world.huey.client().apply(Txn::new().push(forged, Place::Now)).unwrap();
     world.run("--burst -n -Q default");
     let _consumer = world.consumer("-n -Q default");
     let report = world.refuses("doctor", "PROBLEM");
@@ -90,7 +91,7 @@ fn vacuum_lag_is_named() {
     let litter = "BEGIN; INSERT INTO huey.entry SELECT 9007199254740991, n, '', '' FROM generate_series(1, 510000) n; ROLLBACK";
     postgres::Client::connect(&server.url, postgres::NoTls).unwrap().batch_execute(litter).unwrap();
     huey_test_support::until("Postgres to count them", || {
-        world.huey.link().storage().warnings().len() == 2
+        world.huey.client().storage().warnings().len() == 2
     });
     assert!(
         world

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use huey::Huey;
+use huey::internal::Core;
 use huey_test_support::certificates::Certificates;
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
@@ -112,7 +113,7 @@ fn work_goes_on_through_a_slot_migration() {
         // instance.
         while let [key] = &from.ask::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1"))[..] {
             from.ask::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 60000", to.port));
-            assert!(world.huey.link().storage().get(&[]).is_err());
+            assert!(world.huey.client().storage().get(&[]).is_err());
         }
         for node in [to, from] {
             node.ask::<()>(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));

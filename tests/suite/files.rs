@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::FileExt;
 
+use huey::internal::Core;
 use huey::storage::{CommitId, ErrorKind, Txn};
 use huey::{Error, Huey};
 use huey_test_support::servers::Server;
@@ -63,7 +64,7 @@ fn the_log_is_compacted_under_other_processes() {
     let kept = world.enqueue(add::task(20, 22).priority(-1));
     let writer = reopened(&world);
     for _ in 0..200 {
-        assert!(writer.link().apply(Txn::new().put("churn", vec![0; 100_000], None)).unwrap());
+        assert!(writer.client().apply(Txn::new().put("churn", vec![0; 100_000], None)).unwrap());
     }
     assert!(fs::metadata(log_of(&world)).unwrap().len() < 5 << 20);
     world.enqueue(note::task("after".into()));
@@ -76,7 +77,7 @@ fn churn(world: &World, writer: &Huey) -> Vec<u8> {
     let length = || fs::metadata(log_of(world)).unwrap().len();
     loop {
         let (before, txn) = (length(), Txn::new().put("churn", vec![0; 100_000], None));
-        assert!(writer.link().apply(txn.add("count", 1, None)).unwrap());
+        assert!(writer.client().apply(txn.add("count", 1, None)).unwrap());
         if length() < before {
             return count(writer);
         }
@@ -84,7 +85,7 @@ fn churn(world: &World, writer: &Huey) -> Vec<u8> {
 }
 
 fn count(huey: &Huey) -> Vec<u8> {
-    huey.link().value("count").unwrap().unwrap()
+    huey.client().value("count").unwrap().unwrap()
 }
 
 #[test]
@@ -127,12 +128,12 @@ fn a_consumer_gives_back_the_memory_of_a_backlog() {
     let consumer = world.consumer("");
     let (before, keys) = (consumer.megabytes(), (0..4000).map(|n| (n, format!("key/{n}"))));
     let put = |txn: Txn, (_, key)| txn.put(key, vec![1; 10_000], None);
-    assert!(world.huey.link().apply(keys.clone().fold(Txn::new(), put)).unwrap());
+    assert!(world.huey.client().apply(keys.clone().fold(Txn::new(), put)).unwrap());
     until("it holds them", || consumer.megabytes() > before + 35.0);
 
     // A few keys stay, so that the allocator cannot shrink the heap by itself.
     let most = keys.filter(|(n, _)| n % 100 != 99).fold(Txn::new(), |txn, it| txn.delete(it.1));
-    assert!(world.huey.link().apply(most).unwrap());
+    assert!(world.huey.client().apply(most).unwrap());
     until("it has let go", || consumer.megabytes() < before + 15.0);
 }
 
@@ -175,7 +176,7 @@ fn another_format_on_a_server_is_refused_by_name() {
 #[test]
 fn a_failed_call_does_not_make_a_process_read_the_whole_log_again() {
     let world = World::on("file");
-    let (storage, id) = (world.huey.link().storage(), CommitId::fresh());
+    let (storage, id) = (world.huey.client().storage(), CommitId::fresh());
     storage.commit(id.next(), &[Txn::new().put("key", vec![1; 1000], None)]).unwrap();
     world.enqueue(add::task(1, 1));
     // Only a process that reads the log again can notice this damage.

@@ -9,6 +9,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 use huey::Huey;
+use huey::internal::Core;
 use huey::storage::{
     Claim, Claimed, CommitId, Cursor, Error, ErrorKind, Op, Part, Result, State, Storage, Stored,
     Topic, Txn, Values, Verdict, Watch,
@@ -74,7 +75,7 @@ impl Flaky {
     fn reach(&self) -> Result<&dyn Storage> {
         until("the stall to end", || !self.is_stalled.load(SeqCst));
         let away = Error::new(ErrorKind::Unavailable, "away");
-        if self.is_away.load(SeqCst) { Err(away) } else { Ok(self.real.link().storage()) }
+        if self.is_away.load(SeqCst) { Err(away) } else { Ok(self.real.client().storage()) }
     }
 
     fn count_read(&self, names: &[&str]) {
@@ -168,7 +169,7 @@ impl Storage for Flaky {
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        self.real.link().storage().watch(topic, waker)
+        self.real.client().storage().watch(topic, waker)
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{Op, Part};
 use huey::{Call, Rate};
 use huey_consumer::Consumer;
@@ -106,7 +107,7 @@ fn each_key_has_its_own_limit_which_can_be_changed(world: &World) {
         let all = Part::Permits { after: ("", ""), limit: 100 };
         let period = Some(Duration::from_millis(3_600_100));
         let is_provisional = |op: &Op| matches!(op, Op::Take { ttl, .. } if *ttl > period);
-        !world.huey.link().storage().export(all).unwrap().iter().any(is_provisional)
+        !world.huey.client().storage().export(all).unwrap().iter().any(is_provisional)
     });
     a.set_rate(None).and(a.set_concurrency(None)).and(a.reset()).unwrap();
     world.await_counts([0, 0, 0, 8, 0]);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::{Error, FailureKind, TaskState};
 use huey_test_support::{PATIENCE, until};
 use huey_tests::app::note;
@@ -132,7 +133,7 @@ fn flushing_frees_a_dead_owner_s_lock_and_spares_a_live_one() {
     assert_eq!(flush("-L extra,unused").matches("a lock is spared").count(), 2);
 
     world.freeze(&holder);
-    until("its lease to run out", || world.huey.link().scan_all("lease/").unwrap().is_empty());
+    until("its lease to run out", || world.huey.client().scan_all("lease/").unwrap().is_empty());
     assert_eq!(flush("--flush-locks").matches("flushed a lock").count(), 1);
     let locked = || ["reports", "extra"].map(|name| world.huey.lock(name).is_locked().unwrap());
     assert_eq!(locked(), [false, true]);

@@ -4,9 +4,11 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::{Call, Context, Huey, task};
 use huey_consumer::Consumer;
 use serde::{Deserialize, Serialize};

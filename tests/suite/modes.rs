@@ -3,15 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use huey::internal::{Core, Runner, Workers};
+use huey::storage::{Stored, Token};
 use huey::{Delivery, FailureKind};
 use huey_test_support::PATIENCE;
 use huey_tests::app::{abort, add, fail, hold};
-use huey_tests::flow::{charge, drop_cache};
+use huey_tests::flow::{charge, drop_cache, three_at_once};
 
 use crate::world::{World, failure, result};
-use huey::internal::{Board, Report, Site, admit, settle};
-use huey::storage::{Claim, Time, Token, Txn};
-use huey_tests::flow::three_at_once;
 
 on_storages!(everywhere:
     an_at_most_once_task_is_not_run_again_after_a_crash,
@@ -64,7 +63,7 @@ fn a_broadcast_runs_once_on_every_live_consumer_and_leaves_nothing(world: &World
     world.open("gate");
     world.await_tidy();
     assert_eq!(
-        (world.notes("dropped").len(), world.huey.link().scan_all("done/").unwrap().len()),
+        (world.notes("dropped").len(), world.huey.client().scan_all("done/").unwrap().len()),
         (6, 2)
     );
 }
@@ -88,27 +87,26 @@ fn an_at_most_once_task_that_is_handed_back_after_its_limit_has_changed_still_ru
     let world = World::on("memory");
     let handle = world.enqueue(three_at_once::task("gate".into()).delivery(Delivery::AtMostOnce));
     world.open("gate");
-    let (huey, board) = (&world.huey, Board::default());
-    let report = Report { consumer: "test", build: || 0, started: None, finished: Time::now() };
-    let site = Site {
-        board: &board,
-        lease: "lease/test",
-        would_overlap: &|_| false,
-        is_halting: &|| false,
-    };
-    huey.link().apply(Txn::new().put(site.lease, "{}", None)).unwrap();
-    let claim = Claim {
-        lease: site.lease,
-        token: Token::fresh(),
-        queues: &[("default", 1)],
-        max: 1,
-        max_bytes: 1,
-    };
-    let claimed = huey.link().storage().claim(&claim).unwrap();
-    let job = admit(huey, site, claimed, report).jobs.pop().unwrap();
+    let huey = &world.huey;
+    let runner = Runner::new(huey.clone(), "test".into(), || 0, Default::default());
+    runner.take_lease("{}".into(), None).unwrap();
+    let claimed = runner.claim(Token::fresh(), &[("default", 1)], 1, 1).unwrap();
+    let job = runner.admit(claimed, &Idle).jobs.pop().unwrap();
 
     huey.limit(three_at_once::DEF.name()).set_concurrency(5).unwrap();
-    settle(huey, vec![job.hand_back()], report, &mut |_| false, &mut drop).unwrap();
+    runner.commit(vec![Runner::hand_back(&job)], &mut |_| false, &mut drop).unwrap();
     let _consumer = world.in_process(1);
     result(&handle);
+}
+
+struct Idle;
+
+impl Workers for Idle {
+    fn could_overlap(&self, _: &Stored) -> bool {
+        false
+    }
+
+    fn is_halting(&self) -> bool {
+        false
+    }
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey_consumer::Consumer;
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
@@ -37,7 +38,7 @@ fn an_outage_longer_than_the_lease_loses_no_outcome_and_repeats_no_task() {
 
     flaky.is_away.store(true, SeqCst);
     world.open("during");
-    until("both leases to run out", || flaky.real.link().scan_all("lease/").unwrap().is_empty());
+    until("both leases to run out", || flaky.real.client().scan_all("lease/").unwrap().is_empty());
     flaky.is_away.store(false, SeqCst);
     result(&during);
     result(&world.enqueue(add::task(1, 1).delay(Duration::from_secs(3))));
@@ -62,7 +63,7 @@ fn a_stall_that_begins_while_a_lease_is_read_makes_nobody_dead() {
     judge.stalls_at_a_lease.store(true, SeqCst);
     until("the stall", || judge.is_stalled.load(SeqCst));
     holder.is_stalled.store(true, SeqCst);
-    until("both leases to run out", || judge.real.link().scan_all("lease/").unwrap().is_empty());
+    until("both leases to run out", || judge.real.client().scan_all("lease/").unwrap().is_empty());
     let reads = judge.lease_reads.load(SeqCst);
     judge.is_stalled.store(false, SeqCst);
     let is_taken = || world.notes("start").len() > 1;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{Time, Txn};
 use huey::{Entry, Missed, Rule};
 use huey_test_support::servers::Server;
@@ -126,7 +127,7 @@ fn a_malformed_or_unsigned_entry_is_reported_and_kept_and_stops_no_other() {
     let signed = world.builder().secret("secret").build().unwrap();
     each_second(&world, "unsigned", Rule::every(SECOND));
     each_second(&world, "damaged", Rule::every(SECOND));
-    world.huey.link().apply(Txn::new().put("entry/damaged", "{", None)).unwrap();
+    world.huey.client().apply(Txn::new().put("entry/damaged", "{", None)).unwrap();
     signed
         .schedule()
         .save(Entry::new("sound", ticked::task("sound".into()), Rule::every(SECOND)))
@@ -161,7 +162,7 @@ fn when_redis_evicts_entries_a_static_one_returns_and_a_dynamic_one_is_reported(
     consumer.await_log("maxmemory-policy allkeys-lru");
     await_more(&world, &["dynamic", "static-a"]);
 
-    world.huey.link().apply(Txn::new().delete("entry/single")).unwrap();
+    world.huey.client().apply(Txn::new().delete("entry/single")).unwrap();
     consumer.await_log("lost the schedule entry \"single\"");
     await_more(&world, &["dynamic", "static-a"]);
     redis::cmd("DEL").arg(format!("huey:{{{}}}:values", world.name)).exec(&mut redis).unwrap();

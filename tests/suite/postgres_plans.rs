@@ -3,6 +3,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{
     self, Capacity, Claim, CommitId, Part, Place, State, Storage, Task, Token, Txn,
 };
@@ -172,7 +173,7 @@ fn a_statement_that_the_client_has_given_up_on_is_cancelled() {
                 CREATE TRIGGER slow BEFORE INSERT ON huey.entry EXECUTE FUNCTION slow()";
     admin.batch_execute(slow).unwrap();
     let put = [Txn::new().put("key", "", None)];
-    let error = world.huey.link().storage().commit(CommitId::fresh(), &put).unwrap_err();
+    let error = world.huey.client().storage().commit(CommitId::fresh(), &put).unwrap_err();
     assert!(error.to_string().contains("no answer within"), "{error}");
     let sleeping = "SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
     until("it to be cancelled", || admin.query(sleeping, &[]).unwrap().is_empty());

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey_test_support::certificates::Certificates;
 use huey_test_support::servers::{Server, shared_pgbouncer, shared_postgres};
 use huey_test_support::until;
@@ -129,7 +130,7 @@ fn autovacuum_gives_the_space_back_and_what_holds_it_up_is_named() {
     let world = World::on(&server.url);
     let [mut observer, mut idler] = [(); 2].map(|()| Client::connect(&server.url, NoTls).unwrap());
     world.huey.migrate().unwrap();
-    assert_eq!(world.huey.link().storage().warnings(), [""; 0]);
+    assert_eq!(world.huey.client().storage().warnings(), [""; 0]);
     idler.batch_execute("SET application_name = report; BEGIN; SELECT txid_current()").unwrap();
 
     let brief = |n| add::task(n, n).keep(Duration::from_millis(1));
@@ -153,7 +154,7 @@ fn autovacuum_gives_the_space_back_and_what_holds_it_up_is_named() {
     observer.batch_execute("DELETE FROM huey.entry").unwrap();
     idler.batch_execute("COMMIT").unwrap();
     until("autovacuum to shrink the tables", || size(&mut observer) < bloated / 20);
-    assert_eq!(world.huey.link().storage().warnings(), [""; 0]);
+    assert_eq!(world.huey.client().storage().warnings(), [""; 0]);
     let _consumer = world.consumer("");
     assert_eq!(result(&world.enqueue(add::task(1, 2))), 3);
 }

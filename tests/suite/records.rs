@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::Txn;
 use huey::{Error, Query, Record, TaskState};
 use huey_consumer::Consumer;
@@ -116,7 +117,7 @@ fn results_can_be_kept_in_another_storage(results: &World) {
     let handle = huey.enqueue(add::task(1, 1).then(echo::task(large.clone()))).unwrap();
     assert_eq!(result(&handle), large);
     assert_eq!(handle.record().unwrap().result.unwrap().get().len(), 50_002);
-    let record = world.huey.link().value(&format!("done/{}", handle.id())).unwrap().unwrap();
+    let record = world.huey.client().value(&format!("done/{}", handle.id())).unwrap().unwrap();
     assert!(record.len() < 60_000, "the record holds the arguments, and not the result too");
 
     let without = world.huey.handle::<String>(handle.id()).poll().unwrap_err();
@@ -145,7 +146,7 @@ fn a_value_that_is_not_signed_is_refused() {
     let world = World::new();
     let signed = world.builder().secret("secret").build().unwrap();
     signed.value("a").set(&1).unwrap();
-    let moved = world.huey.link().value("value/a").unwrap().unwrap();
-    world.huey.link().apply(Txn::new().put("value/b", moved, None)).unwrap();
+    let moved = world.huey.client().value("value/a").unwrap().unwrap();
+    world.huey.client().apply(Txn::new().put("value/b", moved, None)).unwrap();
     assert!(matches!(signed.value::<u8>("b").get(), Err(Error::Untrusted(_))));
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use huey::internal::Source;
+use huey::internal::Core;
 use huey::storage::Time;
 use huey::{Entry, RedBeat, Rule, crontab};
 use huey_consumer::testing::Kit;
@@ -88,7 +88,7 @@ fn every_entry_that_redbeat_wrote_gets_redbeat_s_own_score_and_fires_at_it() {
         let (beat, case) = (Beat::new(), serde_json::from_str::<Value>(line).unwrap());
         let kit = Kit::manual_at(&beat.0.huey, time("2024-03-08T16:45:01Z"));
         beat.add("a", case["hash"]["definition"].as_str().unwrap(), case["hash"]["meta"].as_str());
-        let mut source = Source::new(kit.huey(), &beat.settings()).unwrap();
+        let mut source = kit.huey().redbeat_scheduler(&beat.settings()).unwrap();
         source.tick().unwrap();
         assert_eq!(
             beat.ask::<f64>(&["ZSCORE", &beat.key(":schedule"), &beat.key("a")]),
@@ -140,14 +140,16 @@ fn a_scheduler_that_dies_between_the_tick_and_the_meta_doubles_nothing() {
     let user = &beat.0.name;
     beat.ask::<()>(&["ACL", "SETUSER", user, "on", ">password", "~*", "+@all", "-hset"]);
     let url = shared_redis().replace("://", &format!("://{user}:password@"));
-    let error = Source::new(kit.huey(), &RedBeat::new(url).prefix(beat.key("")))
+    let error = kit
+        .huey()
+        .redbeat_scheduler(&RedBeat::new(url).prefix(beat.key("")))
         .unwrap()
         .tick()
         .unwrap_err();
     assert!(
         !error.to_string().contains("password") && (kit.enqueued().len(), beat.runs("a")) == (1, 0)
     );
-    Source::new(kit.huey(), &beat.settings()).unwrap().tick().unwrap();
+    kit.huey().redbeat_scheduler(&beat.settings()).unwrap().tick().unwrap();
     assert_eq!((kit.enqueued().len(), beat.runs("a")), (1, 1));
 }
 
@@ -290,7 +292,7 @@ fn uncommon_schedules_fire_when_they_would_under_redbeat() {
         let kit = Kit::manual_at(&beat.0.huey, time(last_run));
         let definition = json!({"task": "tasks.add", "args": [1, 2], "schedule": schedule});
         beat.add("a", &definition.to_string(), Some(&json!({"last_run_at": last_run}).to_string()));
-        let mut source = Source::new(kit.huey(), &beat.settings().tz(zone)).unwrap();
+        let mut source = kit.huey().redbeat_scheduler(&beat.settings().tz(zone)).unwrap();
         let moment = std::time::Duration::from_millis(1);
         for (runs, due) in (0..).zip(expected).filter(|(_, due)| !due.is_empty()) {
             kit.advance(

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::ErrorKind;
 use huey_test_support::certificates::Certificates;
 use huey_test_support::servers::Server;
@@ -144,7 +145,7 @@ fn a_server_that_is_full_or_busy_is_tried_again() {
     let url = format!("{}/3", server.url);
     let mut admin = redis::Client::open(&*server.url).unwrap().get_connection().unwrap();
     let is_outage = |cause: &str| {
-        let error = World::on(&url).huey.link().storage().get(&["key"]).unwrap_err();
+        let error = World::on(&url).huey.client().storage().get(&["key"]).unwrap_err();
         assert!(
             error.kind() == ErrorKind::Unavailable && error.to_string().contains(cause),
             "{error}"

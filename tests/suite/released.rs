@@ -4,6 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use huey::chord;
+use huey::internal::Core;
 use huey_test_support::PATIENCE;
 use huey_test_support::process::Process;
 use huey_test_support::servers::Server;
@@ -98,7 +99,7 @@ fn a_database_of_the_release_gets_the_new_functions_while_the_release_uses_it() 
                 .unwrap(),
         });
         assert!(revision(schema).is_some_and(|it| it.starts_with("revision ")));
-        assert_eq!(world.huey.link().storage().warnings(), [""; 0]);
+        assert_eq!(world.huey.client().storage().warnings(), [""; 0]);
         assert!(!old.stop().contains("ERROR"));
         with_ddl(&program(), "migrate").succeeds();
         assert!(revision(schema).is_some());

@@ -94,7 +94,7 @@ fn a_doubtful_rule_keeps_its_meaning_and_is_warned_of() {
     }
     world.prints("enqueue add [1,2] --delay 15M", &["the M in \"15M\" means months"]);
     for line in ["0 0 10 ? * MON-FRI", "*/60 */24 * * *", "0 0 10 ? * */2", "0 10 * * 2-6"] {
-        assert_eq!(Rule::cron(line).warnings(), [""; 0]);
+        assert_eq!(huey::internal::util::rule_warnings(&Rule::cron(line)), [""; 0]);
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use huey::internal::Core;
 use huey::{Call, Context, Entry, Huey, Missed, Origin, Query, Rule, TaskState, task};
 use huey_consumer::testing::Kit;
 use huey_tests::app::{add, fail, ticked};
@@ -56,7 +57,7 @@ fn entries_are_edited_while_consumers_run(world: &World) {
 
     assert_eq!(schedule.remove_prefix("ann/").unwrap(), 3);
     assert!(schedule.remove("bob/a").unwrap() && !schedule.remove("bob/a").unwrap());
-    assert_eq!(world.huey.link().scan_all("due/").unwrap(), []);
+    assert_eq!(world.huey.client().scan_all("due/").unwrap(), []);
 }
 
 fn thousands_of_entries_due_together_fire_once(world: &World) {

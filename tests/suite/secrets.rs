@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{Place, State, Txn};
 use huey::{Builder, Entry, FailureKind, Huey, Rule, TaskState, chord};
 use huey_test_support::process::Process;
@@ -116,7 +117,7 @@ fn compression_shrinks_what_is_stored_and_any_consumer_reads_it() {
     let world = World::new();
     let (huey, text) = (with(&world, |it| it.compress(true)), "again and ".repeat(800_000));
     let handles = huey.enqueue_all((0..4).map(|_| echo::task(text.clone().into()))).unwrap();
-    let stored = huey.link().storage().list(State::Ready, "default", None, 1).unwrap();
+    let stored = huey.client().storage().list(State::Ready, "default", None, 1).unwrap();
     assert!(stored[0].task.body.len() < text.len() / 50);
     world.run("--burst -w 4");
     assert!(handles.wait(Duration::ZERO).unwrap().iter().all(|it| *it == text));
@@ -130,8 +131,8 @@ fn a_message_moved_to_another_instance_is_rejected() {
         .unwrap()
         .id()
         .clone();
-    let task = from.huey.link().find(id.as_str()).unwrap().unwrap().task;
-    to.huey.link().apply(Txn::new().push(task, Place::Now)).unwrap();
+    let task = from.huey.client().find(id.as_str()).unwrap().unwrap().task;
+    to.huey.client().apply(Txn::new().push(task, Place::Now)).unwrap();
     start(&to, "key", "", "--burst").succeeds();
     assert_eq!((to.huey.stats().unwrap().rejected, to.words()), (1, vec![]));
 }

@@ -1,5 +1,6 @@
 //! With a secret, only tasks and results that were signed with it are accepted.
 
+use huey::internal::Core;
 use huey::storage::{Place, Stored, Txn};
 use huey::{Error, FailureKind, Huey};
 use huey_tests::app::{add, note};
@@ -13,7 +14,7 @@ fn signed(world: &World, secret: &str) -> Huey {
 }
 
 fn a_forged_or_unsigned_message_is_rejected_and_never_runs(world: &World) {
-    let (huey, link) = (signed(world, "right"), world.huey.link());
+    let (huey, link) = (signed(world, "right"), world.huey.client());
     let evil = || note::task("evil".into());
     let mut ids = vec![
         world.enqueue(evil()).id().to_string(),
@@ -54,7 +55,7 @@ fn a_forged_or_unsigned_message_is_rejected_and_never_runs(world: &World) {
 #[test]
 fn a_forged_result_is_not_believed() {
     let world = World::new();
-    let (huey, link) = (signed(&world, "right"), world.huey.link());
+    let (huey, link) = (signed(&world, "right"), world.huey.client());
     let [first, second] = [111, 222].map(|n| huey.enqueue(add::task(n, 0)).unwrap());
     world.spawn(world.command("--burst").env("TEST_SECRET", "right")).succeeds();
     let [first_key, second_key] = [&first, &second].map(|it| format!("done/{}", it.id()));

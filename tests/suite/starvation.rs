@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::storage::{Place, Txn};
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
@@ -64,7 +65,7 @@ fn a_task_whose_claim_is_lost_is_cancelled(world: &World) {
         let handle = world.enqueue(watchful::task(kind.into()));
         let mut consumer = world.consumer(&format!("-w 2 --lease 2 -k {kind}"));
         world.await_notes(&format!("start {kind}"), 1);
-        let link = world.huey.link();
+        let link = world.huey.client();
         let stored = link.find(handle.id().as_str()).unwrap().unwrap();
         let take_back = Txn::new().requeue(&stored.task.id, stored.token, "default", Place::Now, 0);
         assert!(link.apply(take_back).unwrap());
@@ -89,7 +90,7 @@ fn a_busy_writer_does_not_keep_others_from_the_file_lock() {
         for _ in 0..4 {
             scope.spawn(|| {
                 while !is_done.load(SeqCst) {
-                    writer.link().commit(&heavy).unwrap();
+                    writer.client().commit(&heavy).unwrap();
                     commits.fetch_add(1, SeqCst);
                 }
             });

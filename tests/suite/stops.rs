@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey_consumer::{Consumer, Kind};
 use huey_test_support::process::{Process, is_alive, send};
 use huey_test_support::until;
@@ -42,7 +43,7 @@ fn a_stuck_task_is_handed_back_at_no_cost_however_the_stop_is_forced() {
             assert_eq!(world.counts(), [1, 0, 0, 0, 0], "{kind} {flags}");
             assert!(!is_alive(world.ledger().last().unwrap().pid));
         }
-        let stored = world.huey.link().storage().find(&[handle.id().as_str()]).unwrap();
+        let stored = world.huey.client().storage().find(&[handle.id().as_str()]).unwrap();
         assert_eq!(stored[0].as_ref().unwrap().strikes, 0);
     }
 }

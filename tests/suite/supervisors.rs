@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 
+use huey::internal::Core;
 use huey_test_support::process::{is_alive, send};
 use huey_test_support::{PATIENCE, eventually};
 use huey_tests::app::{add, hold};
@@ -146,6 +147,6 @@ fn supervisord_starts_revives_restarts_and_stops_consumers() {
     assert!(!is_alive(second));
     assert_eq!(result(&world.enqueue(add::task(1, 2))), 3);
     assert_eq!(control("stop my-app:*").matches("stopped").count(), 3);
-    let leases = world.huey.link().storage().scan("lease/", "", 9).unwrap();
+    let leases = world.huey.client().storage().scan("lease/", "", 9).unwrap();
     assert!(leases.iter().all(|(lease, _)| lease.contains(&format!(":{crashed}:"))), "{leases:?}");
 }

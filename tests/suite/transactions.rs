@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use huey::internal::Core;
 use huey::{Call, Error, Handle, Huey, TaskState, chord};
 use huey_tests::app::{add, fail, hold, note};
 use huey_tests::flow::{drop_cache, latest, reindex};
@@ -176,7 +177,7 @@ fn the_view_shows_every_state_and_takes_no_writes(world: &World) {
         [0xff; 9],
         None,
     );
-    huey.link().apply(put).unwrap();
+    huey.client().apply(put).unwrap();
 
     let mut database = Database::of(world);
     let mut row = |columns: &str, id: &str| {

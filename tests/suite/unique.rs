@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::{Call, Query, TaskState, chord};
 use huey_consumer::testing::Kit;
 use huey_test_support::until;
@@ -218,7 +219,7 @@ fn a_window_outlives_its_task_and_a_max_age_does_not() {
 fn when_the_first_of_two_commits_rolls_back_the_second_enqueues() {
     let world = World::on("postgres");
     world.enqueue(reindex::task(1, None));
-    let (key, _) = world.huey.link().storage().scan("unique/", "", 1).unwrap().remove(0);
+    let (key, _) = world.huey.client().storage().scan("unique/", "", 1).unwrap().remove(0);
     world.huey.flush().unwrap();
     // The first transaction has taken the key, and has not committed.
     let connect = || postgres::Client::connect(&world.url, postgres::NoTls).unwrap();

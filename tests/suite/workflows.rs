@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use huey::internal::Core;
 use huey::storage::{State, Txn};
 use huey::{Call, Error, FailureKind, Origin, Query, TaskState, chord};
 use huey_test_support::{PATIENCE, until};
@@ -227,18 +228,18 @@ fn a_forged_member_or_input_fails_its_chord() {
         .enqueue(chord(add::map([(1, 1), (2, 2)])).then_results(tally::piped().queue("later")))
         .unwrap();
     let mut member =
-        world.huey.link().storage().list(State::Ready, "default", None, 1).unwrap().remove(0);
+        world.huey.client().storage().list(State::Ready, "default", None, 1).unwrap().remove(0);
     *member.task.body.last_mut().unwrap() ^= 1;
     let swap = Txn::new()
         .remove(&member.task.id, member.token)
         .push(member.task, huey::storage::Place::Now);
-    assert!(world.huey.link().apply(swap).unwrap());
+    assert!(world.huey.client().apply(swap).unwrap());
     let drain = |queue| {
         huey_consumer::Consumer::new(&signed).queues([queue]).burst(true).spawn().unwrap().wait()
     };
     drain("default").unwrap();
-    let (key, _) = world.huey.link().storage().scan("input/", "", 2).unwrap().remove(1);
-    assert!(world.huey.link().apply(Txn::new().put(key, "9", None)).unwrap());
+    let (key, _) = world.huey.client().storage().scan("input/", "", 2).unwrap().remove(1);
+    assert!(world.huey.client().apply(Txn::new().put(key, "9", None)).unwrap());
     drain("later").unwrap();
     assert_eq!(result(&outcomes), ["Rejected", "Error"]);
 }
@@ -248,14 +249,14 @@ fn a_producer_that_dies_while_storing_a_large_chord_starts_none_of_it() {
     let world = World::new();
     let mut producer = world.consumer("");
     let parent = world.enqueue(fan_out::task(60_000));
-    until("a stage", || !world.huey.link().scan_all("staging/").unwrap().is_empty());
+    until("a stage", || !world.huey.client().scan_all("staging/").unwrap().is_empty());
     producer.kill();
     parent.revoke().unwrap();
     assert!(world.huey.stats().unwrap().waiting > 0);
 
     // Delete the producer's staging key, as if it had expired after its ten minutes.
-    let (alive, _) = world.huey.link().storage().scan("staging/", "", 1).unwrap().remove(0);
-    world.huey.link().apply(Txn::new().delete(alive)).unwrap();
+    let (alive, _) = world.huey.client().storage().scan("staging/", "", 1).unwrap().remove(0);
+    world.huey.client().apply(Txn::new().delete(alive)).unwrap();
     let _consumer = world.consumer("--lease 1");
     world.await_tidy();
     assert_eq!(world.counts(), [0; 5]);

@@ -10,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use huey::internal::Core;
 use huey::storage::{Op, Part, State, Token};
 use huey::{Builder, Call, Failure, Handle, Huey};
 use huey_consumer::{Consumer, Running};
@@ -241,14 +242,14 @@ impl World {
     fn leftovers(&self) -> Vec<String> {
         const LASTING_KEYS: [&str; 7] =
             ["done/", "failed/", "dropped/", "count/", "lease/", "notices", "statistics/"];
-        let storage = self.huey.link().storage();
+        let storage = self.huey.client().storage();
         let mut leftovers = Vec::new();
         for state in State::ALL {
             for (place, count) in storage.counts(state).unwrap() {
                 leftovers.push(format!("{count} tasks that are {state:?} in {place:?}"));
             }
         }
-        for (key, _) in self.huey.link().scan_all("").unwrap() {
+        for (key, _) in self.huey.client().scan_all("").unwrap() {
             if !LASTING_KEYS.iter().any(|prefix| key.starts_with(prefix)) {
                 leftovers.push(format!("the key {key:?}"));
             }
@@ -299,7 +300,7 @@ impl World {
             process.signal(Signal::CONT);
             process.signal(Signal::STOP);
             huey_test_support::process::await_stop(process.pid());
-            self.huey.link().apply(huey::storage::Txn::new().delete("none")).is_ok()
+            self.huey.client().apply(huey::storage::Txn::new().delete("none")).is_ok()
         });
     }
 

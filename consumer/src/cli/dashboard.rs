@@ -53,7 +53,7 @@ impl Flags {
             dashboard = dashboard.password(password);
         }
         let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
-        let server = crate::http::Server::start(self.listen, dashboard.router())?;
+        let server = crate::util::http::Server::start(self.listen, dashboard.router())?;
         let address = server.address;
         super::output::print_line(format_args!("the dashboard is ready at http://{address}/"))?;
         signals.forever().next();

@@ -10,7 +10,7 @@ use clap::{ArgAction, ValueEnum};
 
 use super::values::{self, duration, env_var, positive_duration, size, trimmed};
 use crate::Kind;
-use crate::settings::Settings;
+use crate::settings::{Poll, Settings};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Running")]
@@ -173,7 +173,11 @@ impl Run {
             queues: self.queues.iter().filter(|(name, _)| !name.is_empty()).cloned().collect(),
             burst: self.burst,
             lease: self.lease,
-            poll: (first_pause, self.max_delay.max(first_pause), self.backoff),
+            poll: Poll {
+                first_pause,
+                max_pause: self.max_delay.max(first_pause),
+                factor: self.backoff,
+            },
             scheduler_interval: self.scheduler_interval,
             restart_within: (!self.disable_health_check).then_some(self.health_check_interval),
             startup_timeout: self.startup_timeout,

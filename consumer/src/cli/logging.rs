@@ -5,7 +5,8 @@ use std::sync::Mutex;
 
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
-use tracing_subscriber::fmt::{self, writer::BoxMakeWriter};
+use tracing_subscriber::fmt::writer::BoxMakeWriter;
+use tracing_subscriber::fmt::{self};
 use tracing_subscriber::prelude::*;
 
 use super::flags::{LogFormat, Logging};

@@ -32,10 +32,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use huey::Huey;
+use huey::internal::Core;
 
 pub use self::args::{Args, Program};
 use self::args::{Command, usage_error};
-use crate::workers::process::Tether;
+use crate::runtime::workers::process::child::WorkerProcess;
 use crate::{Error, Result};
 
 /// The types that the function given to `main!` may return.
@@ -109,7 +110,7 @@ impl Args {
         // The command gets its own thread, because the caller may be inside a tokio runtime.
         let execute = || self.execute(|| Ok(huey.clone()));
         std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(crate::shared::STACK);
+            let thread = std::thread::Builder::new().stack_size(crate::util::thread::STACK_SIZE);
             let ended = thread.spawn_scoped(scope, execute).ok().and_then(|it| it.join().ok());
             ended.unwrap_or(ExitCode::FAILURE)
         })
@@ -139,10 +140,10 @@ impl Args {
             if std::process::id() == 1 {
                 return init::supervise();
             }
-            let tether = Tether::find()?;
+            let worker = WorkerProcess::connect()?;
             logging::start(&self.logging, true)?;
-            match tether {
-                Some(tether) => tether.serve(huey(), &self.run.settings())?,
+            match worker {
+                Some(worker) => worker.serve(huey(), &self.run.settings())?,
                 None => run::run(&self.run, huey)?,
             }
             return Ok(ExitCode::SUCCESS);

@@ -12,9 +12,9 @@ use signal_hook::iterator::Signals;
 
 use super::flags::{Run, StopSignal};
 use super::systemd::Systemd;
-use crate::consumer::GRACE;
 use crate::master::Ended;
-use crate::shared::spawn;
+use crate::state::shutdown::DEFAULT_GRACE;
+use crate::util::thread::spawn;
 use crate::{Consumer, Result, Running};
 
 pub(super) fn run(options: &Run, huey: impl FnOnce() -> Result<Huey>) -> Result<()> {
@@ -24,15 +24,17 @@ pub(super) fn run(options: &Run, huey: impl FnOnce() -> Result<Huey>) -> Result<
     let (mut caught, (sender, signals)) = (Signals::new([SIGINT, SIGTERM, SIGHUP])?, unbounded());
     spawn("huey-signals", move || caught.forever().all(|signal| sender.send(signal).is_ok()))?;
 
-    while attend(consumer.clone().start()?, options, &signals)? {
-        // One that came as the consumer ended would be lost with this process's memory.
+    while supervise(consumer.clone().start()?, options, &signals)? {
+        // A signal to stop that arrived as the consumer ended would be lost in the restart.
         if signals.try_iter().any(|signal| signal != SIGHUP) {
             break;
         }
         tracing::info!("starting {} again", program.display());
-        let mut words = std::env::args_os();
-        let error =
-            Command::new(&program).arg0(words.next().unwrap_or_default()).args(words).exec();
+        let mut arguments = std::env::args_os();
+        let error = Command::new(&program)
+            .arg0(arguments.next().unwrap_or_default())
+            .args(arguments)
+            .exec();
         tracing::error!(%error, "cannot start {}; going on with the old code", program.display());
     }
     Ok(())
@@ -49,17 +51,18 @@ fn program_on_disk() -> Result<PathBuf> {
     Ok(found.map_or_else(std::env::current_exe, std::path::absolute)?)
 }
 
-/// Sees a consumer to its end, and says whether to start again.
-fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Result<bool> {
-    let (shared, mut ready) = (running.shared.clone(), running.ready.clone());
+/// Handles signals until the consumer has ended, and says whether to start the program again.
+fn supervise(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Result<bool> {
+    let parts = running.parts.clone();
+    let mut ready = running.ready.clone();
     let mut systemd = Systemd::new();
     let (mut is_stopping, mut is_reloading) = (false, false);
     loop {
         select! {
             recv(running.ended) -> _ => break,
-            recv(ready) -> word => {
+            recv(ready) -> message => {
                 ready = never();
-                if word.is_ok() && !is_stopping && !is_reloading {
+                if message.is_ok() && !is_stopping && !is_reloading {
                     systemd.ready();
                 }
             }
@@ -67,7 +70,7 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
                 Ok(SIGHUP) if is_stopping => {}
                 Ok(SIGHUP) => {
                     is_reloading = true;
-                    shared.stop(options.shutdown_timeout);
+                    parts.shutdown.request(options.shutdown_timeout);
                     systemd.reloading();
                     tracing::info!("reloading once the running tasks have finished");
                 }
@@ -75,7 +78,7 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
                     let signal = if signal == Ok(SIGINT) { StopSignal::Int } else { StopSignal::Term };
                     let grace = if is_stopping { Some(Duration::ZERO) } else { grace(options, signal) };
                     is_stopping = true;
-                    shared.stop(grace);
+                    parts.shutdown.request(grace);
                     systemd.stopping();
                     match grace {
                         Some(Duration::ZERO) => tracing::info!("stopping now"),
@@ -86,17 +89,17 @@ fn attend(mut running: Running, options: &Run, signals: &Receiver<i32>) -> Resul
             },
             default(systemd.interval()) => {}
         }
-        systemd.report(&shared);
+        systemd.report(&parts.health, &parts.workload);
     }
-    let is_outgrown = running.join()? == Ended::Outgrown;
-    Ok((is_reloading || is_outgrown) && !is_stopping)
+    let is_over_max_memory = running.join()? == Ended::OverMaxMemory;
+    Ok((is_reloading || is_over_max_memory) && !is_stopping)
 }
 
 /// How long running tasks get after a first signal.
 fn grace(options: &Run, signal: StopSignal) -> Option<Duration> {
     match (options.graceful_signal, signal) {
         (Some(graceful), _) if graceful != signal => Some(Duration::ZERO),
-        (None, StopSignal::Term) => Some(options.shutdown_timeout.unwrap_or(GRACE)),
+        (None, StopSignal::Term) => Some(options.shutdown_timeout.unwrap_or(DEFAULT_GRACE)),
         _ => options.shutdown_timeout,
     }
 }

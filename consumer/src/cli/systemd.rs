@@ -2,12 +2,12 @@
 
 use std::io;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use crate::shared::Shared;
+use crate::state::health::Health;
+use crate::state::workload::Workload;
 
 const STATUS_EVERY: Duration = Duration::from_secs(2);
 
@@ -41,17 +41,17 @@ impl Systemd {
 
     /// Feeds the watchdog while the master is alive. An outage of the storage shows only in the
     /// status, since a restart would not mend it and would lose uncommitted outcomes.
-    pub fn report(&mut self, shared: &Shared) {
-        if self.watchdog.is_some() && shared.has_pulse() {
+    pub fn report(&mut self, health: &Health, workload: &Workload) {
+        if self.watchdog.is_some() && health.is_master_alive() {
             notify(&[NotifyState::Watchdog]);
         }
-        let (running, ran) = (shared.load.running.load(SeqCst), shared.load.ran.load(SeqCst));
-        let trouble = match (shared.is_connected(), shared.stall()) {
+        let (running, finished) = (workload.slots.busy(), workload.timings.finished());
+        let trouble = match (health.is_connected(), health.stall()) {
             (false, _) => "the storage is unreachable; ",
             (true, Some(_)) => "stalled; ",
             (true, None) => "",
         };
-        let status = format!("{trouble}{running} running, {ran} finished");
+        let status = format!("{trouble}{running} running, {finished} finished");
         if status != self.status {
             notify(&[NotifyState::Status(&status)]);
             self.status = status;

@@ -1,6 +1,6 @@
 //! Counting and changing every task of a [`Selection`].
 
-use huey::internal::Action;
+use huey::internal::{Action, Core};
 use huey::{Huey, Result, TaskState};
 
 use super::selection::{Selection, UNFINISHED};
@@ -73,7 +73,7 @@ fn run(
             so_far += count as u64;
             on_progress(so_far);
         };
-        total += huey.act(action, &selection.query(huey, state), &mut on_page)? as u64;
+        total += huey.apply_to_all(action, &selection.query(huey, state), &mut on_page)? as u64;
     }
     Ok(total)
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-pub(crate) use huey::internal::{Curb as Constraint, CurbKind as ConstraintKind};
+use huey::internal::Core;
+pub(crate) use huey::internal::{Constraint, ConstraintKind};
 use huey::{Error, Huey, Result, TaskId, Usage};
 
 use super::registry;
@@ -32,7 +33,7 @@ pub(crate) fn list(huey: &Huey) -> Result<Constraints> {
 }
 
 fn list_all(huey: &Huey) -> Result<Vec<Constraint>> {
-    huey.curbs()
+    huey.constraints()
 }
 
 /// Returns the task that holds a lock, or `None` if the lock is free or a
@@ -75,7 +76,7 @@ pub(crate) enum LimitChange {
 
 /// Expands a limit's name, which is either one that tasks share or a task's own name.
 pub(crate) fn resolve_limit_name(huey: &Huey, name: &str) -> Result<String> {
-    let is_exact = huey.limit_names().iter().any(|shared| shared == name)
+    let is_exact = huey.shared_limit_names().iter().any(|shared| shared == name)
         || list_all(huey)?.iter().any(|constraint| constraint.name == name);
     if is_exact {
         return Ok(name.into());

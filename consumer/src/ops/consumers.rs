@@ -1,10 +1,12 @@
 //! Checking the health of consumers, and recovering the tasks that they have claimed.
 
 use huey::Huey;
-use huey::storage::State;
+use huey::internal::Core;
 
 use super::doctor::{self, Finding};
-use crate::{Result, identity, recovery};
+use crate::error::Result;
+use crate::identity;
+use crate::maintenance::cleaner::WITHOUT_GRACE;
 
 #[derive(Debug)]
 pub(crate) enum Health {
@@ -38,12 +40,11 @@ pub(crate) fn health(huey: &Huey, local_only: bool) -> huey::Result<Health> {
 
 /// Returns the tasks that dead consumers had claimed to their queues, and counts them.
 pub(crate) fn recover_from_dead(huey: &Huey) -> Result<u64> {
-    let claimed = huey.link().read(|storage| storage.counts(State::Claimed))?;
-    Ok(recovery::recover_the_dead(huey, claimed, || true)? as u64)
+    Ok(huey.recover_from_dead(WITHOUT_GRACE)? as u64)
 }
 
 /// Returns every claimed task to its queue, and counts them. A task that a live consumer is running
 /// may then run twice at the same time.
 pub(crate) fn recover_from_all(huey: &Huey) -> Result<u64> {
-    Ok(recovery::take_from_all(huey)? as u64)
+    Ok(huey.hand_back_all()? as u64)
 }

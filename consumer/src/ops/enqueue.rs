@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::{Call, Handle, Huey, Result};
 use serde_json::value::RawValue;
 
@@ -46,7 +47,7 @@ impl NewTask {
 
 /// Fails if [`enqueue`] would refuse the task. Nothing is stored.
 pub(crate) fn validate(huey: &Huey, task: NewTask) -> Result<()> {
-    huey.check(task.into_call(huey)?)?;
+    huey.check_call(task.into_call(huey)?)?;
     Ok(())
 }
 

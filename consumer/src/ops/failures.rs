@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use huey::{Failure, Huey, Query, Record, Result, TaskState};
+use huey::{Huey, Query, Record, Result, TaskState};
 
 /// How many of the newest records of each state are grouped.
 pub(crate) const MAX_RECORDS: usize = 5000;
@@ -35,7 +35,11 @@ pub(crate) fn grouped(huey: &Huey) -> Result<Failures> {
             continue;
         }
         let has_more = visit_newest(huey, state, |record| {
-            let pattern = record.failure.as_ref().map(Failure::pattern).unwrap_or_default();
+            let pattern = record
+                .failure
+                .as_ref()
+                .map(huey::internal::util::failure_pattern)
+                .unwrap_or_default();
             let key = (state.name(), record.task.clone(), pattern.clone());
             let group = FailureGroup { pattern, count: 0, latest: record };
             groups.entry(key).or_insert(group).count += 1;

@@ -4,7 +4,7 @@ use huey::{Huey, Result};
 
 /// Fails if a queue cannot have this name.
 pub(crate) fn validate_name(name: &str) -> Result<()> {
-    huey::internal::check_queue(name)
+    huey::internal::util::check_queue(name)
 }
 
 /// Returns whether [`Huey::queues`] lists the queue. Any name can be paused, so this is how a front

@@ -1,5 +1,6 @@
 //! The tasks that are compiled into this program. Nothing here reads the storage.
 
+use huey::internal::Core;
 use huey::{Huey, Options, Result};
 
 /// What the code declares about a task.
@@ -23,8 +24,8 @@ pub(crate) fn contains(huey: &Huey, name: &str) -> bool {
 /// Returns the declaration of the task with exactly this name or alias.
 pub(crate) fn declaration(huey: &Huey, name: &str) -> Option<Declaration> {
     let task = huey.registry().get(name)?;
-    let options = huey.options(Some(task), &Options::new());
-    let queue = options.queue_name().to_owned();
+    let options = huey.task_options(task);
+    let queue = huey::internal::util::queue_name(&options).to_owned();
     Some(Declaration { parameters: task.parameters, options, queue })
 }
 

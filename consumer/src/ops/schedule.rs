@@ -5,6 +5,8 @@
 
 use std::time::SystemTime;
 
+use huey::internal::Core;
+use huey::internal::util::{rule_warnings, rule_zone};
 use huey::{Entry, Error, Huey, Moved, Page, RedBeat, Result, Rule, TaskId};
 
 use super::registry;
@@ -124,7 +126,7 @@ pub(crate) fn export(
 
 /// Fails if [`import`] would refuse the entry. Nothing is stored.
 pub(crate) fn validate(huey: &Huey, entry: Entry) -> Result<()> {
-    huey.schedule().check(with_full_task_name(huey, entry))
+    huey.check_entry(with_full_task_name(huey, entry))
 }
 
 /// Saves any number of entries in batches, and returns how many.
@@ -163,7 +165,7 @@ pub(crate) fn move_to_redbeat(huey: &Huey, redbeat: &RedBeat, delete: bool) -> R
 
 /// Parses an RFC 3339 time. A date or a time without an offset is taken to be in `zone`.
 pub(crate) fn parse_time(text: &str, zone: &str) -> Result<SystemTime> {
-    huey::internal::parse_time(text, zone).map_err(Error::Invalid)
+    huey::internal::util::parse_time(text, zone).map_err(Error::Invalid)
 }
 
 /// When a rule would fire.
@@ -177,12 +179,12 @@ pub(crate) struct Preview {
 impl Preview {
     /// Formats a time as a clock time in the rule's zone.
     pub fn local_time(&self, time: SystemTime) -> String {
-        huey::internal::local_time(time, &self.zone)
+        huey::internal::util::local_time(time, &self.zone)
     }
 }
 
 /// Works out the first `count` times after `after` at which a rule fires.
 pub(crate) fn preview(rule: &Rule, after: SystemTime, count: usize) -> Result<Preview> {
     let times = rule.after(after)?.take(count).collect();
-    Ok(Preview { times, warnings: rule.warnings(), zone: rule.zone_name() })
+    Ok(Preview { times, warnings: rule_warnings(rule), zone: rule_zone(rule) })
 }

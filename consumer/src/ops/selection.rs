@@ -79,7 +79,7 @@ impl Selection {
             query = query.error(error);
         }
         if let Some(pattern) = &self.pattern {
-            query = query.pattern(pattern);
+            query = huey::internal::util::with_failure_pattern(query, pattern);
         }
         if let Some(time) = self.finished_before {
             query = query.finished_before(time);

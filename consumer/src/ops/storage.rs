@@ -1,5 +1,6 @@
 //! Operations on a storage as a whole.
 
+use huey::internal::Core;
 pub(crate) use huey::internal::{Copied, Resigned};
 use huey::storage::{self, Storage, Time};
 use huey::{Error, Huey, Result};
@@ -7,7 +8,7 @@ use huey::{Error, Huey, Result};
 use super::progress::OnProgress;
 
 fn backend(huey: &Huey) -> &dyn Storage {
-    huey.link().storage()
+    huey.client().storage()
 }
 
 /// Returns the name by which messages refer to the storage.
@@ -22,7 +23,7 @@ pub(crate) fn redact_url(url: &str) -> String {
 
 /// Reads the storage's clock.
 pub(crate) fn time(huey: &Huey) -> Result<Time, storage::Error> {
-    huey.link().time()
+    huey.client().time()
 }
 
 /// Returns the storage's warnings about how its server is set up.

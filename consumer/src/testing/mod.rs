@@ -14,29 +14,30 @@
 //! # Ok(()) }
 //! ```
 
-mod runner;
+mod inline;
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use huey::internal::Rig;
+use huey::internal::{Core, TestSetup};
 use huey::storage::Time;
 use huey::{Call, Huey, Moment, Query, Record, TaskState};
 
-use self::runner::Runner;
+use self::inline::{InlineConsumer, or_panic};
 
 /// A copy of an instance, with its tasks, state and hooks, on a private storage in memory.
 ///
 /// While a kit lives, an instance of the same name that is built on its thread or by one of its
 /// tasks uses that storage too. So code that calls `my_app::huey()` needs no change, and tests
-/// that run side by side never meet. An instance kept in a `static` is not replaced.
+/// that run side by side do not affect each other. An instance kept in a `static` is not replaced.
 ///
 /// Tasks run one at a time, by the same rules as in a consumer. Its methods panic where a
 /// consumer would refuse to start.
 #[must_use]
 pub struct Kit {
-    runner: Arc<Runner>,
+    consumer: Arc<InlineConsumer>,
     /// The clock in microseconds, or in immediate mode how far it is ahead.
     clock: Arc<AtomicI64>,
 }
@@ -46,10 +47,11 @@ impl Kit {
     pub fn immediate(huey: &Huey) -> Self {
         let clock = Arc::new(AtomicI64::new(0));
         let ahead = clock.clone();
-        Self::new(clock, |runner| {
-            let run = move || runner.upgrade().iter().for_each(|runner| _ = runner.drain(false));
+        Self::new(clock, |consumer| {
+            let run =
+                move || consumer.upgrade().iter().for_each(|consumer| _ = consumer.run_due_tasks());
             let clock = Arc::new(move || Time::from(Time::now().micros() + ahead.load(SeqCst)));
-            huey.rigged(Rig { clock, on_enqueue: Some(Box::new(run)) })
+            huey.for_test(TestSetup { clock, on_enqueue: Some(Box::new(run)) })
         })
     }
 
@@ -63,59 +65,66 @@ impl Kit {
     pub fn manual_at<K>(huey: &Huey, time: impl Moment<K>) -> Self {
         let clock = Arc::new(AtomicI64::new(Time::from(time.time()).micros()));
         let now = clock.clone();
-        let rig = Rig { clock: Arc::new(move || now.load(SeqCst).into()), on_enqueue: None };
-        let kit = Self::new(clock, |_| huey.rigged(rig));
+        let setup =
+            TestSetup { clock: Arc::new(move || now.load(SeqCst).into()), on_enqueue: None };
+        let kit = Self::new(clock, |_| huey.for_test(setup));
         // Periodic tasks count from now.
-        kit.runner.schedule();
+        kit.consumer.schedule();
         kit
     }
 
-    fn new(clock: Arc<AtomicI64>, rig: impl FnOnce(Weak<Runner>) -> Huey) -> Self {
-        let runner = Arc::new_cyclic(|runner| Runner::new(rig(runner.clone())));
-        runner.huey.stand_in();
-        Self { runner, clock }
+    fn new(clock: Arc<AtomicI64>, setup: impl FnOnce(Weak<InlineConsumer>) -> Huey) -> Self {
+        let consumer = Arc::new_cyclic(|consumer| InlineConsumer::new(setup(consumer.clone())));
+        Huey::use_on_this_thread(&consumer.huey);
+        Self { consumer, clock }
     }
 
     /// The instance for the code under test.
     pub fn huey(&self) -> &Huey {
-        &self.runner.huey
+        &self.consumer.huey
     }
 
     /// The kit's time.
     pub fn now(&self) -> SystemTime {
-        self.huey().now().into()
+        self.time().into()
+    }
+
+    fn time(&self) -> Time {
+        self.huey().client().now()
     }
 
     /// Moves the clock on, and runs nothing.
     pub fn advance(&self, by: Duration) {
-        let now = self.huey().now();
+        let now = self.time();
         self.clock.fetch_add((now + by).micros() - now.micros(), SeqCst);
     }
 
     /// Enqueues the periodic tasks that are due, and runs tasks until none is due. Returns how
     /// many runs there were.
     pub fn drain(&self) -> usize {
-        self.runner.drain(true).0
+        self.consumer.drain().runs
     }
 
     /// [`drain`](Self::drain) for an async test whose tasks need its runtime to go on.
     pub async fn drain_async(&self) -> usize {
-        let runner = self.runner.clone();
-        self.huey().unblock(move |_| runner.drain(true).0).await
+        let consumer = self.consumer.clone();
+        blocking::unblock(move || consumer.drain().runs).await
     }
 
     /// Moves the clock on, and drains at every moment on the way at which something is due.
     /// Returns how many runs there were.
     pub fn run_for(&self, time: Duration) -> usize {
-        let (end, mut runs) = (self.huey().now() + time, 0);
+        let (end, mut runs) = (self.time() + time, 0);
         loop {
-            let is_over = self.huey().now() >= end;
-            let (more, next) = self.runner.drain(true);
-            runs += more;
+            let is_over = self.time() >= end;
+            let drained = self.consumer.drain();
+            runs += drained.runs;
             if is_over {
                 return runs;
             }
-            self.advance(next.min(end).since(self.huey().now()).max(Duration::from_micros(1)));
+            self.advance(
+                drained.next_due.min(end).since(self.time()).max(Duration::from_micros(1)),
+            );
         }
     }
 
@@ -124,8 +133,7 @@ impl Kit {
         let mut all = Vec::new();
         for state in [TaskState::Pending, TaskState::Scheduled, TaskState::Waiting] {
             let mut query = Some(Query::new(state));
-            while let Some(page) = query.as_ref().map(|query| runner::sure(self.huey().list(query)))
-            {
+            while let Some(page) = query.as_ref().map(|query| or_panic(self.huey().list(query))) {
                 all.extend(page.items);
                 query = page.next.map(|next| Query::new(state).after(next));
             }
@@ -140,7 +148,7 @@ impl Kit {
     /// If there is none, and then it lists those that there are.
     #[track_caller]
     pub fn assert_enqueued<T>(&self, call: Call<T>) -> Record {
-        let (task, arguments) = runner::sure(self.huey().check(call));
+        let (task, arguments) = or_panic(self.huey().check_call(call));
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).ok();
         let given =
             |record: &Record| record.arguments.as_ref().map_or("", |it| it.get()).to_owned();

@@ -8,7 +8,6 @@ pub mod webhook;
 
 use anyhow::Context as _;
 use huey::Huey;
-
 use settings::Settings;
 
 /// The queue as the environment configures it, for `consumer gallery::huey`.

@@ -1,7 +1,8 @@
 //! The web server. It only enqueues; `consumer gallery::huey` runs the tasks.
 
 use anyhow::Context as _;
-use gallery::{settings::Settings, web};
+use gallery::settings::Settings;
+use gallery::web;
 use tokio::net::TcpListener;
 
 #[tokio::main]

@@ -1,6 +1,8 @@
 //! Configuration from the environment.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::env;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Context as _;
 use uuid::Uuid;

@@ -1,12 +1,14 @@
 //! The workflow of an upload: a chord of thumbnails, its callback, and then the webhook.
 
-use std::{fs, time::Duration};
+use std::fs;
+use std::time::Duration;
 
 use huey::{Context, Huey, chord, task};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{settings::Settings, webhook::notify};
+use crate::settings::Settings;
+use crate::webhook::notify;
 
 const ORIGINAL: &str = "original.png";
 const SIZES: [u32; 3] = [64, 256, 512];

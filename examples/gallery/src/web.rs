@@ -1,11 +1,14 @@
 //! The HTTP routes.
 
-use std::{fmt::Display, io::Cursor};
+use std::fmt::Display;
+use std::io::Cursor;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path, State, rejection::BytesRejection};
+use axum::extract::rejection::BytesRejection;
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::StatusCode;
 use axum::routing::{get, post};
-use axum::{Json, Router, http::StatusCode};
+use axum::{Json, Router};
 use huey::Huey;
 use image::{ImageError, ImageFormat, ImageReader, Limits};
 use serde_json::{Value, json};

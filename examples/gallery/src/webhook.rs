@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use huey::{Context, Control, task};
 
-use crate::{settings::Settings, thumbnails::Album};
+use crate::settings::Settings;
+use crate::thumbnails::Album;
 
 /// Posts the album as JSON. Delivery is at least once, so the receiver should go by its `id`.
 #[task(rate = "5/1s", retries = 8, retry_delay = "1s", retry_backoff = 2, retry_jitter = 0.2)]

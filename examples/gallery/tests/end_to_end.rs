@@ -8,12 +8,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, SystemTime};
 
-use axum::{Json, Router, http::StatusCode, routing::post};
-use gallery::{cleanup::remove_old, settings::Settings};
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use gallery::cleanup::remove_old;
+use gallery::settings::Settings;
 use huey_consumer::Consumer;
 use image::{GrayImage, ImageFormat};
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, runtime::Runtime};
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -12,9 +12,15 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::RedBeat;
+use crate::schedule::entry::Entry;
+use crate::schedule::missed::Missed;
+use crate::schedule::redbeat::settings::RedBeat;
+use crate::schedule::rule::{Rule, crontab};
 use crate::schedule::ticks::Ticks;
-use crate::{Entry, Huey, Missed, Options, Rule, crontab};
+use crate::task::registry::Registry;
+use crate::types::error::Result;
+use crate::types::moment::parse_time;
+use crate::types::options::Options;
 
 type Read<T> = Result<T, String>;
 
@@ -37,7 +43,7 @@ struct Definition {
 }
 
 /// One of RedBeat's entries.
-pub(super) struct Foreign {
+pub(super) struct RedBeatEntry {
     pub entry: Entry,
     ticks: Ticks,
     /// The zone in which a `relative` interval's ticks are rounded.
@@ -45,9 +51,9 @@ pub(super) struct Foreign {
     meta: Map<String, Value>,
 }
 
-impl Foreign {
+impl RedBeatEntry {
     pub fn read(
-        huey: &Huey,
+        registry: &Registry,
         name: &str,
         definition: &[u8],
         meta: &[u8],
@@ -62,7 +68,7 @@ impl Foreign {
             meta.get("last_run_at").filter(|it| !it.is_null()).map(read_time).transpose()?;
 
         // Python's dots may stand for a Rust path's colons.
-        let (registry, options) = (huey.registry(), &definition.options);
+        let options = &definition.options;
         let known = registry
             .get(&definition.task)
             .or_else(|| registry.resolve(&definition.task.replace('.', "::")).ok());
@@ -103,7 +109,7 @@ impl Foreign {
         };
         let ticks = match entry.rule.every {
             Some(every) => Ticks::Every(every.max(SHORTEST_INTERVAL)),
-            None => Ticks::new(&entry.rule)?,
+            None => entry.rule.ticks()?,
         };
         let is_relative = definition.schedule["relative"] == true
             && entry.rule.every.is_some_and(|every| every.as_secs() >= 60);
@@ -177,7 +183,7 @@ pub(super) fn meta(entry: &Entry) -> Map<String, Value> {
 
 fn read_time(time: &Value) -> Read<Time> {
     if let Some(text) = time.as_str() {
-        return crate::moment::parse_time(text, "UTC").map(Time::from);
+        return parse_time(text, "UTC").map(Time::from);
     }
     let zone = match &time["timezone"] {
         Value::String(name) => huey_cron::zone(name)?,

@@ -4,9 +4,12 @@
 
 use huey_storage::Time;
 
-use super::server::score;
-use super::{Moved, Source, layout};
-use crate::{Entry, Error, Result};
+use crate::schedule::entry::Entry;
+use crate::schedule::redbeat::layout;
+use crate::schedule::redbeat::scheduler::RedBeatScheduler;
+use crate::schedule::redbeat::server::score;
+use crate::schedule::redbeat::settings::Moved;
+use crate::types::error::{Error, Result};
 
 const PAGE: usize = 500;
 
@@ -26,10 +29,10 @@ impl Moved {
     }
 }
 
-impl Source {
-    pub(super) fn move_from(self, delete: bool) -> Result<Moved> {
+impl RedBeatScheduler {
+    pub(crate) fn move_from(self, delete: bool) -> Result<Moved> {
         let (schedule, now, mut moved) =
-            (self.huey.schedule(), self.huey.link().time()?, Moved::default());
+            (&self.schedule, self.schedule.store().client.time()?, Moved::default());
         // All at once, since a scheduler that is running changes their order.
         let keys: Vec<_> =
             self.server.range(0, u32::MAX as usize)?.into_iter().map(|(key, _)| key).collect();
@@ -40,7 +43,7 @@ impl Source {
                         Entry { next_run: foreign.next(now).map(Into::into), ..foreign.entry };
                     match schedule.get(&entry.name)? {
                         Some(other) if other.task != entry.task => {
-                            Err(entry.wrong("there is another of that name"))
+                            Err(entry.invalid("there is another of that name"))
                         }
                         Some(_) => Ok(false),
                         None => schedule.save(entry).map(|()| true),
@@ -54,8 +57,8 @@ impl Source {
         Ok(moved)
     }
 
-    pub(super) fn move_to(self, delete: bool) -> Result<Moved> {
-        let (schedule, mut moved, mut after) = (self.huey.schedule(), Moved::default(), None);
+    pub(crate) fn move_to(self, delete: bool) -> Result<Moved> {
+        let (schedule, mut moved, mut after) = (&self.schedule, Moved::default(), None);
         loop {
             let page = schedule.list("", after.as_deref(), PAGE)?;
             for entry in page.items.iter().filter(|entry| !entry.is_static) {
@@ -71,9 +74,9 @@ impl Source {
     fn write(&self, entry: &Entry) -> Result<bool> {
         let ticks = entry.ticks()?;
         let definition =
-            layout::definition(entry, &self.server.settings).map_err(|why| entry.wrong(why))?;
+            layout::definition(entry, &self.server.settings).map_err(|why| entry.invalid(why))?;
         // RedBeat counts from the last run, and fires at once an entry that has none.
-        let now = self.huey.link().time()?;
+        let now = self.schedule.store().client.time()?;
         let counted =
             entry.next_run.zip(entry.rule.every).and_then(|(next, every)| next.checked_sub(every));
         let last = counted.or(entry.last_run_at).map_or(now, Time::from);

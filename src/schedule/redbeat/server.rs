@@ -5,8 +5,8 @@
 use huey_storage::{Error as StorageError, ErrorKind, RedisServer, Time, redact};
 use redis::{Cmd, FromRedisValue, cmd};
 
-use super::RedBeat;
-use crate::{Error, Result};
+use crate::schedule::redbeat::settings::RedBeat;
+use crate::types::error::{Error, Result};
 
 const CREATE: &str = include_str!("create.lua");
 const READ: &str = include_str!("read.lua");

@@ -3,7 +3,7 @@
 use jiff::ToSpan;
 use jiff::civil::{Date, Weekday};
 
-use super::parts::{Frequency, Parts};
+use crate::schedule::rrule::parts::{Frequency, Parts};
 
 impl Parts {
     /// If the rule names no day, gives it the day of `start` within each period.

@@ -14,6 +14,7 @@ use jiff::tz::TimeZone;
 use self::parts::Parts;
 use self::text::Text;
 use self::times::Times;
+use crate::types::error::Result;
 
 /// The times of a rule with a count are counted from its start at every tick.
 const MAX_COUNT: u32 = 100_000;

@@ -5,6 +5,8 @@ use std::ops::RangeInclusive;
 use huey_cron::ClockChange;
 use jiff::civil::Weekday;
 
+use crate::types::error::Result;
+
 const WEEKDAYS: [&str; 7] = ["MO", "TU", "WE", "TH", "FR", "SA", "SU"];
 /// Each frequency with its name in a rule, and its period's name in English.
 const FREQUENCIES: [(Frequency, &str, &str); 7] = [

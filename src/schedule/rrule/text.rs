@@ -5,6 +5,8 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use crate::types::error::Result;
+
 /// What the lines say.
 pub(super) struct Text {
     pub zone: TimeZone,

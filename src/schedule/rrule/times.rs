@@ -9,8 +9,8 @@ use std::ops::Range;
 use jiff::SignedDuration;
 use jiff::civil::{Date, DateTime, date};
 
-use super::days::allows;
-use super::parts::{Frequency, Parts};
+use crate::schedule::rrule::days::allows;
+use crate::schedule::rrule::parts::{Frequency, Parts};
 
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const DAY: i64 = 86_400;

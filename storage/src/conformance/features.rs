@@ -1,7 +1,8 @@
 //! Whole features built from the trait alone, each run by several consumers at once.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::subject::{Subject, eventually, finish, numbered, requeue, task};

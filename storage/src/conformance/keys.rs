@@ -1,7 +1,8 @@
 //! Keys, counters and wake-ups.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Wake;
 use std::time::Duration;
 

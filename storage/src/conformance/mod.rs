@@ -27,7 +27,13 @@ pub use self::subject::{Open, Subject};
 
 #[doc(hidden)]
 pub mod cases {
-    pub use super::{claims::*, commits::*, features::*, keys::*, lines::*, model::*, races::*};
+    pub use super::claims::*;
+    pub use super::commits::*;
+    pub use super::features::*;
+    pub use super::keys::*;
+    pub use super::lines::*;
+    pub use super::model::*;
+    pub use super::races::*;
 }
 
 /// Defines a `#[test]` for each case of the [conformance suite](crate::conformance).

@@ -3,8 +3,7 @@
 
 use super::log;
 use crate::local::rows::Rows;
-use crate::memory;
-use crate::{Claim, CommitId, Place, State, Storage, Task, Token, Txn};
+use crate::{Claim, CommitId, Place, State, Storage, Task, Token, Txn, memory};
 
 /// Applies a frame's payload, and then runs storage calls on the rows that result. Returns whether
 /// the payload was valid.

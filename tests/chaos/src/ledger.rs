@@ -58,7 +58,7 @@ fn append(round: u32, line: &Line) {
 pub fn start(ctx: &Context, tag: Tag, inputs: Vec<Stamp>) -> Stamp {
     let (stamp, id, task) = (Token::fresh().bits(), ctx.id().to_string(), ctx.name().into());
     let (attempt, time, lines) = (ctx.attempt(), Time::now(), (0, None));
-    let strikes = ctx.job().stored.strikes;
+    let strikes = huey::internal::util::strikes(ctx);
     let run = Run { stamp, id, task, tag, attempt, strikes, time, inputs, lines };
     append(tag.round, &Line::Start(run));
     stamp

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use ring::rand::SystemRandom;
 use ring::signature::{self, EcdsaKeyPair, Ed25519KeyPair, RsaEncoding, RsaKeyPair};
-use rustls::SignatureScheme as Scheme;
 use rustls::crypto::{KeyProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{Signer, SigningKey};
-use rustls::{Error, SignatureAlgorithm};
+use rustls::{Error, SignatureAlgorithm, SignatureScheme as Scheme};
 use webpki::ring::*;
 
 pub(super) const ECDSA_SCHEMES: &[Scheme] =

@@ -1,0 +1,34 @@
+//! Warns about queues in `--queues` that nothing uses, since their names are probably mistakes.
+
+use huey::{Huey, Query, TaskState};
+
+use crate::error::Result;
+
+pub(crate) fn warn(huey: &Huey, served: &[(String, Option<u32>)]) -> Result<()> {
+    let known = huey.queues()?;
+    for (name, _) in served {
+        if known.iter().any(|queue| queue.name == *name) || has_had_a_task(huey, name)? {
+            continue;
+        }
+        let hint = match name.rsplit_once(':') {
+            Some((queue, weight)) if weight.parse::<u32>().is_ok() => {
+                format!("; a weight is written as {queue}={weight}")
+            }
+            _ => String::new(),
+        };
+        tracing::warn!("no task has been seen in the queue {name:?}, and none names it{hint}");
+    }
+    Ok(())
+}
+
+/// Each query reads a bounded number of records, the newest first.
+fn has_had_a_task(huey: &Huey, queue: &str) -> Result<bool> {
+    for state in [TaskState::Completed, TaskState::Running, TaskState::Scheduled, TaskState::Failed]
+    {
+        if !huey.list(&Query::new(state).queue(queue).newest_first(true).limit(1))?.items.is_empty()
+        {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

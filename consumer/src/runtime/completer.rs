@@ -1,0 +1,127 @@
+//! The completer commits all the completions that are waiting, together and with no timer. It keeps
+//! them through an outage of any length. The application's listeners run on a thread of their own.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
+use huey::internal::{Completion, Notifications, Runner};
+use huey::storage::ErrorKind;
+
+use crate::error::Result;
+use crate::state::claims::Entry;
+use crate::state::health::Activity;
+use crate::state::statistics::Statistics;
+use crate::state::workload::Workload;
+use crate::util::latch::Latch;
+use crate::util::outage::OutageLog;
+use crate::util::thread::spawn;
+
+/// Listeners that fall this far behind hold the consumer up.
+const MAX_PENDING_NOTIFICATIONS: usize = 10_000;
+const REJECTED_RETRY_DELAY: Duration = Duration::from_secs(1);
+
+pub(crate) struct Completer<'a> {
+    pub runner: &'a Arc<Runner>,
+    pub workload: &'a Workload,
+    pub statistics: &'a Statistics,
+    pub activity: &'a Activity,
+    pub halting: &'a Latch,
+}
+
+impl Completer<'_> {
+    /// Runs until `done` is set and everything is committed. It then waits for the listeners, unless
+    /// the consumer is halting.
+    pub fn run(&self, completions: &Receiver<Completion>, done: &Latch) -> Result<()> {
+        let (listeners, notifications) = bounded(MAX_PENDING_NOTIFICATIONS);
+        let (alive, listeners_ended) = bounded::<()>(0);
+        let runner = self.runner.clone();
+        spawn("huey-listeners", move || {
+            let _alive = alive;
+            notifications.iter().for_each(|notifications| runner.deliver(notifications));
+        })?;
+        self.commit_until(done, completions, listeners)?;
+        select_biased! {
+            recv(listeners_ended) -> _ => {}
+            recv(self.halting.signal) -> _ => {}
+        }
+        Ok(())
+    }
+
+    fn commit_until(
+        &self,
+        done: &Latch,
+        completions: &Receiver<Completion>,
+        listeners: Sender<Notifications>,
+    ) -> Result<()> {
+        let mut outage = OutageLog::new("commit outcomes");
+        let mut waiting = Vec::new();
+        // Completions that the storage has rejected are tried again later, while the others go on.
+        let mut rejected = Vec::new();
+        let mut retry_at = Instant::now();
+        loop {
+            if waiting.is_empty() {
+                let (retry, end) = if rejected.is_empty() {
+                    (never(), done)
+                } else {
+                    (at(retry_at), self.halting)
+                };
+                select_biased! {
+                    recv(completions) -> completion => waiting.extend(completion),
+                    recv(end.signal) -> _ => return Ok(()),
+                    recv(retry) -> _ => {}
+                }
+            }
+            if retry_at <= Instant::now() {
+                waiting.splice(..0, rejected.drain(..));
+            }
+            waiting.extend(completions.try_iter());
+            let batch = waiting.drain(..Completion::batch_length(&waiting)).collect();
+            let newly_rejected = self.commit(batch, &mut outage, &listeners)?;
+            if !newly_rejected.is_empty() {
+                rejected.extend(newly_rejected);
+                retry_at = Instant::now() + REJECTED_RETRY_DELAY;
+            }
+            if rejected.is_empty() {
+                outage.succeeded();
+                self.activity.succeed();
+            }
+        }
+    }
+
+    /// Commits one batch, and returns the completions that the storage has rejected.
+    fn commit(
+        &self,
+        batch: Vec<Completion>,
+        outage: &mut OutageLog,
+        listeners: &Sender<Notifications>,
+    ) -> Result<Vec<Completion>> {
+        let entries: Vec<_> = batch.iter().map(Entry::of).collect();
+        let mut should_retry = |error: &huey::storage::Error| {
+            outage.failed(error);
+            self.activity.fail(error);
+            error.kind() != ErrorKind::Invalid && !self.halting.is_set()
+        };
+        let mut notify = |notifications| {
+            select_biased! {
+                send(listeners, notifications) -> _ => {}
+                recv(self.halting.signal) -> _ => {}
+            }
+        };
+        self.activity.begin();
+        let committed = self.runner.commit(batch, &mut should_retry, &mut notify)?;
+        self.statistics.count(committed.samples);
+
+        let mut rejected = Vec::new();
+        for (completion, error) in committed.rejected {
+            let error = format!("the storage rejects that of task {}: {error}", completion.id());
+            outage.failed(&error);
+            self.activity.fail(&error);
+            self.workload.claims.retain(&Entry::of(&completion));
+            rejected.push(completion);
+        }
+        self.workload.claims.release(&entries);
+        self.workload.wake_dispatcher();
+        Ok(rejected)
+    }
+}

@@ -1,0 +1,97 @@
+//! Starts suspects, which are tasks that were claimed by two consumers that died. To find the task
+//! that causes the crashes, a suspect runs beside fewer other tasks after each further death.
+
+use huey::internal::{Job, Runner};
+
+use crate::state::workload::Workload;
+
+/// In a round, a few suspects or a single one have the consumer to themselves.
+enum Round {
+    None,
+    /// These wait until every other task has ended and its completion is committed.
+    Waiting(Vec<Job>),
+    Running,
+}
+
+pub(super) struct Quarantine<'a> {
+    runner: &'a Runner,
+    workload: &'a Workload,
+    workers: usize,
+    round: Round,
+}
+
+impl<'a> Quarantine<'a> {
+    pub fn new(runner: &'a Runner, workload: &'a Workload, workers: usize) -> Self {
+        Self { runner, workload, workers, round: Round::None }
+    }
+
+    /// Takes a claim's jobs, and returns those that can go to the workers now.
+    pub fn screen(&mut self, idle_slots: usize, jobs: Vec<Job>) -> Vec<Job> {
+        let max_concurrency = |job: &Job| job.strikes().max_concurrency(self.workers);
+        let mut cleared = Vec::new();
+        let mut round = Vec::new();
+        for job in jobs {
+            let max = max_concurrency(&job);
+            let needs_round = max < self.workers || max == 1;
+            let fits_round = round.len() < max
+                && round.first().is_none_or(|first| max_concurrency(first) == max);
+            // A start mark must mean that the suspect started, so it needs a worker that is free now.
+            let can_start_now = !needs_round && cleared.len() < idle_slots;
+            if !job.strikes().is_suspect() || can_start_now {
+                cleared.push(job);
+            } else if needs_round && fits_round {
+                round.push(job);
+            } else {
+                self.workload.hand_back(&job);
+            }
+        }
+        if !round.is_empty() {
+            self.round = Round::Waiting(round);
+        }
+        self.mark(cleared, false)
+    }
+
+    /// Moves a round on, and returns its jobs once they can start.
+    pub fn advance(&mut self) -> Vec<Job> {
+        let slots = &self.workload.slots;
+        let held = self.workload.claims.tasks().saturating_sub(slots.overrun());
+        match &mut self.round {
+            Round::Waiting(jobs) if held <= jobs.len() && slots.ready() > 0 => {
+                let jobs = std::mem::take(jobs);
+                let is_alone = jobs.len() == 1;
+                self.round = Round::Running;
+                return self.mark(jobs, is_alone);
+            }
+            Round::Running if held == 0 => self.round = Round::None,
+            _ => {}
+        }
+        Vec::new()
+    }
+
+    /// While a round is active, nothing more is claimed.
+    pub fn is_active(&self) -> bool {
+        !matches!(self.round, Round::None)
+    }
+
+    pub fn cancel(&mut self) {
+        if let Round::Waiting(jobs) = std::mem::replace(&mut self.round, Round::None) {
+            jobs.iter().for_each(|job| self.workload.hand_back(job));
+        }
+    }
+
+    /// Commits the start marks of the suspects among `jobs`, and returns the jobs that may start.
+    fn mark(&self, mut jobs: Vec<Job>, is_alone: bool) -> Vec<Job> {
+        let suspects: Vec<_> = jobs.iter().filter(|job| job.strikes().is_suspect()).collect();
+        let marked = self.runner.mark_suspects(&suspects, is_alone);
+        let marked = marked.inspect_err(|error| tracing::warn!(%error, "cannot mark suspects"));
+        let mut marked = marked.unwrap_or_default().into_iter();
+        jobs.retain(|job| {
+            let may_start = !job.strikes().is_suspect() || marked.next() == Some(true);
+            if !may_start {
+                self.workload.hand_back(job);
+            }
+            may_start
+        });
+        jobs
+    }
+}

@@ -1,0 +1,115 @@
+//! Moves a claimed task between its stages in this consumer: waiting, running, and complete.
+//! Every claimed task leaves through [`Workload::submit`], exactly once.
+
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use huey::internal::{Completion, Job, Runner};
+
+use crate::state::claims::Claims;
+use crate::state::jobs::{JobQueue, QueuedJob};
+use crate::state::slots::Slots;
+use crate::state::timings::Timings;
+
+pub(crate) struct Workload {
+    pub claims: Claims,
+    pub jobs: JobQueue,
+    pub slots: Slots,
+    pub timings: Timings,
+    completions: Sender<Completion>,
+    wake_ups: Sender<()>,
+}
+
+/// The ends of the workload's channels that the dispatcher holds.
+pub(crate) struct DispatcherChannels {
+    pub jobs: Sender<QueuedJob>,
+    pub wake_ups: Receiver<()>,
+}
+
+impl Workload {
+    /// Also returns the channels of the dispatcher and of the completer.
+    pub fn new() -> (Self, DispatcherChannels, Receiver<Completion>) {
+        let (jobs, job_sender) = JobQueue::new();
+        let (completions, completion_receiver) = unbounded();
+        let (wake_ups, wake_up_receiver) = bounded(1);
+        let (claims, slots, timings) = Default::default();
+        let workload = Self { claims, jobs, slots, timings, completions, wake_ups };
+        (
+            workload,
+            DispatcherChannels { jobs: job_sender, wake_ups: wake_up_receiver },
+            completion_receiver,
+        )
+    }
+
+    /// Makes the dispatcher consider again whether to claim.
+    pub fn wake_dispatcher(&self) {
+        // If the channel is full, a wake-up is already on its way.
+        let _ = self.wake_ups.try_send(());
+    }
+
+    /// How many slots have no task, and none waiting for them.
+    pub fn idle_slots(&self) -> usize {
+        let taken = self.jobs.waiting() + self.slots.busy();
+        (self.slots.ready() + self.slots.overrun()).saturating_sub(taken)
+    }
+
+    /// Returns a job from the channel, unless the jobs have been recalled since it was claimed. It
+    /// would then overtake those before it, so it is handed back too.
+    pub fn unless_recalled(&self, queued: QueuedJob) -> Option<Job> {
+        if queued.generation != self.jobs.generation() {
+            self.hand_back(&queued.job);
+            return None;
+        }
+        Some(queued.job)
+    }
+
+    /// Counts a waiting job as running.
+    pub fn start(&self, job: &Job) {
+        self.slots.occupy(job.id(), job.stored.token);
+        self.timings.count_start();
+        self.jobs.remove_waiting();
+    }
+
+    /// Counts a job as waiting again, because it turns out not to have started.
+    pub fn undo_start(&self, job: &Job) {
+        self.slots.forget_run(job.id(), job.stored.token);
+        self.jobs.add_waiting(1);
+        self.timings.undo_start();
+        self.slots.vacate();
+    }
+
+    /// Frees the slot of a job that has run, and submits its completion if there is one.
+    pub fn finish(&self, completion: Option<Completion>, took: Duration) {
+        self.timings.count_finish(took);
+        if let Some(completion) = completion {
+            self.slots.forget_run(completion.id(), completion.token().unwrap_or_default());
+            self.submit(completion);
+        }
+        self.slots.vacate();
+        if self.jobs.needs_refill() {
+            self.wake_dispatcher();
+        }
+    }
+
+    /// Returns a waiting job to the storage.
+    pub fn hand_back(&self, job: &Job) {
+        self.submit(Runner::hand_back(job));
+        self.jobs.remove_waiting();
+        self.wake_dispatcher();
+    }
+
+    /// Hands back every job in the channel.
+    pub fn recall(&self) {
+        self.jobs.next_generation();
+        self.jobs.receiver.try_iter().for_each(|queued| self.hand_back(&queued.job));
+    }
+
+    /// Passes a completion to the completer.
+    pub fn submit(&self, completion: Completion) {
+        if completion.is_hand_back {
+            self.claims.add_returning();
+        }
+        // This fails only after the completer has ended, and the master then hands the task back.
+        let _ = self.completions.send(completion);
+    }
+}

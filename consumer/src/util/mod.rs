@@ -1,0 +1,8 @@
+//! Helpers that know nothing about tasks.
+
+pub(crate) mod http;
+pub(crate) mod latch;
+pub(crate) mod memory;
+pub(crate) mod outage;
+pub(crate) mod restart;
+pub(crate) mod thread;

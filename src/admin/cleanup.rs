@@ -1,0 +1,22 @@
+//! Work that other operations leave for later. Any number of consumers may do it at once.
+
+use crate::admin::revoke;
+use crate::enqueue::stage;
+use crate::flow::group;
+use crate::flow::notices::NoticeCache;
+use crate::store::Store;
+use crate::types::error::Result;
+
+const SWEEP_SIZE: usize = 1000;
+
+pub(crate) fn clean_up(store: &Store, notices: &NoticeCache) -> Result<()> {
+    crate::lifecycle::inputs::delete_discarded(&store.client)?;
+    stage::delete_abandoned(&store.client)?;
+    let notices = notices.refresh(&store.client)?;
+    revoke::resolve_revoked_claims(store, &notices)?;
+    group::withdraw_ended_holds(&store.client, &notices)?;
+    if let Some(results) = &store.results {
+        while results.read(|storage| storage.sweep(SWEEP_SIZE))? >= SWEEP_SIZE {}
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! Sealing again what was sealed with an older secret, with none, or with another choice of
+//! encryption. It runs beside consumers: each change is guarded by what was read.
+
+use huey_storage::{Stored, Txn};
+use serde::Serialize;
+
+use crate::admin::scan::{Observer, StoredKey, count_tasks, each_key, each_task};
+use crate::client::Client;
+use crate::format::envelope::OpenError;
+use crate::format::record::StoredRecord;
+use crate::format::{keys, message};
+use crate::store::Store;
+use crate::types::error::{Error, Result};
+
+/// A task that moves during a pass can be missed, so it takes two in a row that find nothing.
+const CLEAN_PASSES: usize = 2;
+const MAX_PASSES: usize = 8;
+
+/// What `resign` did.
+#[derive(Debug, Default, Serialize)]
+pub struct Resigned {
+    /// How many tasks and keys were sealed again.
+    pub resigned: u64,
+    /// How many no secret of this instance has signed. They are left as they are.
+    pub untrusted: u64,
+}
+
+type Renewal = std::result::Result<Option<Vec<u8>>, OpenError>;
+
+#[derive(Default)]
+struct Pass {
+    outdated: u64,
+    done: Resigned,
+}
+
+pub(crate) fn resign(store: &Store, observer: Observer<'_>) -> Result<Resigned> {
+    if !store.config.sealer.signs() {
+        return Err(Error::Invalid("this instance has no secret to sign with".into()));
+    }
+    let (mut resigned, mut clean) = (0, 0);
+    for number in 1..=MAX_PASSES {
+        let pass = run_pass(store, &mut |what, done, all| {
+            observer(&format!("pass {number}: {what}"), done, all)
+        })?;
+        resigned += pass.done.resigned;
+        clean = if pass.outdated == 0 { clean + 1 } else { 0 };
+        if clean == CLEAN_PASSES {
+            return Ok(Resigned { resigned, ..pass.done });
+        }
+    }
+    Err(Error::Invalid(format!(
+        "{resigned} were signed again, but more keep coming; \
+         give every producer and consumer this program's secrets, and run this again"
+    )))
+}
+
+fn run_pass(store: &Store, observer: Observer<'_>) -> Result<Pass> {
+    let (sealer, client, mut pass) = (&store.config.sealer, &*store.client, Pass::default());
+    let (all, mut seen) = (count_tasks(client)?, 0);
+    each_task(client, |page| {
+        let rewrite = |Stored { task, token, .. }: &Stored| {
+            Ok(message::renewed(sealer, task)?
+                .map(|body| Txn::new().rewrite(&task.id, *token, body)))
+        };
+        seen += page.len() as u64;
+        observer("tasks", seen, Some(all));
+        pass.commit(client, page.iter().map(rewrite))
+    })?;
+    seen = 0;
+    for client in store.results.as_deref().into_iter().chain([client]) {
+        each_key(client, "", |page| {
+            seen += page.len() as u64;
+            observer("records and other keys", seen, None);
+            let put = |StoredKey { key, value, ttl }| {
+                let renewed = renewed(store, &key, &value)?;
+                Ok(renewed.map(|new| Txn::new().if_key(&key, Some(value)).put(key, new, ttl)))
+            };
+            pass.commit(client, page.into_iter().map(put))
+        })?;
+    }
+    Ok(pass)
+}
+
+/// A report of progress is left out: the next one replaces it, and it ends with its attempt.
+fn renewed(store: &Store, key: &str, sealed: &[u8]) -> Renewal {
+    let (prefix, name) = key.split_at(key.find('/').map_or(0, |slash| slash + 1));
+    let (kind, bound) = match prefix {
+        keys::DONE | keys::FAILED | keys::DROPPED => {
+            return StoredRecord::renewed(&store.config.sealer, name, sealed);
+        }
+        keys::VALUES => ("value", name),
+        keys::ENTRIES => ("entry", name),
+        keys::INPUTS => ("input", key),
+        keys::RESULTS => ("result", key),
+        _ => return Ok(None),
+    };
+    store.config.sealer.renew(&[kind, bound].map(str::as_bytes), sealed, |_| Ok(Default::default()))
+}
+
+impl Pass {
+    fn commit(
+        &mut self,
+        client: &Client,
+        changes: impl Iterator<Item = Result<Option<Txn>, OpenError>>,
+    ) -> Result<()> {
+        let mut txns = Vec::new();
+        for change in changes {
+            self.done.untrusted += u64::from(change.is_err());
+            txns.extend(change.ok().flatten());
+        }
+        let verdicts = client.commit_all(&txns)?;
+        self.outdated += txns.len() as u64;
+        self.done.resigned +=
+            verdicts.iter().filter(|it| **it == huey_storage::Verdict::Applied).count() as u64;
+        Ok(())
+    }
+}

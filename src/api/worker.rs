@@ -1,0 +1,37 @@
+//! A worker, as its start-up and shutdown hooks see it.
+
+use std::any::{Any, type_name};
+use std::fmt;
+
+use crate::api::types::{Huey, Worker};
+
+impl Worker {
+    /// The instance that it serves.
+    pub fn huey(&self) -> &Huey {
+        &self.0.huey
+    }
+
+    /// The state of type `T` that the [builder](crate::Builder::state) was given or made.
+    ///
+    /// # Panics
+    ///
+    /// If there is none.
+    #[track_caller]
+    pub fn state<T: Any>(&self) -> &T {
+        let Some(state) = self.0.states.get() else {
+            panic!("there is no state of type {}; give it to the builder", type_name::<T>());
+        };
+        state
+    }
+
+    /// Its number in its consumer, from 1. A replacement takes over the number.
+    pub fn number(&self) -> usize {
+        self.0.number
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Worker").field(&self.number()).finish()
+    }
+}

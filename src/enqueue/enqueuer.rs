@@ -1,0 +1,228 @@
+//! Commits plans. The calls of concurrent callers share commits.
+
+use std::iter::Peekable;
+use std::panic::resume_unwind;
+use std::sync::Arc;
+use std::thread;
+
+use huey_storage::{ErrorKind, Guard, Txn, Verdict};
+
+use crate::client::connection::total_size;
+use crate::enqueue::duplicates::Duplicate;
+use crate::enqueue::plan::{Message, Plan, Receipt};
+use crate::enqueue::stage;
+use crate::flow::broadcast;
+use crate::store::Store;
+use crate::types::error::{Error, Result};
+use crate::util::batcher::Batcher;
+
+pub(crate) struct Enqueuer {
+    store: Arc<Store>,
+    duplicates: Arc<Batcher<Duplicate>>,
+}
+
+/// Plans that are committed together, with one transaction for each.
+#[derive(Default)]
+struct Batch {
+    plans: Vec<Plan>,
+    txns: Vec<Txn>,
+}
+
+impl Enqueuer {
+    pub fn new(store: Arc<Store>) -> Arc<Self> {
+        Arc::new(Self { store, duplicates: Batcher::new("huey-unique", Duplicate::answer_all) })
+    }
+
+    pub fn enqueue(&self, plan: Plan) -> Result<Receipt> {
+        if plan.is_broadcast {
+            return self.broadcast(&plan);
+        }
+        if plan.is_large() {
+            return self.enqueue_in_stages(plan);
+        }
+        let verdict = self.store.producer.commit_shared(self.transaction(&plan))?;
+        match plan.receipt_after(verdict) {
+            Ok(receipt) => Ok(self.announce(&plan, receipt)),
+            Err(holder) => {
+                let (duplicate, answer) = Duplicate::new(&self.store, plan, holder);
+                self.duplicates.submit_blocking(duplicate);
+                answer.wait().map(|(plan, receipt)| self.announce(&plan, receipt))
+            }
+        }
+    }
+
+    pub async fn enqueue_async(self: &Arc<Self>, plan: Plan) -> Result<Receipt> {
+        if !fits_one_transaction(&plan) {
+            let enqueuer = self.clone();
+            return blocking::unblock(move || enqueuer.enqueue(plan)).await;
+        }
+        let verdict = self.store.producer.commit_shared_async(self.transaction(&plan)).await?;
+        match plan.receipt_after(verdict) {
+            Ok(receipt) => Ok(self.announce(&plan, receipt)),
+            Err(holder) => {
+                let (duplicate, answer) = Duplicate::new(&self.store, plan, holder);
+                self.duplicates.submit(duplicate);
+                answer.wait_async().await.map(|(plan, receipt)| self.announce(&plan, receipt))
+            }
+        }
+    }
+
+    /// Stores plans in order and in batches. After an error, the plans before it stay stored.
+    pub fn enqueue_all(
+        &self,
+        plans: &mut dyn Iterator<Item = Result<Plan>>,
+    ) -> Result<Vec<Receipt>> {
+        let mut receipts = Vec::new();
+        match self.commit_batches(plans, &mut receipts) {
+            Ok(()) => Ok(receipts),
+            Err(cause) if receipts.is_empty() => Err(cause),
+            Err(cause) => {
+                let enqueued = receipts.into_iter().map(|receipt| receipt.id).collect();
+                Err(Error::Partial { enqueued, cause: Box::new(cause) })
+            }
+        }
+    }
+
+    fn broadcast(&self, plan: &Plan) -> Result<Receipt> {
+        let Message { task, header, arguments, .. } = plan.main();
+        self.store.producer.commit_all(&broadcast::copies(
+            &self.store,
+            task,
+            header,
+            arguments,
+        )?)?;
+        Ok(self.announce(plan, plan.receipt()))
+    }
+
+    fn enqueue_in_stages(&self, plan: Plan) -> Result<Receipt> {
+        let Store { config, producer, .. } = &*self.store;
+        let id = plan.receipt().id;
+        let events = plan.events(config);
+        let claim_id = plan.claim_chosen_id();
+        // A chosen id is checked before staging too. Otherwise the staged step could take the id of
+        // a task that has just finished.
+        let mut if_id_unused = Txn::new();
+        for guard in claim_id.guards() {
+            if let Guard::Key { key, .. } = guard {
+                if_id_unused = if_id_unused.if_key(key, None);
+            }
+        }
+        if !producer.apply(if_id_unused)? {
+            return Ok(Receipt { id, is_duplicate: true });
+        }
+
+        let stage = plan.stage(&config.sealer);
+        producer.commit_all(&stage.batches)?;
+        let is_duplicate = match producer.commit_shared(stage.open.and(claim_id))? {
+            Verdict::Applied => false,
+            Verdict::Refused { guard: 0, .. } => {
+                let message = "the workflow took too long to store, and none of it will run";
+                return Err(huey_storage::Error::new(ErrorKind::Unavailable, message).into());
+            }
+            Verdict::Refused { .. } => producer.apply(stage.abandon)?,
+        };
+        if !is_duplicate {
+            events.iter().for_each(|event| config.listeners.notify(event));
+        }
+        Ok(Receipt { id, is_duplicate })
+    }
+
+    /// While one batch is being committed, the next is prepared.
+    fn commit_batches(
+        &self,
+        plans: &mut dyn Iterator<Item = Result<Plan>>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<()> {
+        let mut plans = plans.peekable();
+        let mut batch = self.next_batch(&mut plans);
+        loop {
+            if batch.plans.is_empty() {
+                // What comes next is an error, a plan that cannot share a commit, or the end.
+                let Some(plan) = plans.next() else { return Ok(()) };
+                receipts.push(self.enqueue(plan?)?);
+                batch = self.next_batch(&mut plans);
+                continue;
+            }
+            let txns = batch.txns;
+            let commit = move || self.store.producer.commit(&txns);
+            let (next, verdicts) = match plans.peek() {
+                None => (Batch::default(), commit()),
+                Some(_) => thread::scope(|scope| {
+                    let committing = scope.spawn(commit);
+                    let next = self.next_batch(&mut plans);
+                    (next, committing.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                }),
+            };
+            self.collect_receipts(batch.plans, verdicts?, receipts)?;
+            batch = next;
+        }
+    }
+
+    fn next_batch(&self, plans: &mut Peekable<impl Iterator<Item = Result<Plan>>>) -> Batch {
+        let mut batch = Batch::default();
+        let mut size = (0, 0);
+        while !stage::is_full_batch(size)
+            && let Some(Ok(plan)) =
+                plans.next_if(|plan| plan.as_ref().is_ok_and(fits_one_transaction))
+        {
+            let txn = self.transaction(&plan);
+            size = total_size([size, txn.size()]);
+            batch.txns.push(txn);
+            batch.plans.push(plan);
+        }
+        batch
+    }
+
+    /// Pushes a plan's tasks, provided that its chosen id and its unique key are free.
+    fn transaction(&self, plan: &Plan) -> Txn {
+        let txn = plan.pushes(&self.store.config.sealer).and(plan.claim_chosen_id());
+        match &plan.unique {
+            Some((key, options)) => txn.and(key.take(&plan.main().task.id, options, None)),
+            None => txn,
+        }
+    }
+
+    /// Adds the receipts of a batch that has been committed, in order.
+    fn collect_receipts(
+        &self,
+        plans: Vec<Plan>,
+        verdicts: Vec<Verdict>,
+        receipts: &mut Vec<Receipt>,
+    ) -> Result<()> {
+        let mut duplicates = Vec::new();
+        let mut answers = Vec::with_capacity(plans.len());
+        for (plan, verdict) in plans.into_iter().zip(verdicts) {
+            answers.push(match plan.receipt_after(verdict) {
+                Ok(receipt) => Ok(self.announce(&plan, receipt)),
+                Err(holder) => {
+                    let (duplicate, answer) = Duplicate::new(&self.store, plan, holder);
+                    duplicates.push(duplicate);
+                    Err(answer)
+                }
+            });
+        }
+        Duplicate::answer_all(duplicates);
+        for answer in answers {
+            receipts.push(match answer {
+                Ok(receipt) => receipt,
+                Err(pending) => {
+                    pending.wait().map(|(plan, receipt)| self.announce(&plan, receipt))?
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Tells the listeners about a call that has been stored.
+    fn announce(&self, plan: &Plan, receipt: Receipt) -> Receipt {
+        let config = &self.store.config;
+        if !receipt.is_duplicate {
+            plan.events(config).iter().for_each(|event| config.listeners.notify(event));
+        }
+        receipt
+    }
+}
+
+fn fits_one_transaction(plan: &Plan) -> bool {
+    !plan.is_broadcast && !plan.is_large()
+}

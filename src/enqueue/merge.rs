@@ -1,0 +1,255 @@
+//! Decides what becomes of any number of calls that have one unique key.
+//!
+//! The calls are applied one after another to a copy in memory of the task that holds the key. The
+//! result is one transaction, guarded by what was read, so the cost is linear in the calls.
+
+use std::collections::HashMap;
+
+use huey_storage::{Capacity, Place, State, Stored, Task, Time, Txn};
+
+use crate::client::Client;
+use crate::enqueue::plan::Message;
+use crate::format::message::Header;
+use crate::format::unique_key::{DuplicateOf, UniqueKey, waiters_line};
+use crate::store::Store;
+use crate::task::loaded::LoadedTask;
+use crate::types::error::Result;
+use crate::types::id::TaskId;
+use crate::types::options::Options;
+
+pub(crate) struct Merge<'a> {
+    store: &'a Store,
+    /// The key's value as it was read.
+    found: Option<Vec<u8>>,
+    holder: Holder,
+    /// Other tasks wait, or may wait, for the holder.
+    has_waiters: bool,
+    /// Gives the key to the holder, if that is one of the calls.
+    take: Txn,
+    /// The other changes that have been decided.
+    txn: Txn,
+}
+
+/// The task that holds the key.
+enum Holder {
+    None,
+    /// Only the key is left, as after a task with `unique_for`.
+    Ended(String),
+    Stored {
+        task: Box<LoadedTask>,
+        /// The guard under which it has not started, if that can be known.
+        if_unstarted: Option<Txn>,
+        /// Where a call has pulled it forward to.
+        sooner: Option<Place>,
+    },
+    /// It will be pushed: it is one of the calls, or a stored task that a call has replaced.
+    Pushed(Box<(Message, Options)>),
+}
+
+impl<'a> Merge<'a> {
+    /// Reads the holders of some keys, given the keys' values.
+    pub fn read_all(
+        store: &'a Store,
+        client: &Client,
+        found: Vec<Option<Vec<u8>>>,
+    ) -> Result<Vec<Self>> {
+        let id = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
+        let open = |(id, stored)| (id, LoadedTask::new(&store.config, stored));
+        let holders = find(client, found.iter().flatten().map(|value| id(value)))?;
+        let holders: HashMap<_, _> = holders.into_iter().map(open).collect();
+        let claimed = holders.values().filter(|task| task.stored.state == State::Claimed);
+        let originals =
+            find(client, claimed.filter_map(|it| Some(it.header.duplicate_of.clone()?.id)))?;
+
+        let holder = |id: String| {
+            let Some(task) = holders.get(&id) else { return Holder::Ended(id) };
+            let if_unstarted = match (task.stored.state, &task.header.duplicate_of) {
+                // One that is claimed only to be parked cannot start while its twin is stored.
+                (State::Claimed, Some(original)) => originals
+                    .get(&original.id)
+                    .map(|stored| Txn::new().if_token(&original.id, stored.token)),
+                (State::Claimed, None) => None,
+                _ => Some(Txn::new()),
+            };
+            Holder::Stored { task: task.clone().into(), if_unstarted, sooner: None }
+        };
+        let merge = |found: Option<Vec<u8>>| Self {
+            store,
+            holder: found.as_deref().map_or(Holder::None, |value| holder(id(value))),
+            found,
+            has_waiters: false,
+            take: Txn::new(),
+            txn: Txn::new(),
+        };
+        Ok(found.into_iter().map(merge).collect())
+    }
+
+    /// The id of the task that holds the key, or held it last.
+    pub fn holder(&self) -> Option<&str> {
+        match &self.holder {
+            Holder::None => None,
+            Holder::Ended(id) => Some(id),
+            Holder::Stored { task, .. } => Some(&task.stored.task.id),
+            Holder::Pushed(pushed) => Some(&pushed.0.task.id),
+        }
+    }
+
+    /// The options of the holder, unless it has ended.
+    pub fn holder_options(&self) -> Option<&Options> {
+        match &self.holder {
+            Holder::None | Holder::Ended(_) => None,
+            Holder::Stored { task, .. } => Some(&task.options),
+            Holder::Pushed(pushed) => Some(&pushed.1),
+        }
+    }
+
+    /// Treats the key as free.
+    pub fn forget_holder(&mut self) {
+        self.holder = Holder::None;
+    }
+
+    /// Adds a call. If it is a duplicate, returns the id of the task that stands for it.
+    pub fn add(&mut self, mut call: Message, key: &UniqueKey, options: &Options) -> Option<String> {
+        let (debounces, now) = (options.debounce == Some(true), self.store.client.now());
+        match &mut self.holder {
+            Holder::Ended(_) if key.is_window && !debounces => {}
+            Holder::Pushed(pushed) => {
+                if pushed.0.absorb(call, options, now) {
+                    pushed.1 = options.clone();
+                }
+            }
+            Holder::Stored { task, sooner, .. } if !debounces => {
+                let due = sooner.as_ref().map_or(task.stored.due, |place| due_time(place, now));
+                let is_scheduled = task.stored.state == State::Scheduled;
+                if is_scheduled && pulls_before(&call, options, due, now) {
+                    *sooner = Some(call.place);
+                }
+            }
+            Holder::Stored { task, if_unstarted: Some(_), .. } if call.predates(&task.header) => {}
+            Holder::Stored { task, if_unstarted: Some(guard), .. } => {
+                let LoadedTask { stored, header, .. } = &**task;
+                let removal = Txn::new().remove(&stored.task.id, stored.token).and(guard.clone());
+                call.replace(&stored.task.id, header.clone());
+                self.holder = Holder::Pushed((call, options.clone()).into());
+                self.has_waiters = true;
+                self.extend(removal);
+            }
+            // The holder is running or has ended. A debounced call runs once more after it.
+            holder => {
+                let is_running = matches!(holder, Holder::Stored { .. });
+                let running = self.holder().filter(|_| is_running);
+                call.header.duplicate_of =
+                    running.map(|id| DuplicateOf { id: id.into(), takes_outcome: false });
+                self.give_key(call, key, options);
+                return None;
+            }
+        }
+        self.holder().map(Into::into)
+    }
+
+    /// Adds a call that must run although it is a duplicate. It runs after the holder, and takes
+    /// the key over, so that the next such call waits only for this one.
+    pub fn add_after_holder(&mut self, mut call: Message, key: &UniqueKey, options: &Options) {
+        call.header.duplicate_of =
+            self.holder().map(|id| DuplicateOf { id: id.into(), takes_outcome: false });
+        call.place = self.place_behind_holder();
+        self.give_key(call, key, options);
+    }
+
+    /// Where a task waits until the holder has ended.
+    pub fn place_behind_holder(&mut self) -> Place {
+        self.has_waiters = true;
+        self.holder().map_or(Place::Now, |id| Place::Line(waiters_line(id), Capacity::Gate))
+    }
+
+    /// Adds changes that must be committed together with the rest.
+    pub fn extend(&mut self, more: Txn) {
+        self.txn = std::mem::take(&mut self.txn).and(more);
+    }
+
+    /// The transaction, which is empty if nothing changes.
+    pub fn finish(mut self) -> Txn {
+        self.store_holder();
+        self.take.and(self.txn)
+    }
+
+    fn give_key(&mut self, mut call: Message, key: &UniqueKey, options: &Options) {
+        self.store_holder();
+        (call.header.unique, call.header.arriving) = (Some(key.clone()), None);
+        self.take = key.take(&call.task.id, options, self.found.clone());
+        self.holder = Holder::Pushed((call, options.clone()).into());
+    }
+
+    fn store_holder(&mut self) {
+        // Moving a task ends its permits. Taking this one again lets its waiters stay parked.
+        let keep_waiters = |txn: Txn, id: &str| txn.take(waiters_line(id), id, None);
+        let has_waiters = std::mem::take(&mut self.has_waiters);
+        let txn = match std::mem::replace(&mut self.holder, Holder::None) {
+            Holder::Stored { task, sooner: Some(place), .. } => {
+                let Stored { task, token, strikes, .. } = task.stored;
+                let moved = Txn::new().requeue(&task.id, token, &task.queue, place, strikes);
+                keep_waiters(moved, &task.id)
+            }
+            Holder::Stored { task, .. } if has_waiters => {
+                let Stored { task, token, .. } = task.stored;
+                keep_waiters(Txn::new().if_token(&task.id, token), &task.id)
+            }
+            Holder::Pushed(pushed) if has_waiters => {
+                keep_waiters(pushed.0.push(&self.store.config.sealer), &pushed.0.task.id)
+            }
+            Holder::Pushed(pushed) => pushed.0.push(&self.store.config.sealer),
+            Holder::None | Holder::Ended(_) | Holder::Stored { .. } => Txn::new(),
+        };
+        self.extend(txn);
+    }
+}
+
+impl Message {
+    /// Applies a duplicate to this call, which is not stored yet. Returns true if that replaced it.
+    pub(crate) fn absorb(&mut self, mut later: Self, options: &Options, now: Time) -> bool {
+        let replaces = options.debounce == Some(true) && !later.predates(&self.header);
+        if replaces {
+            later.replace(&self.task.id, std::mem::take(&mut self.header));
+            *self = later;
+        } else if pulls_before(&later, options, due_time(&self.place, now), now) {
+            self.place = later.place;
+        }
+        replaces
+    }
+
+    /// Makes this call the new version of task `id`, which has the header `old`.
+    fn replace(&mut self, id: &str, old: Header) {
+        let Header { created, revised, options, headers, expires_at, unique, .. } =
+            std::mem::take(&mut self.header);
+        let revised = revised.or(Some(created));
+        self.header = Header { options, headers, expires_at, retried: 0, revised, unique, ..old };
+        self.task = Task { id: id.into(), ..std::mem::take(&mut self.task) };
+    }
+
+    /// Two consumers may take the calls of one transaction in either order, so the time decides.
+    fn predates(&self, holder: &Header) -> bool {
+        let last_call = |header: &Header| header.revised.unwrap_or(header.created);
+        self.header.arriving.is_some() && last_call(&self.header) < last_call(holder)
+    }
+}
+
+fn pulls_before(call: &Message, options: &Options, due: Time, now: Time) -> bool {
+    options.pull_forward == Some(true) && due_time(&call.place, now) < due
+}
+
+fn due_time(place: &Place, now: Time) -> Time {
+    match place {
+        Place::At(time) => *time,
+        Place::After(delay) => now + *delay,
+        Place::Now | Place::Line(..) => Time::ZERO,
+    }
+}
+
+/// Those of the tasks that are stored, by id.
+fn find(client: &Client, ids: impl Iterator<Item = String>) -> Result<HashMap<String, Stored>> {
+    let mut ids: Vec<_> = ids.filter(|id| TaskId::from(&**id).is_valid()).collect();
+    ids.sort_unstable();
+    ids.dedup();
+    let found = client.find_all(&ids.iter().map(String::as_str).collect::<Vec<_>>())?;
+    Ok(found.into_iter().flatten().map(|stored| (stored.task.id.clone(), stored)).collect())
+}

@@ -1,0 +1,105 @@
+//! Arguments and results as bytes. JSON stands as it is, and anything else says which codec wrote
+//! it, so whoever reads needs no setting.
+
+mod faithful;
+pub(crate) mod fields;
+pub(crate) mod json;
+pub(crate) mod provided;
+pub(crate) mod tree;
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+pub(crate) use self::json::{WRONG_SHAPE, encode};
+use crate::format::json::to_json;
+use crate::types::error::Result;
+use crate::types::panics;
+
+/// Reads a value as its own type, and writes it as JSON.
+pub type Convert = fn(&[u8]) -> Result<Vec<u8>, String>;
+
+pub(crate) fn decode<T: DeserializeOwned>(encoded: &[u8]) -> Result<T, String> {
+    if tree::is_json(encoded) { json::decode(encoded) } else { tree::decode(encoded) }
+}
+
+/// A value as JSON. Without its type, that takes a codec that describes what it writes.
+pub(crate) fn shown(convert: Option<Convert>, encoded: &[u8]) -> Option<Box<RawValue>> {
+    if tree::is_json(encoded) {
+        return serde_json::from_slice(encoded).ok();
+    }
+    match convert.and_then(|convert| convert(encoded).ok()) {
+        Some(json) => serde_json::from_slice(&json).ok(),
+        None => {
+            let value = panics::as_error(|| tree::decode::<serde_json::Value>(encoded));
+            serde_json::value::to_raw_value(&value.ok()?).ok()
+        }
+    }
+}
+
+/// Arguments as JSON, for a key. Those that JSON cannot hold are compared by their bytes.
+pub(crate) fn comparable<'a>(convert: Option<Convert>, arguments: &'a [u8]) -> Cow<'a, [u8]> {
+    if tree::is_json(arguments) {
+        return arguments.into();
+    }
+    let by_bytes = || {
+        let entries = tree::entries(arguments).unwrap_or_default().into_iter();
+        encode(&entries.map(|(name, it)| (name, hex::encode(it))).collect::<BTreeMap<_, _>>())
+    };
+    let converted = convert.and_then(|convert| convert(arguments).ok());
+    converted.unwrap_or_else(|| by_bytes().unwrap_or_default()).into()
+}
+
+/// The arguments `rest`, with `value` for the first of the parameters.
+pub(crate) fn with_first(
+    parameters: &[&str],
+    value: &[u8],
+    rest: &[u8],
+) -> Result<Vec<u8>, String> {
+    let first = parameters.first().ok_or("it has no parameter for the step before it to fill")?;
+    let mut named: BTreeMap<Cow<'_, str>, &[u8]> = if tree::is_json(rest) {
+        let named: BTreeMap<Cow<'_, str>, &RawValue> =
+            serde_json::from_slice(rest).map_err(|it| it.to_string())?;
+        named.into_iter().map(|(name, json)| (name, json.get().as_bytes())).collect()
+    } else {
+        tree::entries(rest)?.into_iter().map(|(name, it)| (name.into(), it)).collect()
+    };
+    named.insert((*first).into(), value);
+    Ok(object(&named.iter().map(|(name, it)| (&**name, *it)).collect::<Vec<_>>()))
+}
+
+/// `Ok` of an encoded value.
+pub(crate) fn ok(value: &[u8]) -> Vec<u8> {
+    object(&[("Ok", value)])
+}
+
+fn object(entries: &[(&str, &[u8])]) -> Vec<u8> {
+    if !entries.iter().all(|(_, value)| tree::is_json(value)) {
+        return tree::map(entries);
+    }
+    let pair = |(name, value): &(&str, &[u8])| [&to_json(name)[..], b":", value].concat();
+    [b"{", &entries.iter().map(pair).collect::<Vec<_>>().join(&b',')[..], b"}"].concat()
+}
+
+pub(crate) fn list(items: &[Vec<u8>]) -> Vec<u8> {
+    if items.iter().all(|item| tree::is_json(item)) {
+        return [b"[", &items.join(&b',')[..], b"]"].concat();
+    }
+    tree::list(items)
+}
+
+/// Arguments as an object by name, from that, an array by position, or null for none.
+pub(crate) fn by_name<'a>(parameters: &[&str], json: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
+    if json.starts_with(b"{") || !tree::is_json(json) {
+        return Ok(json.into());
+    }
+    let values: Option<Vec<&RawValue>> = serde_json::from_slice(json).map_err(|_| WRONG_SHAPE)?;
+    let values = values.unwrap_or_default();
+    if values.len() > parameters.len() {
+        return Err(format!("it takes {} and was given {}", parameters.len(), values.len()));
+    }
+    let named: BTreeMap<_, _> = parameters.iter().zip(values).collect();
+    serde_json::to_vec(&named).map(Cow::from).map_err(|error| error.to_string())
+}

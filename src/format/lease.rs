@@ -1,0 +1,39 @@
+//! The value of a consumer's lease. A lease is a key that expires unless its consumer renews it.
+
+use std::collections::BTreeMap;
+
+use huey_storage::Time;
+use serde::{Deserialize, Serialize};
+
+/// What a lease says about its consumer.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ConsumerInfo {
+    /// The name of its machine.
+    pub host: String,
+    /// The id of its process.
+    pub pid: u32,
+    /// When it started, by its own clock.
+    pub started: Time,
+    /// When the consumer wrote this, by its own clock.
+    pub renewed: Time,
+    /// The length of the lease, in seconds.
+    pub lease: u64,
+    /// Its version of this crate.
+    pub version: String,
+    /// `thread`, `process` or `async`.
+    pub kind: String,
+    /// How many tasks it can run at once.
+    pub workers: usize,
+    /// The queues that it serves. If there are none, it serves all.
+    pub queues: Vec<String>,
+    /// Whether it enqueues periodic tasks.
+    pub periodic: bool,
+    /// How many tasks are running.
+    pub busy: usize,
+    /// When each of the longest running tasks started, by id.
+    pub running: BTreeMap<String, Time>,
+    /// Why the consumer makes no progress, if it makes none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<String>,
+}

@@ -1,0 +1,18 @@
+//! How messages, records and keys are laid out in a storage. Nothing here does I/O.
+//!
+//! Later releases must read whatever these modules write. `docs/formats.md` describes the bytes.
+
+pub(crate) mod canonical;
+pub(crate) mod codec;
+pub(crate) mod envelope;
+pub(crate) mod json;
+pub(crate) mod keys;
+pub(crate) mod lease;
+pub(crate) mod message;
+pub(crate) mod payload;
+pub(crate) mod progress;
+pub(crate) mod record;
+pub(crate) mod strikes;
+pub(crate) mod subqueue;
+pub(crate) mod unique_key;
+pub(crate) mod unknown_fields;

@@ -1,0 +1,177 @@
+//! The record of a finished task, as it is stored: how the task ended, its last message, and its
+//! result, in one signed envelope.
+
+use std::borrow::Cow;
+
+use huey_storage::{Stored, Task, Time, Txn};
+use serde::{Deserialize, Serialize};
+
+use crate::format::envelope::{OpenError, Sealer, Segment};
+use crate::format::json::{is_default, to_json};
+use crate::format::message::StoredAttempt;
+use crate::format::subqueue::Subqueue;
+use crate::format::{keys, message};
+use crate::types::error::{Error, Result};
+use crate::types::failure::Failure;
+use crate::types::progress::Progress;
+use crate::types::task_state::TaskState;
+
+/// The first part of a record.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct RecordHeader<'a> {
+    pub task: Cow<'a, str>,
+    pub queue: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub group: Cow<'a, str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    pub due: Time,
+    /// How the task ended. Its earlier attempts are in the message.
+    pub last: Cow<'a, StoredAttempt>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: Option<Progress>,
+    /// The ids of the first tasks that it enqueued through its context.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub children: Vec<String>,
+    /// If the result is in the result storage: the token of the claim that produced it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub elsewhere: Option<u64>,
+}
+
+impl<'a> RecordHeader<'a> {
+    pub fn new(stored: &'a Stored, last: &'a StoredAttempt) -> Self {
+        let task = &stored.task;
+        Self {
+            task: task.name.as_str().into(),
+            queue: Subqueue::parse(&task.queue).queue.into(),
+            group: task.group.as_str().into(),
+            priority: task.priority,
+            due: stored.due,
+            last: Cow::Borrowed(last),
+            progress: None,
+            children: Vec::new(),
+            elsewhere: None,
+        }
+    }
+
+    /// Makes the record of `task`. A message that was rejected goes in unchanged, so that retrying
+    /// its task cannot give it a valid signature.
+    pub fn seal(&self, sealer: &Sealer, task: &Task, result: &[u8]) -> Vec<u8> {
+        // `resign` cannot reach the copy of a message that a running task holds, so it is signed
+        // again here.
+        let is_outdated = message::is_outdated(sealer, task);
+        let renewed = is_outdated.then(|| message::renewed(sealer, task).ok().flatten()).flatten();
+        let message = renewed.as_ref().unwrap_or(&task.body);
+        let result = if self.elsewhere.is_some() { &[][..] } else { result };
+        let parts: [&[u8]; 3] = [&to_json(self), message, result];
+        sealer.seal_with_outline(&[b"record", task.id.as_bytes()], &parts, || self.outline())
+    }
+
+    /// The key and value of a result that goes to the result storage.
+    pub fn seal_result(
+        &self,
+        sealer: &Sealer,
+        id: &str,
+        result: &[u8],
+    ) -> Option<(String, Vec<u8>)> {
+        let key = self.result_key(id)?;
+        let sealed = sealer.seal(&[b"result", key.as_bytes()], &[result]);
+        Some((key, sealed))
+    }
+
+    pub fn result_key(&self, id: &str) -> Option<String> {
+        self.elsewhere.map(|token| format!("{}{id}/{token}", keys::RESULTS))
+    }
+
+    /// The header without any text that came from the task. An encrypted or compressed record has
+    /// this in the clear, for the SQL views.
+    fn outline(&self) -> Vec<u8> {
+        let mut outline = Self { progress: None, ..self.clone() };
+        let failure = &mut outline.last.to_mut().failure;
+        *failure = failure.as_ref().map(|failure| Failure::new(failure.kind(), ""));
+        to_json(&outline)
+    }
+
+    fn task(&self, id: &str, message: &[u8]) -> Task {
+        Task {
+            id: id.into(),
+            name: self.task.to_string(),
+            queue: self.queue.to_string(),
+            group: self.group.to_string(),
+            priority: self.priority,
+            body: message.into(),
+        }
+    }
+}
+
+/// A record whose signature has been checked.
+pub(crate) struct StoredRecord {
+    pub id: String,
+    pub header: RecordHeader<'static>,
+    pub sealed: Vec<u8>,
+    message: Segment,
+    result: Segment,
+}
+
+impl StoredRecord {
+    pub fn open(sealer: &Sealer, id: &str, sealed: Vec<u8>) -> Result<Self> {
+        let opened = sealer.open(&[b"record", id.as_bytes()], &sealed);
+        let [header, message, result] = opened.map_err(|why| untrusted(id, why))?;
+        let header = serde_json::from_slice(header.of(&sealed))
+            .map_err(|_| untrusted(id, OpenError::Malformed))?;
+        Ok(Self { id: id.into(), header, sealed, message, result })
+    }
+
+    /// Seals a record and the message in it again, if they would now be sealed differently.
+    pub fn renewed(sealer: &Sealer, id: &str, sealed: &[u8]) -> Result<Option<Vec<u8>>, OpenError> {
+        sealer.renew(&[b"record", id.as_bytes()], sealed, |parts| {
+            let [header, message, ..] = parts else { return Err(OpenError::Malformed) };
+            let header: RecordHeader<'_> =
+                serde_json::from_slice(header).map_err(|_| OpenError::Malformed)?;
+            let is_rejected = TaskState::after(header.last.failure.as_ref()) == TaskState::Rejected;
+            match message::renewed(sealer, &header.task(id, message)) {
+                Ok(Some(renewed)) if !is_rejected => {
+                    *message = renewed;
+                    Ok((header.outline(), true))
+                }
+                _ => Ok((header.outline(), false)),
+            }
+        })
+    }
+
+    pub fn state(&self) -> TaskState {
+        TaskState::after(self.header.last.failure.as_ref())
+    }
+
+    /// The transaction that deletes this record, unless someone else has changed it.
+    pub fn delete(&self) -> Txn {
+        let key = [keys::record_prefix(self.state()), &self.id].concat();
+        Txn::new().if_key(&key, Some(self.sealed.clone())).delete(key)
+    }
+
+    /// The task as it was last stored.
+    pub fn task(&self) -> Task {
+        self.header.task(&self.id, self.message.of(&self.sealed))
+    }
+
+    /// The encoded result. It is empty if the task failed or its result is in the result storage.
+    pub fn inline_result(&self) -> &[u8] {
+        self.result.of(&self.sealed)
+    }
+
+    /// The key of this task's result in the result storage, if it is there.
+    pub fn result_key(&self) -> Option<String> {
+        self.header.result_key(&self.id)
+    }
+
+    /// Opens the value that was read from the [`result_key`](Self::result_key).
+    pub fn open_result(&self, sealer: &Sealer, key: &str, sealed: &[u8]) -> Result<Vec<u8>> {
+        let opened = sealer.open(&[b"result", key.as_bytes()], sealed);
+        let [result] = opened.map_err(|why| untrusted(&self.id, why))?;
+        Ok(result.of(sealed).to_vec())
+    }
+}
+
+fn untrusted(id: &str, why: OpenError) -> Error {
+    Error::Untrusted(format!("cannot use the record of task {id}: {why}"))
+}

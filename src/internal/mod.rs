@@ -1,0 +1,79 @@
+//! The interface between this crate and huey-consumer. The two are released at one version, so
+//! nothing here is public API.
+//!
+//! - [`Runner`] takes tasks from claim to commit, for one consumer.
+//! - [`Core`] has the operations of the command line and the dashboard that `Huey` does not.
+//!
+//! The other names are the values that those two take and return, and a few helpers.
+
+mod attempt;
+mod core;
+mod lease;
+mod runner;
+mod workers;
+
+pub use self::attempt::Attempt;
+pub use self::core::Core;
+pub use self::runner::Runner;
+pub use crate::admin::bulk::Action;
+pub use crate::admin::copy::Copied;
+pub use crate::admin::recovery::DeathCheck;
+pub use crate::admin::resign::Resigned;
+pub use crate::admin::scan::Observer;
+pub use crate::client::TestSetup;
+pub use crate::flow::constraints::{Constraint, ConstraintKind};
+pub use crate::flow::notices::{NoticeCache, Notices};
+pub use crate::format::lease::ConsumerInfo;
+pub use crate::lifecycle::admission::state::{Admitted, Workers};
+pub use crate::lifecycle::completion::{Completion, Notifications};
+pub use crate::lifecycle::job::Job;
+pub use crate::schedule::redbeat::scheduler::RedBeatScheduler;
+pub use crate::schedule::scheduler::Scheduler;
+pub use crate::statistics::buffer::StatisticsBuffer;
+pub use crate::statistics::sample::Sample;
+pub use crate::types::control::RunError;
+
+/// Helpers that need no instance.
+pub mod util {
+    pub use crate::types::moment::{local_time, parse_time};
+    pub use crate::types::names::check_queue;
+    pub use crate::types::panics::caught;
+    pub use crate::util::backoff::Backoff;
+    pub use crate::util::sync::locked;
+    use crate::{Context, Failure, Options, Query, Rule};
+
+    /// A failure's text without the parts that vary, so that similar errors can be grouped.
+    pub fn failure_pattern(failure: &Failure) -> String {
+        failure.pattern()
+    }
+
+    /// Narrows a query to the failures that have this [`failure_pattern`].
+    pub fn with_failure_pattern(query: Query, pattern: &str) -> Query {
+        query.pattern(pattern)
+    }
+
+    /// What a valid rule does that its writer probably did not mean.
+    pub fn rule_warnings(rule: &Rule) -> Vec<String> {
+        rule.warnings()
+    }
+
+    /// The name of the time zone in which a rule is read.
+    pub fn rule_zone(rule: &Rule) -> String {
+        rule.zone_name()
+    }
+
+    /// The crash counts of a running task, as they are stored. The chaos test checks them.
+    pub fn strikes(context: &Context) -> u32 {
+        context.job().stored.strikes
+    }
+
+    /// The queue that these options name, or the default one.
+    pub fn queue_name(options: &Options) -> &str {
+        options.queue_name()
+    }
+
+    /// The queue that users know, given its name or that of one of its subqueues.
+    pub fn queue_of(name: &str) -> &str {
+        crate::format::subqueue::Subqueue::parse(name).queue
+    }
+}

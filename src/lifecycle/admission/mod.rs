@@ -1,0 +1,11 @@
+//! Decides which of a claim's tasks may start. `steps` lists the checks in order.
+//!
+//! Each task leaves admission either as a job or with a completion. A task that cannot be decided,
+//! because the storage is away, is handed back.
+
+pub(crate) mod duplicates;
+pub(crate) mod inputs;
+pub(crate) mod permits;
+pub(crate) mod state;
+pub(crate) mod steps;
+pub(crate) mod unique;

@@ -1,0 +1,132 @@
+//! Decides what follows from an attempt: the task finishes, is retried, or goes back to its queue.
+
+use huey_storage::{Capacity, Place, Txn};
+
+use crate::flow::group;
+use crate::flow::group::group_line;
+use crate::format::strikes::MAX_CRASHES;
+use crate::lifecycle::completion::Completion;
+use crate::lifecycle::effects::Effects;
+use crate::lifecycle::facts::Facts;
+use crate::lifecycle::job::Job;
+use crate::lifecycle::log::LogLine;
+use crate::lifecycle::{finish, permits, requeue, unroutable};
+use crate::statistics::sample::Outcome;
+use crate::types::control::{RunError, RunResult};
+use crate::types::event::EventKind;
+use crate::types::failure::{Failure, FailureKind};
+use crate::types::progress::Progress;
+
+/// The completion of a job's claim, given how its attempt ended.
+pub(crate) fn complete(
+    facts: Facts<'_>,
+    job: &Job,
+    effects: Effects,
+    result: RunResult,
+) -> Completion {
+    let has_progress = effects.progress.is_some();
+    let completion = match result {
+        Ok(result) => finish::finish(facts, job, effects, Ok(&result)),
+        Err(error) => after_error(facts, job, effects, error),
+    };
+    if has_progress {
+        completion.and(Txn::new().delete(Progress::key(&job.stored)))
+    } else {
+        completion
+    }
+}
+
+/// Like [`complete`], for a job whose function has not been called in this process.
+pub(crate) fn abort(facts: Facts<'_>, job: &Job, error: RunError) -> Completion {
+    after_error(facts, job, Effects::default(), error)
+}
+
+fn after_error(facts: Facts<'_>, job: &Job, effects: Effects, error: RunError) -> Completion {
+    let failure = failure_of(job, &error);
+    let (task, id, group) = (job.signature.name, job.id(), &job.stored.task.group);
+    match error {
+        RunError::Failed(_) | RunError::TimedOut if !job.is_last_attempt() => {
+            let wait = job.options.retry_wait(job.header.retried);
+            let place = if wait.is_zero() { Place::Now } else { Place::After(wait) };
+            let log = Some(LogLine::retried(task, &failure, wait));
+            Completion { log, ..retry(facts, job, &failure, place, Cost::OneRetry) }
+        }
+        RunError::Retry(place, _) => {
+            tracing::info!(task, id, "will run again, as it asked");
+            retry(facts, job, &failure, place, Cost::Free)
+        }
+        RunError::HoldGroup(time, _) if !group.is_empty() => {
+            tracing::warn!(task, id, group, ?time, "holds its group");
+            let gate = Place::Line(group_line(group), Capacity::Gate);
+            retry(facts, job, &failure, gate, Cost::Free).and(group::hold(group, Some(time)))
+        }
+        RunError::Crashed(how)
+            if !job.is_at_most_once() && job.strikes().crashes + 1 < MAX_CRASHES =>
+        {
+            tracing::error!(task, id, how, "crashed, and goes back to its queue");
+            let mut completion = requeue::with_strikes(&job.stored, job.strikes().after_crash());
+            completion.sample = facts.sample(job, Outcome::Retried);
+            completion.with_event(facts.event(job, EventKind::Interrupted, None))
+        }
+        RunError::Unreadable(why) => {
+            unroutable::set_aside_unreadable(facts, job, &why).and(permits::clear_once_mark(job))
+        }
+        _ => finish::finish(facts, job, effects, Err(failure)),
+    }
+}
+
+/// The failure that is recorded for an error.
+pub(crate) fn failure_of(job: &Job, error: &RunError) -> Failure {
+    match error {
+        RunError::HoldGroup(_, failure) if job.stored.task.group.is_empty() => {
+            Failure::new(FailureKind::Error, format!("{failure:#}, but it has no `group`"))
+        }
+        RunError::Failed(failure)
+        | RunError::Final(failure)
+        | RunError::Retry(_, failure)
+        | RunError::HoldGroup(_, failure) => failure.clone(),
+        RunError::TimedOut => {
+            let message = format!("timed out after {:?}", job.timeout().unwrap_or_default());
+            Failure::new(FailureKind::Timeout, message)
+        }
+        RunError::Crashed(how) if job.is_at_most_once() => {
+            Failure::new(FailureKind::Crash, format!("it may run at most once, and {how}"))
+        }
+        RunError::Crashed(how) => {
+            let message = format!("crashed {MAX_CRASHES} times; the last time, {how}");
+            Failure::new(FailureKind::Crash, message)
+        }
+        RunError::Unreadable(why) => Failure::new(FailureKind::Error, why),
+    }
+}
+
+/// Whether running a task again counts against its `retries`.
+#[derive(Clone, Copy, PartialEq)]
+enum Cost {
+    OneRetry,
+    Free,
+}
+
+/// Stores the task again at `place`, with this attempt added to its header.
+fn retry(facts: Facts<'_>, job: &Job, failure: &Failure, place: Place, cost: Cost) -> Completion {
+    let mut header = job.header.clone();
+    header.add_attempt(facts.attempt(Some(failure.clone())));
+    let mut events = vec![EventKind::Retrying];
+    let mut outcome = Outcome::Postponed;
+    if cost == Cost::OneRetry {
+        header.retried += 1;
+        events.insert(0, EventKind::after(failure));
+        outcome = Outcome::Retried;
+    }
+    if matches!(place, Place::At(_) | Place::After(_)) {
+        events.push(EventKind::Scheduled);
+    }
+
+    let mut completion =
+        requeue::store_again(facts.config, job, header, place).and(permits::clear_once_mark(job));
+    completion.started = facts.started;
+    completion.sample = facts.sample(job, outcome);
+    let events = events.into_iter().filter_map(|kind| facts.event(job, kind, Some(failure)));
+    completion.notifications.events.extend(events);
+    completion
+}

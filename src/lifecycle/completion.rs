@@ -1,0 +1,120 @@
+//! How a claim ends: a transaction, and what to log, count and announce once that is committed.
+
+use huey_storage::{Guard, Stored, Time, Token, Txn};
+use serde::{Deserialize, Serialize};
+
+use crate::client::connection;
+use crate::client::connection::total_size;
+use crate::format::record::StoredRecord;
+use crate::format::strikes;
+use crate::format::strikes::Strikes;
+use crate::lifecycle::log::LogLine;
+use crate::results::view;
+use crate::statistics::sample::Sample;
+use crate::task::config::Config;
+use crate::task::loaded::LoadedTask;
+use crate::types::event::Event;
+use crate::types::id::TaskId;
+
+/// The first guard of a completion's transaction is the claim's token. So a consumer that was
+/// presumed dead, and whose task has been given to another, changes nothing.
+///
+/// It is serializable because a worker process sends it to its consumer.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Completion {
+    pub(crate) txn: Txn,
+    /// The size of the claimed message, for the consumer's count of what it holds.
+    pub bytes: usize,
+    /// Whether this puts the task back in a queue or on a line. The consumer claims nothing more
+    /// until it is committed, because a later task could otherwise overtake this one.
+    pub is_hand_back: bool,
+    /// Stores the result in the result storage. It is committed first of all.
+    pub(crate) result: Option<Txn>,
+    /// Transactions that are too large to go with `txn`, and are committed before it.
+    pub(crate) staged: Vec<Txn>,
+    /// Transactions that may be refused without affecting `txn`. They share its commit.
+    pub(crate) optional: Vec<Txn>,
+    /// Committed in place of `txn` if a guard other than the token refuses that.
+    pub(crate) fallback: Option<Txn>,
+    pub(crate) notifications: Notifications,
+    pub(crate) sample: Option<Sample>,
+    pub(crate) log: Option<LogLine>,
+    /// When the task started, if it ran.
+    pub(crate) started: Option<Time>,
+    /// Admission has already ended the claim in a commit of its own, so nothing is left to commit.
+    pub(crate) is_committed: bool,
+    /// If the storage has rejected this and also the failure that was to replace it: why.
+    pub(crate) failure_rejected_for: Option<String>,
+}
+
+/// What the listeners are told once a completion is committed.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Notifications {
+    pub(crate) events: Vec<Event>,
+    /// The id and the sealed record of a task that has failed for good.
+    pub(crate) final_failure: Option<(TaskId, Vec<u8>)>,
+}
+
+impl Notifications {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.final_failure.is_none()
+    }
+
+    /// Calls the application's listeners.
+    pub(crate) fn deliver(self, config: &Config) {
+        self.events.iter().for_each(|event| config.listeners.notify(event));
+        if let Some((id, sealed)) = self.final_failure
+            && let Ok(record) = StoredRecord::open(&config.sealer, id.as_str(), sealed)
+        {
+            config.listeners.notify_final_failure(&view::of_finished(config, &record));
+        }
+    }
+}
+
+impl Completion {
+    /// `txn` must start with a guard on the claim's token. A suspect's start mark ends with it.
+    pub(crate) fn new(stored: &Stored, txn: Txn) -> Self {
+        let is_suspect = Strikes::from(stored.strikes).is_suspect();
+        let txn = if is_suspect { txn.delete(strikes::start_mark_key(stored)) } else { txn };
+        Self { txn, bytes: stored.task.body.len(), ..Self::default() }
+    }
+
+    pub(crate) fn already_committed(task: &LoadedTask) -> Self {
+        Self { is_committed: true, ..Self::new(&task.stored, task.if_unchanged()) }
+    }
+
+    /// Adds guards and operations to the transaction.
+    pub(crate) fn and(mut self, more: Txn) -> Self {
+        self.txn = self.txn.and(more);
+        self
+    }
+
+    pub(crate) fn with_event(mut self, event: Option<Event>) -> Self {
+        self.notifications.events.extend(event);
+        self
+    }
+
+    /// The task's id.
+    pub fn id(&self) -> &str {
+        match self.txn.guards().first() {
+            Some(Guard::Token { id, .. }) => id,
+            _ => "",
+        }
+    }
+
+    /// The token of the claim that this ends.
+    pub fn token(&self) -> Option<Token> {
+        match self.txn.guards().first() {
+            Some(Guard::Token { token, .. }) => Some(*token),
+            _ => None,
+        }
+    }
+
+    /// How many of these completions, from the first, go into one commit.
+    pub fn batch_length(completions: &[Self]) -> usize {
+        let size = |completion: &Self| {
+            total_size(completion.optional.iter().chain([&completion.txn]).map(Txn::size))
+        };
+        connection::batch_length(completions.iter().map(size))
+    }
+}

@@ -1,0 +1,13 @@
+//! What a running task has done through its context. It takes effect when the attempt ends.
+
+use crate::enqueue::follow_ups::FollowUps;
+use crate::types::progress::Progress;
+
+#[derive(Default)]
+pub(crate) struct Effects {
+    /// The calls that are enqueued if the task completes.
+    pub follow_ups: FollowUps,
+    pub progress: Option<Progress>,
+    /// The task has learned from its context that it is revoked, so it may have returned early.
+    pub saw_revocation: bool,
+}

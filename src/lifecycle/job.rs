@@ -1,0 +1,53 @@
+//! A claimed task that this program can run.
+
+use std::borrow::Cow;
+use std::ops::Deref;
+
+use huey_storage::Txn;
+
+use crate::flow::notices::{Notices, Subject};
+use crate::format::codec;
+use crate::task::loaded::LoadedTask;
+use crate::task::registry::Signature;
+
+/// A claimed task whose signature is valid and whose function is known.
+pub struct Job {
+    /// Boxed, because a job is moved many times on its way to a worker.
+    pub(super) task: Box<LoadedTask>,
+    pub(crate) signature: &'static Signature,
+    /// Where the job waits if it is handed back. Admission sets this for a task with limits.
+    pub(super) waiting_place: Option<Box<WaitingPlace>>,
+}
+
+/// The first line on which a task waits for its turn.
+pub(super) struct WaitingPlace {
+    pub line: String,
+    pub capacity: u32,
+    /// A guard that holds only while that is still the line's capacity.
+    pub if_current: Txn,
+}
+
+impl Deref for Job {
+    type Target = LoadedTask;
+
+    fn deref(&self) -> &LoadedTask {
+        &self.task
+    }
+}
+
+impl Job {
+    /// The arguments as JSON that is equal for equal values. This can run the application's
+    /// `Deserialize`, so call it only when it is needed.
+    pub(crate) fn comparable_arguments(&self) -> Cow<'_, [u8]> {
+        codec::comparable(Some(self.signature.arguments_json), self.arguments())
+    }
+
+    /// Whether the task is revoked by its id or by its name. A revocation of only the next task of
+    /// a name does not count, since admission must use that up.
+    pub(crate) fn is_revoked(&self, notices: &Notices) -> bool {
+        let by_id = notices.get(Subject::Claim, self.id());
+        let by_name = notices.get(Subject::Task, self.signature.name);
+        by_id.is_some_and(|notice| notice.number == self.header.created.micros())
+            || by_name.is_some_and(|notice| notice.number == 0)
+    }
+}

@@ -1,0 +1,35 @@
+//! What happens to a task between its claim and the commit that ends that claim.
+//!
+//! `internal::runner` calls these steps in order, and is the place to start reading.
+//!
+//! 1. [`admission`] decides whether a claimed task may start. One that may becomes a `Job`.
+//! 2. A worker runs the job.
+//! 3. [`complete`] decides what follows from the result: the task finishes, is retried, or goes back.
+//! 4. [`commit`] stores that decision.
+//!
+//! Each claim ends in exactly one `Completion`. Three words are used for how it can end:
+//!
+//! - A task *finishes* when it leaves the storage for good ([`finish`]).
+//! - It is *retried* when it is stored again with a changed header ([`complete`]).
+//! - It is *handed back* when it returns to a queue or a line unchanged ([`requeue`]).
+//!
+//! Only `admission`, `commit` and `progress` do I/O. The other modules are functions from facts to
+//! a transaction.
+
+pub(crate) mod admission;
+pub(crate) mod commit;
+pub(crate) mod complete;
+pub(crate) mod completion;
+pub(crate) mod effects;
+pub(crate) mod facts;
+pub(crate) mod finish;
+pub(crate) mod inputs;
+pub(crate) mod job;
+pub(crate) mod log;
+pub(crate) mod open;
+pub(crate) mod permits;
+pub(crate) mod progress;
+pub(crate) mod requeue;
+#[cfg(test)]
+mod tests;
+pub(crate) mod unroutable;

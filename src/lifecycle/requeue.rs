@@ -1,0 +1,104 @@
+//! Claims that end without finishing their task: it is handed back, parked, stored again with
+//! another header, or taken from a dead consumer.
+
+use huey_storage::{Capacity, Place, Stored, Txn};
+
+use crate::format::message::Header;
+use crate::format::strikes::Strikes;
+use crate::format::subqueue::Subqueue;
+use crate::format::{message, strikes};
+use crate::lifecycle::completion::Completion;
+use crate::lifecycle::job::{Job, WaitingPlace};
+use crate::lifecycle::{inputs, permits};
+use crate::task::config::Config;
+use crate::task::loaded::LoadedTask;
+
+/// Returns a task to its place in its queue. That spends no retry.
+pub(crate) fn hand_back(stored: &Stored) -> Completion {
+    Completion { is_hand_back: true, ..with_strikes(stored, stored.strikes.into()) }
+}
+
+/// Returns a task to its place in its queue, with another count of crashes.
+pub(super) fn with_strikes(stored: &Stored, strikes: Strikes) -> Completion {
+    let task = &stored.task;
+    let txn = Txn::new().requeue(&task.id, stored.token, &task.queue, Place::Now, strikes.into());
+    Completion::new(stored, txn)
+}
+
+/// Hands back a job that was admitted but has not started.
+pub(crate) fn hand_back_admitted(job: &Job) -> Completion {
+    let undo_start = permits::undo_start(job);
+    let mut completion = hand_back_to(job, job.waiting_place.as_deref());
+    completion.fallback = completion.fallback.map(|txn| txn.and(undo_start.clone()));
+    completion.and(undo_start)
+}
+
+/// A task with a limit goes back to the head of that limit's line. In its queue it would have no
+/// permit, and the tasks that are parked on the line would overtake it.
+pub(super) fn hand_back_to(job: &Job, place: Option<&WaitingPlace>) -> Completion {
+    let Some(WaitingPlace { line, capacity, if_current }) = place else {
+        return hand_back(&job.stored);
+    };
+    let parked = park(job, line.clone(), Capacity::Limit(*capacity), 0);
+    or_hand_back(&job.stored, parked.and(if_current.clone()))
+}
+
+/// Parks a job on a line. It keeps only the first `permits_kept` of its permits.
+pub(super) fn park(job: &Job, line: String, capacity: Capacity, permits_kept: usize) -> Completion {
+    let Stored { task, token, strikes, .. } = &job.stored;
+    let mut txn =
+        Txn::new().requeue(&task.id, *token, &task.queue, Place::Line(line, capacity), *strikes);
+    for permit in permits::needed_by(job).into_iter().skip(permits_kept) {
+        txn = txn.release(permit.line, &task.id);
+    }
+    Completion { is_hand_back: true, ..Completion::new(&job.stored, txn) }
+}
+
+/// Makes the task go back to its queue if a guard other than the token refuses `completion`.
+pub(super) fn or_hand_back(stored: &Stored, completion: Completion) -> Completion {
+    Completion { fallback: Some(hand_back(stored).txn), ..completion }
+}
+
+/// Stores a task again with another header, at the back of `place`.
+pub(super) fn store_again(
+    config: &Config,
+    task: &LoadedTask,
+    mut header: Header,
+    place: Place,
+) -> Completion {
+    let removal = remove_for_new_header(task, &mut header);
+    let mut next = message::seal(&config.sealer, &task.stored.task, &header, task.arguments());
+    let subqueue = Subqueue::parse(&next.queue);
+    // This consumer could read the task, so it is no longer set aside.
+    if subqueue.recipient().is_none() {
+        next.queue = subqueue.queue.into();
+    }
+    Completion::new(&task.stored, removal.push(next, place))
+}
+
+/// Removes a task so that it can be stored again with `header`. Inputs that have been read are
+/// among its arguments by now, so they are dropped from the storage and from the header.
+pub(super) fn remove_for_new_header(task: &LoadedTask, header: &mut Header) -> Txn {
+    let removal = Txn::new().remove(task.id(), task.stored.token);
+    match header.dependencies.take_if(|dependencies| dependencies.read) {
+        Some(_) => removal.and(inputs::discard(task)),
+        None => removal,
+    }
+}
+
+/// Returns a dead consumer's task to its queue, unless that consumer has renewed its lease after
+/// all. `start_mark` is the task's stored start mark, which only a suspect has.
+pub(crate) fn recover(stored: &Stored, start_mark: Option<&[u8]>) -> Txn {
+    let old = Strikes::from(stored.strikes);
+    let ran_alone = start_mark == Some(&strikes::start_mark(stored, true));
+    let ran_beside_others = start_mark == Some(&strikes::start_mark(stored, false));
+    let new = if ran_alone {
+        old.after_crash()
+    } else if ran_beside_others || !old.is_suspect() {
+        old.after_death()
+    } else {
+        // A suspect without a mark had not started.
+        old
+    };
+    with_strikes(stored, new).txn.if_key(&stored.place, None)
+}

@@ -1,0 +1,24 @@
+//! What the code that `#[task]` writes needs. The macro is released with this crate at one version,
+//! so nothing here is public API.
+
+mod returns;
+mod typed;
+
+pub use linkme;
+pub use serde;
+
+pub use self::returns::{Plain, Returns, Split, Thrown, ViaDisplay, ViaError, ViaPointer};
+pub use self::typed::{Data, Typed};
+use crate::api::types::TaskDef;
+pub use crate::api::types::{Function, TASKS};
+pub use crate::format::codec::tree::{CODECS, Decoder};
+use crate::schedule::entry::Entry;
+pub use crate::task::registry::Signature;
+
+pub const fn task_def(
+    signature: Signature,
+    function: Function,
+    entry: Option<fn() -> Entry>,
+) -> TaskDef {
+    TaskDef { signature, function, entry }
+}

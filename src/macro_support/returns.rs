@@ -1,0 +1,115 @@
+//! How `#[task]` makes sense of a return type. An inherent item wins over a trait's, and a method
+//! with more references over one with fewer, which stands in for specialisation.
+
+use std::convert::Infallible;
+use std::error::Error;
+use std::fmt::Display;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use crate::types::control::RunError;
+use crate::types::error::Result;
+use crate::types::failure::{Failure, FailureKind};
+
+/// `Returns::<R>::FALLIBLE` says whether `R` is a `Result`.
+pub struct Returns<R>(PhantomData<R>);
+
+impl<T, E> Returns<Result<T, E>> {
+    pub const FALLIBLE: bool = true;
+}
+
+pub trait Plain {
+    const FALLIBLE: bool = false;
+}
+
+impl<R> Plain for Returns<R> {}
+
+/// Splits what a task returns into its value and its error.
+pub trait Split<const FALLIBLE: bool> {
+    type Value;
+    type Error;
+
+    fn split(self) -> Result<Self::Value, Self::Error>;
+}
+
+impl<R> Split<false> for R {
+    type Value = R;
+    type Error = Infallible;
+
+    fn split(self) -> Result<R, Infallible> {
+        Ok(self)
+    }
+}
+
+impl<T, E> Split<true> for Result<T, E> {
+    type Value = T;
+    type Error = E;
+
+    fn split(self) -> Self {
+        self
+    }
+}
+
+/// `(&&&Thrown(&error)).stop()` keeps as much of an error as its type allows.
+pub struct Thrown<'a, E>(pub &'a E);
+
+pub trait ViaError {
+    fn stop(&self) -> RunError;
+}
+
+impl<E: Error + 'static> ViaError for &&Thrown<'_, E> {
+    fn stop(&self) -> RunError {
+        RunError::from_error(self.0)
+    }
+}
+
+/// For `Box<dyn Error>`, anyhow and eyre, which are not errors themselves but point at one.
+pub trait ViaPointer {
+    fn stop(&self) -> RunError;
+}
+
+impl<E: Deref<Target: AnyError>> ViaPointer for &Thrown<'_, E> {
+    fn stop(&self) -> RunError {
+        RunError::from_error(self.0.deref().plain())
+    }
+}
+
+pub trait ViaDisplay<E> {
+    fn stop(&self) -> RunError
+    where
+        E: TaskError;
+}
+
+impl<E> ViaDisplay<E> for Thrown<'_, E> {
+    fn stop(&self) -> RunError
+    where
+        E: TaskError,
+    {
+        RunError::Failed(Failure::new(FailureKind::Error, self.0))
+    }
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a task's error is stored as text, so `{Self}` must implement `Error` or `Display`",
+    label = "this error cannot be shown"
+)]
+pub trait TaskError: Display {}
+
+#[diagnostic::do_not_recommend]
+impl<E: Display> TaskError for E {}
+
+pub trait AnyError {
+    fn plain(&self) -> &(dyn Error + 'static);
+}
+
+macro_rules! any_error {
+    ($($object:ty),*) => {$(
+        impl AnyError for $object {
+            fn plain(&self) -> &(dyn Error + 'static) {
+                self
+            }
+        }
+    )*};
+}
+
+any_error!(dyn Error, dyn Error + Send, dyn Error + Send + Sync);

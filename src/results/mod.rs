@@ -1,0 +1,8 @@
+//! Reading what tasks have produced: handles, waiting for results, records, and stored values.
+
+pub(crate) mod handle;
+pub(crate) mod handles;
+pub(crate) mod status;
+pub(crate) mod value;
+pub(crate) mod view;
+pub(crate) mod waiter;

@@ -1,0 +1,69 @@
+//! Turns an entry's ticks into tasks, and commits them.
+
+use huey_storage::{Place, Time, Txn, Verdict};
+
+use crate::enqueue::plan::Plan;
+use crate::schedule::entry::Entry;
+use crate::store::Store;
+use crate::types::error::Result;
+use crate::types::event::Event;
+use crate::types::record::Origin;
+
+/// The calls of one entry's ticks.
+#[derive(Default)]
+pub(super) struct Firing {
+    pub txn: Txn,
+    pub ids: Vec<String>,
+    pub name: String,
+    pub events: Vec<Event>,
+}
+
+impl Firing {
+    pub fn new(store: &Store, entry: &Entry, ticks: &[Time]) -> Result<Self> {
+        let mut firing = Self { name: entry.name.clone(), ..Self::default() };
+        for &tick in ticks {
+            let plan = entry.plan(store, tick)?;
+            firing.ids.push(plan.main().task.id.clone());
+            firing.events.extend(plan.events(&store.config));
+            firing.txn = firing.txn.and(plan.pushes(&store.config.sealer));
+        }
+        Ok(firing)
+    }
+
+    /// Commits them all, and says of each whether it was applied.
+    pub fn commit(store: &Store, mut firings: Vec<Self>) -> Result<Vec<bool>> {
+        let txns: Vec<_> =
+            firings.iter_mut().map(|firing| std::mem::take(&mut firing.txn)).collect();
+        let applied: Vec<_> =
+            store.client.commit_all(&txns)?.iter().map(|it| *it == Verdict::Applied).collect();
+        for (firing, _) in firings.iter().zip(&applied).filter(|it| *it.1) {
+            firing
+                .ids
+                .iter()
+                .for_each(|id| tracing::info!(entry = firing.name, id, "enqueued on schedule"));
+            firing.events.iter().for_each(|event| store.config.listeners.notify(event));
+        }
+        Ok(applied)
+    }
+}
+
+impl Entry {
+    pub(super) fn plan(&self, store: &Store, tick: Time) -> Result<Plan> {
+        let plan = Plan::new(
+            &store.config,
+            store.client.now(),
+            self.call(),
+            Some(&Origin::Schedule(self.name.clone())),
+        );
+        let mut plan = plan.map_err(|why| self.invalid(why))?;
+        for message in &mut plan.messages {
+            message.header.tick = Some(tick);
+            message.header.pause = self.rule.every.filter(|_| self.from_last_success);
+            if let Some(longest) = self.jitter {
+                message.place =
+                    Place::After(longest.min(Time::MAX.since(tick)).mul_f64(fastrand::f64()));
+            }
+        }
+        Ok(plan)
+    }
+}

@@ -1,0 +1,73 @@
+//! What is counted about each claim that ends.
+
+use std::time::Duration;
+
+use huey_storage::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::types::task_state::TaskState;
+
+/// What became of a task that a consumer took.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It has a result.
+    Completed,
+    /// The attempt failed or crashed, and there will be another.
+    Retried,
+    /// It asked to be run again.
+    Postponed,
+    /// It failed for good.
+    Failed,
+    /// Its message was forged, unsigned or damaged.
+    Rejected,
+    /// It was revoked.
+    Revoked,
+    /// It had expired.
+    Expired,
+    /// It was cancelled.
+    Cancelled,
+}
+
+impl Outcome {
+    /// Its name in lower case.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Retried => "retried",
+            Self::Postponed => "postponed",
+            Self::Failed => "failed",
+            Self::Rejected => "rejected",
+            Self::Revoked => "revoked",
+            Self::Expired => "expired",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub(crate) fn of(ended: TaskState) -> Self {
+        match ended {
+            TaskState::Completed => Self::Completed,
+            TaskState::Rejected => Self::Rejected,
+            TaskState::Revoked => Self::Revoked,
+            TaskState::Expired => Self::Expired,
+            TaskState::Cancelled => Self::Cancelled,
+            _ => Self::Failed,
+        }
+    }
+}
+
+/// How one claim ended.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Sample {
+    /// The task's id.
+    pub id: String,
+    /// The task's name.
+    pub task: String,
+    /// What became of the task.
+    pub outcome: Outcome,
+    /// When the claim ended.
+    pub at: Time,
+    /// From its due time to its start, and from there to its end.
+    pub times: Option<(Duration, Duration)>,
+}

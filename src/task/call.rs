@@ -1,0 +1,206 @@
+//! A task with its arguments and options, not yet enqueued.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use huey_storage::Time;
+use serde::Serialize;
+
+use crate::format::codec;
+use crate::format::message::{Dependencies, Start};
+use crate::task::registry::Signature;
+use crate::types::error::Result;
+use crate::types::id::TaskId;
+use crate::types::moment::Moment;
+use crate::types::options::{Options, with_options};
+use crate::types::policies::{Delivery, Names, Rate, Until};
+
+/// One call of a task whose result is a `T`, or a workflow that ends in one. Nothing happens until
+/// it is [enqueued](crate::Huey::enqueue). In a workflow, options go to the last step so far.
+#[must_use = "a call does nothing until it is enqueued"]
+pub struct Call<T> {
+    pub(crate) untyped: UntypedCall,
+    result: PhantomData<fn() -> T>,
+}
+
+/// A call whose first argument, an `I`, will come from the step before it. `add::piped(10)` makes
+/// one, for [`Call::then`], [`Call::on_error`] or a [`chord`](crate::chord).
+#[must_use = "a step does nothing until it is part of an enqueued call"]
+pub struct Piped<I, T> {
+    pub(crate) untyped: UntypedCall,
+    types: PhantomData<fn(I) -> T>,
+}
+
+/// A call without its types. The list is flat, so a pipeline of any length needs no recursion.
+#[derive(Clone)]
+pub(crate) struct UntypedCall {
+    /// Each comes after those that it waits for.
+    pub steps: Vec<Step>,
+    /// The step whose result is the call's.
+    pub main: usize,
+}
+
+#[derive(Clone)]
+pub(crate) struct Step {
+    pub target: Target,
+    /// Encoded, or why they cannot be stored.
+    pub arguments: Result<Vec<u8>, String>,
+    pub options: Options,
+    pub start: Option<Start>,
+    pub expires_at: Option<Time>,
+    pub id: Option<TaskId>,
+    pub headers: BTreeMap<String, String>,
+    pub dependencies: Option<Dependencies>,
+    /// The steps that wait for this one: how far ahead each is, and which of its inputs this is.
+    pub dependents: Vec<(usize, usize)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Target {
+    Linked(&'static Signature),
+    Named(Cow<'static, str>),
+}
+
+impl Target {
+    pub fn linked(&self) -> Option<&'static Signature> {
+        match self {
+            Self::Linked(signature) => Some(signature),
+            Self::Named(_) => None,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Linked(signature) => signature.name,
+            Self::Named(name) => name,
+        }
+    }
+}
+
+impl UntypedCall {
+    pub fn new(target: Target, arguments: Result<Vec<u8>, String>) -> Self {
+        let (options, start, expires_at, id, headers, dependencies, dependents) =
+            Default::default();
+        let step = Step {
+            target,
+            arguments,
+            options,
+            start,
+            expires_at,
+            id,
+            headers,
+            dependencies,
+            dependents,
+        };
+        Self { steps: vec![step], main: 0 }
+    }
+
+    pub fn main(&mut self) -> &mut Step {
+        &mut self.steps[self.main]
+    }
+}
+
+impl<T> Call<T> {
+    pub(crate) fn of(untyped: UntypedCall) -> Self {
+        Self { untyped, result: PhantomData }
+    }
+
+    /// A call by name, for a producer that does not link the task's code.
+    ///
+    /// `arguments` is a struct or map by parameter name, a tuple or array by position, or `()`.
+    /// The consumer applies the task's own options, but the queue and priority are decided here.
+    pub fn named(name: impl Into<Cow<'static, str>>, arguments: impl Serialize) -> Self {
+        Self::of(UntypedCall::new(Target::Named(name.into()), codec::encode(&arguments)))
+    }
+
+    /// Chooses the task's id, which makes enqueueing idempotent: while a task with this id is
+    /// unfinished or has a record, nothing is enqueued and its handle is returned.
+    /// In a workflow only the last step can have one.
+    pub fn id(mut self, id: impl Into<TaskId>) -> Self {
+        self.untyped.main().id = Some(id.into());
+        self
+    }
+}
+
+impl<I, T> Piped<I, T> {
+    pub(crate) fn of(untyped: UntypedCall) -> Self {
+        Self { untyped, types: PhantomData }
+    }
+}
+
+macro_rules! in_common {
+    ($($name:ident<$($parameter:ident),*>)*) => {$(
+        impl<$($parameter),*> $name<$($parameter),*> {
+            /// Starts no sooner than this long after it is enqueued, or after the steps that it
+            /// waits for have ended.
+            pub fn delay(mut self, delay: Duration) -> Self {
+                self.untyped.main().start = Some(Start::After(delay));
+                self
+            }
+
+            /// Starts no sooner than this time, by the storage's clock.
+            pub fn eta<K>(mut self, time: impl Moment<K>) -> Self {
+                self.untyped.main().start = Some(Start::At(time.time().into()));
+                self
+            }
+
+            /// Ends as expired if no consumer has taken it by this time.
+            pub fn expires_at<K>(mut self, time: impl Moment<K>) -> Self {
+                self.untyped.main().expires_at = Some(time.time().into());
+                self
+            }
+
+            /// Adds a header, which the task reads through [`Context::header`](crate::Context).
+            pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+                self.untyped.main().headers.insert(name.into(), value.into());
+                self
+            }
+
+            /// Sets several options at once.
+            pub fn options(mut self, options: Options) -> Self {
+                let step = self.untyped.main();
+                step.options = options.or(&step.options);
+                self
+            }
+        }
+
+        impl<$($parameter),*> Clone for $name<$($parameter),*> {
+            fn clone(&self) -> Self {
+                Self::of(self.untyped.clone())
+            }
+        }
+
+        impl<$($parameter),*> fmt::Debug for $name<$($parameter),*> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                let task = self.untyped.steps[self.untyped.main].target.name();
+                f.debug_struct(stringify!($name)).field("task", &task).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+
+in_common!(Call<T> Piped<I, T>);
+
+/// Gives `Call` and `Piped` a setter for each option.
+macro_rules! option_setters {
+    ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $name:ident: $stored:ty, from $given:ty;)*) => {
+        impl<T> Call<T> {$(
+            $(#[doc = $doc])*
+            pub fn $name(self, $name: $given) -> Self {
+                self.options(Options::new().$name($name))
+            }
+        )*}
+
+        impl<I, T> Piped<I, T> {$(
+            $(#[doc = $doc])*
+            pub fn $name(self, $name: $given) -> Self {
+                self.options(Options::new().$name($name))
+            }
+        )*}
+    };
+}
+
+with_options!(option_setters);

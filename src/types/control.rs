@@ -1,0 +1,124 @@
+//! How a task says what should happen to it, other than a plain failure.
+
+use std::error::Error;
+use std::fmt;
+use std::time::Duration;
+
+use huey_storage::Place;
+
+use crate::types::failure::{Failure, FailureKind};
+use crate::types::moment::Moment;
+
+/// An error for a task to return in order to be retried, failed or cancelled.
+///
+/// It is found anywhere in the chain of the returned error, so it works through `?`, anyhow's
+/// context and a `#[from]` variant. It is not found behind `#[error(transparent)]`, which hides it.
+#[derive(Debug, Clone)]
+pub struct Control(Intent);
+
+#[derive(Debug, Clone)]
+enum Intent {
+    Retry(Place),
+    Hold(Duration),
+    Fail(Failure),
+    Cancel,
+}
+
+impl Control {
+    /// Runs the task again at once, behind what is waiting. This spends no retry.
+    pub fn retry() -> Self {
+        Self(Intent::Retry(Place::Now))
+    }
+
+    /// Runs the task again after `delay`. This spends no retry.
+    pub fn retry_in(delay: Duration) -> Self {
+        Self(Intent::Retry(Place::After(delay)))
+    }
+
+    /// Runs the task again at `time`. This spends no retry.
+    pub fn retry_at<K>(time: impl Moment<K>) -> Self {
+        Self(Intent::Retry(Place::At(time.time().into())))
+    }
+
+    /// Has every task of this one's [resource group](crate::Options::group) wait for `time`, and
+    /// then runs this one again. This spends no retry.
+    pub fn hold_group(time: Duration) -> Self {
+        Self(Intent::Hold(time))
+    }
+
+    /// Fails the task for good, whatever retries it has left.
+    pub fn fail(error: impl Into<Box<dyn Error>>) -> Self {
+        Self(Intent::Fail(Failure::from_error(&*error.into())))
+    }
+
+    /// Ends the task as cancelled, which is not a failure.
+    pub fn cancel() -> Self {
+        Self(Intent::Cancel)
+    }
+}
+
+impl fmt::Display for Control {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Intent::Retry(_) => f.write_str("the task asked to be run again"),
+            Intent::Hold(time) => write!(f, "the task asked to hold its group for {time:?}"),
+            Intent::Fail(failure) => write!(f, "{failure}"),
+            Intent::Cancel => f.write_str("the task was cancelled"),
+        }
+    }
+}
+
+impl Error for Control {
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        match &self.0 {
+            Intent::Fail(failure) => failure.source(),
+            _ => None,
+        }
+    }
+}
+
+/// What an attempt gives: the encoded result, or why there is none.
+pub type RunResult = std::result::Result<Vec<u8>, RunError>;
+
+/// Why an attempt gave no result. `lifecycle::complete` decides what follows from each.
+#[derive(Debug)]
+pub enum RunError {
+    /// The task returned an error or panicked. It is retried if it has retries left.
+    Failed(Failure),
+    /// The task must end, even if it has retries left.
+    Final(Failure),
+    /// The task asked to be run again, from this place.
+    Retry(Place, Failure),
+    /// The task asked that its resource group be held for this long.
+    HoldGroup(Duration, Failure),
+    /// The attempt ran for longer than its timeout.
+    TimedOut,
+    /// The worker died while it ran the task. The text says how.
+    Crashed(String),
+    /// The arguments do not fit this program's version of the task, so it never started.
+    Unreadable(String),
+}
+
+impl RunError {
+    /// The attempt panicked outside the task's own function.
+    pub fn panicked(message: impl fmt::Display) -> Self {
+        Self::Failed(Failure::new(FailureKind::Panic, message))
+    }
+
+    pub(crate) fn revoked() -> Self {
+        Self::Final(Failure::revoked())
+    }
+
+    /// What it means that a task returned `error`.
+    pub(crate) fn from_error(error: &(dyn Error + 'static)) -> Self {
+        let failure = Failure::from_error(error);
+        let mut chain = std::iter::successors(Some(error), |error| (*error).source()).take(100);
+        match chain.find_map(|error| error.downcast_ref()).map(|Control(intent)| intent) {
+            None => Self::Failed(failure),
+            Some(Intent::Retry(place)) => Self::Retry(place.clone(), failure),
+            Some(Intent::Hold(time)) => Self::HoldGroup(*time, failure),
+            Some(Intent::Fail(_)) => Self::Final(failure),
+            Some(Intent::Cancel) => Self::Final(failure.of_kind(FailureKind::Cancelled)),
+        }
+    }
+}

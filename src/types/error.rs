@@ -1,0 +1,69 @@
+//! What the library's calls can fail with. Each message is one sentence with the way out.
+
+use std::time::Duration;
+
+use crate::types::failure::Failure;
+use crate::types::id::TaskId;
+
+/// The result of a call to the library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The storage could not be opened or reached, or refused.
+    #[error(transparent)]
+    Storage(#[from] huey_storage::Error),
+
+    /// A setting, a name, an argument or a type is wrong. Nothing was stored.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The task ended without a result. The error's sources are the task's own.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+
+    /// The task had not ended when the wait did. It may still run.
+    #[error("task {id} has not finished after {waited:?}; {}", timeout_hint(*is_set_aside))]
+    #[non_exhaustive]
+    Timeout {
+        /// The task.
+        id: TaskId,
+        /// How long the wait was.
+        waited: Duration,
+        /// Whether a consumer had set the task aside.
+        #[doc(hidden)]
+        is_set_aside: bool,
+    },
+
+    /// Neither the task nor a record of it is stored.
+    #[error("task {0} is unknown: its record has expired or been taken, or it was never enqueued")]
+    NotFound(TaskId),
+
+    /// A lock stayed taken for as long as the caller would wait.
+    #[error("the lock {0:?} is taken")]
+    Locked(String),
+
+    /// Something stored is damaged, or not signed with this instance's secret.
+    #[error("{0}")]
+    Untrusted(String),
+
+    /// [`enqueue_all`](crate::Huey::enqueue_all) stopped part of the way through.
+    #[error("only the first {} tasks are known to be enqueued: {cause}", enqueued.len())]
+    #[non_exhaustive]
+    Partial {
+        /// The tasks that went in, in order.
+        enqueued: Vec<TaskId>,
+        /// What stopped the rest. If it is a lost connection, the next batch may have gone in too.
+        cause: Box<Error>,
+    },
+}
+
+fn timeout_hint(is_set_aside: bool) -> &'static str {
+    if is_set_aside {
+        "it is set aside, because a consumer does not know its name or cannot read its arguments"
+    } else {
+        "is a consumer running?"
+    }
+}

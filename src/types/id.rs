@@ -1,0 +1,53 @@
+//! A task's identity.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::names::check_name;
+
+/// Names one enqueued task, across its retries and any crash. Its text can be kept, and given to
+/// [`Huey::handle`](crate::Huey::handle) in another process.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TaskId(String);
+
+impl TaskId {
+    /// A version 7 UUID, so that ids sort by age and storages append to their indexes.
+    pub(crate) fn fresh() -> Self {
+        Self(uuid::Uuid::now_v7().into())
+    }
+
+    /// Whether a task could have it. Any other must not reach a storage as part of a key.
+    pub(crate) fn is_valid(&self) -> bool {
+        check_name("id", &self.0).is_ok()
+    }
+
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for TaskId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl From<String> for TaskId {
+    fn from(id: String) -> Self {
+        Self(id)
+    }
+}
+
+impl From<&str> for TaskId {
+    fn from(id: &str) -> Self {
+        Self(id.into())
+    }
+}
+
+impl From<&TaskId> for TaskId {
+    fn from(id: &TaskId) -> Self {
+        id.clone()
+    }
+}

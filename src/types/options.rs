@@ -1,0 +1,226 @@
+//! How a task is queued, retried and kept, and what holds when nobody says.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::types::error::{Error, Result};
+use crate::types::names::{check_name, check_queue};
+use crate::types::policies::{Delivery, Names, Rate, Until};
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+/// The list of options, which it passes to another macro. Each line gives an option's name, the
+/// type that is stored, and the type that its setter takes. `Options`, `Call` and `Piped` get their
+/// setters from this list. To add an option, add a line here and one in `macros/src/settings.rs`.
+macro_rules! with_options {
+    ($callback:ident) => {
+        $callback! {
+            /// The queue. The default is `"default"`.
+            queue: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+            /// Within a queue, higher runs first, and equals run in order of arrival. The default is 0.
+            priority: i32, from i32;
+            /// How many times a task that fails or panics is run again. The default is 0.
+            retries: u32, from u32;
+            /// The wait before the first retry. The default is none.
+            #[serde(with = "seconds")]
+            retry_delay: Duration, from Duration;
+            /// What the wait is multiplied by for each further retry: at least 1, which is the default.
+            retry_backoff: f64, from f64;
+            /// The longest wait before a retry, however far it has backed off. The default is no limit.
+            #[serde(with = "seconds")]
+            retry_max_delay: Duration, from Duration;
+            /// The share of each wait, from 0 to 1, by which it may be shortened at random. The default is 0.
+            retry_jitter: f64, from f64;
+            /// How long an attempt may wait for a consumer once it is due. After that the task ends as
+            /// expired. No limit by default, or if zero.
+            #[serde(with = "seconds")]
+            expires: Duration, from Duration;
+            /// How long one attempt may take; no limit by default, or if zero. An attempt that takes
+            /// longer fails. A worker process is killed and an async task is cancelled, but a thread
+            /// cannot be stopped, so a sync task should watch [`Context::is_cancelled`](crate::Context).
+            #[serde(with = "seconds")]
+            timeout: Duration, from Duration;
+            /// How long a completed task's record and result are kept: a day by default, and not at all
+            /// if zero.
+            #[serde(with = "seconds")]
+            keep: Duration, from Duration;
+            /// How long the record of a task that ended without a result is kept. The default is 30 days.
+            #[serde(with = "seconds")]
+            keep_failed: Duration, from Duration;
+            /// How the task is delivered. The default is [`Delivery::Acknowledged`].
+            delivery: Delivery, from Delivery;
+            /// The resource group, such as `"twitter-api"`, whose tasks can be held together.
+            group: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+
+            /// Whether a call with the same name and arguments as an earlier one is a duplicate, which is
+            /// not enqueued and gets the first one's handle. The next six options turn this on.
+            unique: bool, from bool;
+            /// Compares only the arguments with these names.
+            unique_by: Names, from impl Into<Names>;
+            /// Compares this key in place of the arguments.
+            unique_key: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+            /// When a task stops having duplicates: at its end by default.
+            unique_until: Until, from Until;
+            /// A task has duplicates for this long after its enqueue, whether or not it has ended.
+            #[serde(with = "seconds")]
+            unique_for: Duration, from Duration;
+            /// A task has no duplicates once it is this old, even if it has not ended.
+            #[serde(with = "seconds")]
+            unique_max_age: Duration, from Duration;
+            /// A duplicate replaces the arguments and start time of a task that is waiting, and runs once
+            /// after one that is running.
+            debounce: bool, from bool;
+            /// A duplicate that is due sooner brings forward a task that is delayed or waits for a retry.
+            pull_forward: bool, from bool;
+
+            /// The name of a [lock](crate::Huey::lock) that the task holds while it runs. If that is taken,
+            /// the attempt fails as [locked](crate::FailureKind::Locked).
+            lock: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+            /// Whether it waits its turn for the lock, and does not fail.
+            lock_wait: bool, from bool;
+            /// The lock frees itself after this long, even if the task is still running.
+            #[serde(with = "seconds")]
+            lock_expires: Duration, from Duration;
+
+            /// The most of these tasks that run at once, across all consumers.
+            concurrency: u32, from u32;
+            /// The most of these tasks that start in any period, across all consumers.
+            rate: Rate, from Rate;
+            /// The name of an argument. Each of its values then has a `concurrency` and `rate` of its own.
+            limit_by: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+            /// The name of the [limit](crate::Huey::limit), so that tasks can share one. The default is
+            /// the task's name.
+            limit: Cow<'static, str>, from impl Into<Cow<'static, str>>;
+        }
+    };
+}
+pub(crate) use with_options;
+
+macro_rules! declare_options {
+    ($($(#[doc = $doc:literal])* $(#[serde($serde:meta)])? $name:ident: $stored:ty, from $given:ty;)*) => {
+        /// Options for a task. A call's options take precedence over those in `#[task(..)]`, and
+        /// those over the instance's [defaults](crate::Builder::defaults).
+        ///
+        /// ```
+        /// use std::time::Duration;
+        ///
+        /// let patient = huey::Options::new().retries(5).retry_delay(Duration::from_secs(10));
+        /// let huey = huey::Huey::builder("my-app").storage("memory://").defaults(patient).build()?;
+        /// # Ok::<(), huey::Error>(())
+        /// ```
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        #[must_use]
+        pub struct Options {
+            $(
+                #[serde(skip_serializing_if = "Option::is_none" $(, $serde)?)]
+                pub(crate) $name: Option<$stored>,
+            )*
+        }
+
+        impl Options {
+            $(
+                $(#[doc = $doc])*
+                pub fn $name(self, $name: $given) -> Self {
+                    Self { $name: Some($name.into()), ..self }
+                }
+            )*
+
+            /// These options, with `fallback`'s where these are not set.
+            pub(crate) fn or(&self, fallback: &Self) -> Self {
+                Self { $($name: self.$name.as_ref().or(fallback.$name.as_ref()).cloned(),)* }
+            }
+        }
+    };
+}
+
+with_options!(declare_options);
+
+impl Options {
+    /// Options with nothing set.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn queue_name(&self) -> &str {
+        self.queue.as_deref().unwrap_or("default")
+    }
+
+    pub(crate) fn keep_time(&self, completed: bool) -> Duration {
+        if completed { self.keep.unwrap_or(DAY) } else { self.keep_failed.unwrap_or(30 * DAY) }
+    }
+
+    /// The wait before the next attempt, after `spent` retries.
+    pub(crate) fn retry_wait(&self, spent: u32) -> Duration {
+        let Some(first) = self.retry_delay.filter(|first| !first.is_zero()) else {
+            return Duration::ZERO;
+        };
+        let factor = self.retry_backoff.unwrap_or(1.0).powf(spent.into());
+        let longest = self.retry_max_delay.unwrap_or(Duration::MAX).as_secs_f64();
+        let share = 1.0 - self.retry_jitter.unwrap_or(0.0) * fastrand::f64();
+        let seconds = (first.as_secs_f64() * factor).min(longest) * share;
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+
+    /// The same, and that the arguments which it names are among `parameters`.
+    pub(crate) fn check_for(&self, parameters: &[&str]) -> Result<()> {
+        let named = self.unique_by.iter().flat_map(|names| names.0.iter().map(String::as_str));
+        match named.chain(self.limit_by.as_deref()).find(|name| !parameters.contains(name)) {
+            Some(name) => {
+                Err(Error::Invalid(format!("there is no parameter {name:?} to key the task on")))
+            }
+            None => self.check(),
+        }
+    }
+
+    pub(crate) fn is_unique(&self) -> bool {
+        let is_keyed = self.unique_by.is_some() || self.unique_key.is_some();
+        let is_timed =
+            self.unique_until.is_some() || self.unique_for.or(self.unique_max_age).is_some();
+        self.unique.unwrap_or(is_keyed || is_timed || self.debounce == Some(true))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        if let Some(factor) = self.retry_backoff.filter(|it| !(1.0..f64::INFINITY).contains(it)) {
+            return Err(Error::Invalid(format!("retry_backoff is {factor}; it must be 1 or more")));
+        }
+        if let Some(share) = self.retry_jitter.filter(|it| !(0.0..=1.0).contains(it)) {
+            return Err(Error::Invalid(format!("retry_jitter is {share}; it must be from 0 to 1")));
+        }
+        if self.concurrency == Some(0)
+            || self.rate.is_some_and(|it| it.starts == 0 || it.period.is_zero())
+        {
+            return Err(Error::Invalid(
+                "a concurrency, a rate and its period must be above 0".into(),
+            ));
+        }
+        for (what, name) in
+            [("group name", &self.group), ("lock name", &self.lock), ("limit name", &self.limit)]
+        {
+            name.iter().try_for_each(|name| check_name(what, name))?;
+        }
+        self.queue.as_deref().map_or(Ok(()), check_queue)
+    }
+}
+
+/// Durations are stored as seconds.
+pub(crate) mod seconds {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(value: &Option<Duration>, to: S) -> Result<S::Ok, S::Error> {
+        value.map(|duration| duration.as_secs_f64()).serialize(to)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Duration>, D::Error> {
+        let duration = |it: f64| Duration::try_from_secs_f64(it.max(0.0)).unwrap_or(Duration::MAX);
+        Ok(Option::deserialize(from)?.map(duration))
+    }
+}
