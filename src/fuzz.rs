@@ -1,4 +1,4 @@
-//! The way in to everything that reads a stored message or record.
+//! The entry point for fuzzing everything that reads a stored message or record.
 
 use huey_storage::{State, Stored, Task, Time, Token};
 
@@ -24,14 +24,13 @@ pub fn read(huey: &Huey, name: &str, bytes: &[u8]) -> bool {
     let config = &huey.store.config;
     let _ = message::renewed(&config.sealer, &task);
     let _ = StoredRecord::renewed(&config.sealer, "id", bytes);
-    let (state, token) = (State::Claimed, Token::default());
     let stored = Stored {
         task,
-        state,
+        state: State::Claimed,
         place: String::new(),
         arrival: 1,
         due: Time::ZERO,
-        token,
+        token: Token::default(),
         strikes: 0,
     };
     let facts = Facts::of(&huey.store);

@@ -1,4 +1,5 @@
-//! The code that stands beside a task's function: a type of the same name, and its registration.
+//! Generates the code beside a task's function: a type with the same name, and the task's
+//! registration.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
@@ -21,7 +22,7 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
         Some(name) => quote!(#name),
         None => quote!(::core::concat!(::core::module_path!(), "::", #plain_name)),
     };
-    let (aliases, options) = (&settings.aliases, &settings.options);
+    let Settings { aliases, options, .. } = settings;
     let entry = settings.periodic.entry(name, &task_name);
     let about = format!("The task that runs [`{plain_name}()`].");
 
@@ -34,14 +35,14 @@ pub fn task(function: &Function<'_>, settings: &Settings) -> TokenStream {
         }>>
     };
     let value = quote_spanned!(returns.span()=> #split::Value);
-    let (whole, apart, register_codec) = match &settings.codec {
+    let (result_constructor, arguments_constructor, register_codec) = match &settings.codec {
         Some(codec) => (quote!(whole::<#codec>), quote!(apart::<#codec>), register_codec(codec)),
         None => (quote_spanned!(returns.span()=> new), quote!(new), quote!()),
     };
-    let result_codec =
-        quote_spanned!(returns.span()=> ::huey::macro_support::Typed::<#value>::#whole());
-    let (arguments, body) = (arguments(parameters, "__Arguments", &apart), body(function, &split));
-    let for_workflows = for_workflows(function, &value, &apart);
+    let result_codec = quote_spanned!(returns.span()=> ::huey::macro_support::Typed::<#value>::#result_constructor());
+    let arguments = arguments(parameters, "__Arguments", &arguments_constructor);
+    let body = body(function, &split);
+    let for_workflows = for_workflows(function, &value, &arguments_constructor);
 
     quote! {
         #[doc = #about]
@@ -95,7 +96,7 @@ fn register_codec(codec: &impl quote::ToTokens) -> TokenStream {
     }
 }
 
-/// `map` and `piped`, which only a task with parameters has.
+/// Generates `map` and `piped`, which only a task with parameters has.
 fn for_workflows(
     function: &Function<'_>,
     value: &TokenStream,
@@ -103,8 +104,9 @@ fn for_workflows(
 ) -> Option<TokenStream> {
     let Function { name, visibility, parameters, .. } = function;
     let (first, rest) = parameters.split_first()?;
-    let (first_name, first_type, rest_arguments) =
-        (first.name, first.ty, arguments(rest, "__Rest", constructor));
+    let first_name = first.name;
+    let first_type = first.ty;
+    let rest_arguments = arguments(rest, "__Rest", constructor);
     let names: Vec<_> = rest.iter().map(|parameter| parameter.name).collect();
     let types: Vec<_> = rest.iter().map(|parameter| parameter.ty).collect();
     Some(quote! {
@@ -133,11 +135,14 @@ fn for_workflows(
 /// The struct that holds the arguments, and its codec. The struct is generic where it can be, so
 /// that a type which serde cannot carry fails in one place, with one message.
 fn arguments(parameters: &[Parameter<'_>], name: &str, constructor: &TokenStream) -> TokenStream {
-    let [holder, codec, make] = [name.into(), name.to_uppercase(), name.to_lowercase() + "_codec"]
-        .map(|it: String| format_ident!("{it}"));
-    let (mut fields, mut generics, mut types) = (Vec::new(), Vec::new(), Vec::new());
+    let holder = format_ident!("{name}");
+    let codec = format_ident!("{}", name.to_uppercase());
+    let make = format_ident!("{}_codec", name.to_lowercase());
+    let mut fields = Vec::new();
+    let mut generics = Vec::new();
+    let mut types = Vec::new();
     for (index, parameter) in parameters.iter().enumerate() {
-        let (name, ty, serde) = (parameter.name, parameter.ty, &parameter.serde);
+        let Parameter { name, ty, serde } = parameter;
         if serde.is_empty() {
             let generic = format_ident!("__T{index}");
             fields.push(quote!(#name: #generic));
@@ -162,11 +167,14 @@ fn arguments(parameters: &[Parameter<'_>], name: &str, constructor: &TokenStream
     }
 }
 
-/// A `huey::macro_support::Function`: reads the arguments, calls the function, and encodes what it returns.
+/// Generates the `huey::macro_support::Function` that decodes the arguments, calls the task's
+/// function, and encodes what that returns.
 fn body(function: &Function<'_>, split: &TokenStream) -> TokenStream {
-    let (name, returns) = (function.name, &function.returns);
+    let Function { name, returns, .. } = function;
     let local = |name| Ident::new(name, Span::mixed_site());
-    let (context, stored, returned) = (local("__context"), local("__stored"), local("__returned"));
+    let context = local("__context");
+    let stored = local("__stored");
+    let returned = local("__returned");
     let fields = function.parameters.iter().map(|parameter| parameter.name);
     let first = function.takes_context.then(|| quote!(&#context,));
     let wait = function.is_async.then(|| quote!(.await));

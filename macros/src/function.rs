@@ -1,4 +1,4 @@
-//! Reads a function's signature, and refuses what a task cannot be.
+//! Reads a function's signature, and refuses signatures that a task cannot have.
 
 use syn::ext::IdentExt;
 use syn::{
@@ -33,7 +33,8 @@ impl<'a> Function<'a> {
         if let syn::Safety::Unsafe(token) = &signature.safety {
             return Err(Error::new_spanned(token, "a task cannot be unsafe"));
         }
-        let (mut takes_context, mut parameters) = (false, Vec::new());
+        let mut takes_context = false;
+        let mut parameters = Vec::new();
         for (position, input) in signature.inputs.iter().enumerate() {
             let FnArg::Typed(typed) = input else {
                 return Err(Error::new_spanned(input, "a task is a free function, without `self`"));
@@ -53,8 +54,9 @@ impl<'a> Function<'a> {
             let message = "a task on a schedule needs its arguments given, as `args = (..)`";
             return Err(Error::new_spanned(first.name, message));
         }
-        let is_parameter =
-            |name: &LitStr| parameters.iter().any(|it| it.name.unraw() == name.value());
+        let is_parameter = |name: &LitStr| {
+            parameters.iter().any(|parameter| parameter.name.unraw() == name.value())
+        };
         if let Some(stray) = settings.named_parameters.iter().find(|name| !is_parameter(name)) {
             return Err(Error::new_spanned(
                 stray,
@@ -65,8 +67,14 @@ impl<'a> Function<'a> {
             ReturnType::Type(_, ty) => owned(ty, "result")?.clone(),
             ReturnType::Default => parse_quote!(()),
         };
-        let (name, is_async) = (&signature.ident, signature.asyncness.is_some());
-        Ok(Self { name, visibility: &item.vis, is_async, takes_context, parameters, returns })
+        Ok(Self {
+            name: &signature.ident,
+            visibility: &item.vis,
+            is_async: signature.asyncness.is_some(),
+            takes_context,
+            parameters,
+            returns,
+        })
     }
 }
 
@@ -90,7 +98,8 @@ fn owned<'a>(ty: &'a Type, what: &str) -> Result<&'a Type> {
     Err(Error::new_spanned(ty, format!("a task's {what} is stored, so {way_out}")))
 }
 
-/// By name, since a macro cannot see types. An import may rename it to `TaskContext`, say.
+/// Recognises the context by the end of its name, because a macro cannot resolve types. That also
+/// accepts an import that renames it, such as `TaskContext`.
 fn is_context(ty: &Type) -> bool {
     let Type::Path(path) = ty else { return false };
     path.path.segments.last().is_some_and(|last| last.ident.to_string().ends_with("Context"))

@@ -11,13 +11,13 @@ pub const FLAGS: [&str; 2] = ["skip_overlap", "from_last_success"];
 
 #[derive(Default)]
 pub struct Periodic {
-    /// A `huey::Rule`.
+    /// The expression that makes the entry's `huey::Rule`.
     rule: Option<TokenStream>,
     zone: Option<LitStr>,
     pub arguments: Option<Vec<Expr>>,
     /// Calls to chain onto the entry.
     policies: Vec<TokenStream>,
-    /// The first option that needs a rule beside it.
+    /// The first option that is valid only together with `cron`, `every` or `rrule`.
     dependent: Option<Path>,
 }
 
@@ -59,13 +59,13 @@ impl Periodic {
             ("args", Expr::Tuple(tuple), _) => {
                 self.arguments = Some(tuple.elems.iter().cloned().collect())
             }
-            ("args", Expr::Paren(one), _) => self.arguments = Some(vec![(*one.expr).clone()]),
-            ("args", one, _) => self.arguments = Some(vec![one.clone()]),
+            ("args", Expr::Paren(single), _) => self.arguments = Some(vec![(*single.expr).clone()]),
+            ("args", single, _) => self.arguments = Some(vec![single.clone()]),
             ("missed", _, missed) => {
                 let missed = match missed {
                     Some(Lit::Str(text)) if text.value() == "skip" => quote!(Skip),
                     Some(Lit::Str(text)) if text.value() == "once" => quote!(Once),
-                    Some(Lit::Int(most)) => quote!(CatchUp(#most)),
+                    Some(Lit::Int(count)) => quote!(CatchUp(#count)),
                     _ => {
                         return Err(Error::new_spanned(
                             value,
@@ -76,8 +76,8 @@ impl Periodic {
                 self.policies.push(quote!(.missed(::huey::Missed::#missed)));
             }
             _ => {
-                let longest = duration(value, 0)?;
-                self.policies.push(quote!(.jitter(#longest)));
+                let max_delay = duration(value, 0)?;
+                self.policies.push(quote!(.jitter(#max_delay)));
             }
         }
         Ok(())
@@ -105,11 +105,12 @@ impl Periodic {
         self.rule.is_some() && self.arguments.is_none()
     }
 
-    /// An `Option<fn() -> huey::Entry>`.
+    /// Generates an `Option<fn() -> huey::Entry>`, which is `None` unless the task is periodic.
     pub fn entry(&self, function: &syn::Ident, name: &TokenStream) -> TokenStream {
         let Some(rule) = &self.rule else { return quote!(::core::option::Option::None) };
-        let (zone, policies, arguments) =
-            (self.zone.iter(), &self.policies, self.arguments.iter().flatten());
+        let zone = self.zone.iter();
+        let policies = &self.policies;
+        let arguments = self.arguments.iter().flatten();
         quote!(::core::option::Option::Some(|| {
             ::huey::Entry::new(#name, #function::task(#(#arguments),*), #rule #(.tz(#zone))*) #(#policies)*
         }))

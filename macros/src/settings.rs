@@ -1,4 +1,4 @@
-//! What stands between the parentheses of `#[task(..)]`.
+//! Parses the options between the parentheses of `#[task(..)]`.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
@@ -10,7 +10,9 @@ use syn::{Error, Expr, LitStr, Meta, Result, Token};
 use crate::periodic::{self, Periodic};
 use crate::values::{duration, name, plain};
 
-/// Each of these is also a method of `huey::Options`.
+/// The options that take a value other than a duration. Each name here, in `DURATIONS` and in
+/// `FLAGS` is also a method of `huey::Options`. `values::plain` accepts only a whole number as a
+/// literal unless it has a case for the option, so an option that takes text needs a case there.
 const PLAIN: &[&str] = &[
     "queue",
     "priority",
@@ -28,6 +30,7 @@ const PLAIN: &[&str] = &[
     "limit_by",
     "limit",
 ];
+/// The options that take a duration.
 const DURATIONS: &[&str] = &[
     "retry_delay",
     "retry_max_delay",
@@ -39,7 +42,10 @@ const DURATIONS: &[&str] = &[
     "unique_max_age",
     "lock_expires",
 ];
+/// The options that are true when they are written without a value. Each also needs a case in
+/// `values::plain`, for `option = false`.
 const FLAGS: &[&str] = &["unique", "debounce", "pull_forward", "lock_wait"];
+/// The settings of the task itself, which a call cannot change.
 const OTHERS: [&str; 3] = ["name", "aliases", "codec"];
 
 #[derive(Default)]
@@ -96,7 +102,8 @@ impl Settings {
         let Meta::NameValue(pair) = meta else {
             return Err(Error::new_spanned(meta, format!("write this as `{key} = ..`")));
         };
-        let (method, value) = (&pair.path, &pair.value);
+        let method = &pair.path;
+        let value = &pair.value;
         match key {
             "name" => self.name = Some(name(value)?),
             "codec" => {
@@ -109,7 +116,7 @@ impl Settings {
             "aliases" => {
                 self.aliases = match value {
                     Expr::Array(array) => array.elems.iter().map(name).collect::<Result<_>>()?,
-                    one => vec![name(one)?],
+                    single => vec![name(single)?],
                 };
             }
             "unique_by" | "limit_by" => {
@@ -117,7 +124,7 @@ impl Settings {
                     Expr::Array(array) if key == "unique_by" => {
                         array.elems.iter().map(name).collect::<Result<_>>()?
                     }
-                    one => vec![name(one)?],
+                    single => vec![name(single)?],
                 };
                 let list = if key == "unique_by" { quote!([#(#names),*]) } else { quote!(#value) };
                 self.options.push(quote!(.#method(#list)));

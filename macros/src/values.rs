@@ -1,4 +1,5 @@
-//! The values of options. A literal is checked here, and any other expression by the compiler.
+//! Parses the values of options. A literal is checked here, and any other expression is left for
+//! the compiler to check.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -7,7 +8,7 @@ use syn::{Error, Expr, ExprLit, Lit, LitStr, Result};
 pub fn literal(value: &Expr) -> Option<&Lit> {
     match value {
         Expr::Lit(ExprLit { lit, .. }) => Some(lit),
-        // What a `macro_rules!` passes on.
+        // A value that has passed through a `macro_rules!` is wrapped in an invisible group.
         Expr::Group(group) => literal(&group.expr),
         _ => None,
     }
@@ -28,7 +29,7 @@ pub fn name(value: &Expr) -> Result<LitStr> {
     Err(Error::new_spanned(value, "a name has 1 to 200 bytes and no control characters"))
 }
 
-/// A literal of the right sort, or any other expression for the compiler to check.
+/// The value of the option `key`, which is not a duration. A literal of the wrong kind is refused.
 pub fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
     match (key, literal(value)) {
         ("queue" | "group" | "lock" | "limit" | "unique_key", Some(_)) => {
@@ -61,7 +62,7 @@ pub fn plain(key: &str, value: &Expr) -> Result<TokenStream> {
     }
 }
 
-/// `"10/1m"`, or `"10/minute"`.
+/// Parses a rate such as `"10/1m"` or `"10/minute"`.
 fn rate(value: &Expr) -> Result<TokenStream> {
     let written = text(value)?.value();
     let read = || {
@@ -69,16 +70,18 @@ fn rate(value: &Expr) -> Result<TokenStream> {
         let parse = humantime::parse_duration;
         let period =
             parse(period.trim()).or_else(|_| parse(&format!("1{}", period.trim()))).ok()?;
-        Some((starts.trim().parse::<u32>().ok()?, period)).filter(|it| it.0 > 0 && !it.1.is_zero())
+        let starts = starts.trim().parse::<u32>().ok()?;
+        (starts > 0 && !period.is_zero()).then_some((starts, period))
     };
     let (starts, period) = read()
         .ok_or_else(|| Error::new_spanned(value, "a rate is written as \"10/s\" or \"500/15m\""))?;
-    let (seconds, nanos) = (period.as_secs(), period.subsec_nanos());
+    let seconds = period.as_secs();
+    let nanos = period.subsec_nanos();
     Ok(quote!(::huey::Rate::new(#starts, ::core::time::Duration::new(#seconds, #nanos))))
 }
 
-/// `"90s"`, bare seconds, or a constant `Duration`.
-pub fn duration(value: &Expr, least_seconds: u64) -> Result<TokenStream> {
+/// Parses a duration: text such as `"90s"`, a number of seconds, or a `Duration` expression.
+pub fn duration(value: &Expr, min_seconds: u64) -> Result<TokenStream> {
     let written = match literal(value) {
         Some(Lit::Str(text)) => text.value(),
         Some(number) => number.to_token_stream().to_string(),
@@ -88,8 +91,8 @@ pub fn duration(value: &Expr, least_seconds: u64) -> Result<TokenStream> {
         humantime::parse_duration(&format!("{}s", written.parse::<f64>().unwrap_or(-1.0)))
     });
     match parsed.map(|parsed| (parsed.as_secs(), parsed.subsec_nanos())) {
-        Ok((seconds, _)) if seconds < least_seconds => {
-            Err(Error::new_spanned(value, format!("this must be at least {least_seconds}s")))
+        Ok((seconds, _)) if seconds < min_seconds => {
+            Err(Error::new_spanned(value, format!("this must be at least {min_seconds}s")))
         }
         Ok((seconds, nanos)) => Ok(quote!(::core::time::Duration::new(#seconds, #nanos))),
         Err(_) => {

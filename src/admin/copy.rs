@@ -1,9 +1,11 @@
 //! Copying an instance to another storage. The source is only read.
 //!
-//! A key marks the target until the copy has been checked, and no consumer starts on it meanwhile.
-//! Each write can be repeated, so a copy that was cut short is simply run again.
+//! A key marks the target as unfinished until the copy has been checked, and consumers refuse to
+//! start on it until then. Every write is idempotent, so an interrupted copy can simply be run
+//! again.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use huey_storage::{Capacity, Op, Part, Place, State, Stored, Txn};
 use serde::Serialize;
@@ -14,7 +16,10 @@ use crate::format::keys;
 use crate::store::Store;
 use crate::types::error::{Error, Result};
 
-/// What both storages were found to hold.
+/// A key that expires within this time may already have expired in the target when it is checked.
+const EXPIRY_MARGIN: Duration = Duration::from_secs(60);
+
+/// The counts of what was copied, as the final check found them.
 #[derive(Debug, Default, Serialize)]
 pub struct Copied {
     /// Unfinished tasks.
@@ -49,13 +54,16 @@ pub(crate) fn copy_to(store: &Store, url: &str, observer: Observer<'_>) -> Resul
     Ok(copied)
 }
 
+/// Fails if this storage is the target of a copy that has not finished.
 pub(crate) fn refuse_unfinished_copy(store: &Store) -> Result<()> {
     let Some(source) = store.client.value(keys::COPYING)? else { return Ok(()) };
-    let (target, source) = (store.client.storage(), String::from_utf8_lossy(&source));
+    let target = store.client.storage();
+    let source = String::from_utf8_lossy(&source);
     Err(Error::Invalid(format!("{target} is an unfinished copy of {source}; run `copy` again")))
 }
 
 impl Copy<'_> {
+    /// Fails if a consumer is running on either storage.
     fn check_idle(&self) -> Result<()> {
         for client in [self.from, self.to] {
             if let Some((consumer, _)) = client.scan_all(keys::LEASES)?.first() {
@@ -68,9 +76,11 @@ impl Copy<'_> {
         Ok(())
     }
 
-    /// Marks the target, and says whether it was marked already.
+    /// Marks the target as an unfinished copy. Returns whether an earlier run had already marked
+    /// it.
     fn begin(&self) -> Result<bool> {
-        let (source, target) = (self.from.storage().to_string(), self.to.storage());
+        let source = self.from.storage().to_string();
+        let target = self.to.storage();
         let refuse = |why: &str| Err(Error::Invalid(why.into()));
         if self.from.value(keys::COPYING)?.is_some() {
             return refuse(&format!("{source} is itself an unfinished copy"));
@@ -85,7 +95,8 @@ impl Copy<'_> {
             }
             None => {}
         }
-        // A consumer that has only idled there leaves nothing but the state of its static entries.
+        // The target must be empty, apart from the state of static schedule entries, which even an
+        // idle consumer writes.
         let first = |after: &str| self.to.read(|storage| storage.scan("", after, 1));
         let is_idle_state =
             |found: Vec<(String, _)>| found.iter().all(|(key, _)| key.starts_with(keys::TICKS));
@@ -98,6 +109,7 @@ impl Copy<'_> {
             ));
         }
         self.to.apply(Txn::new().put(keys::COPYING, source.clone(), None))?;
+        // If the mark shows up in the source too, both URLs name one storage.
         if self.from.value(keys::COPYING)?.is_some() {
             self.to.apply(Txn::new().delete(keys::COPYING))?;
             return refuse(&format!("{source} and {target} are the same storage"));
@@ -105,58 +117,67 @@ impl Copy<'_> {
         Ok(false)
     }
 
-    /// Removes from the target what the source no longer has in that form.
+    /// Removes from the target whatever has changed or disappeared in the source since an earlier
+    /// run.
     fn prune(&self) -> Result<()> {
         each_task(self.to, |page| {
-            let stale = page
-                .iter()
-                .zip(find(self.from, page)?)
-                .filter(|(copy, it)| !is_copy(copy, it.as_ref()));
-            let txns: Vec<_> =
-                stale.map(|(it, _)| Txn::new().remove(&it.task.id, it.token)).collect();
+            let mut txns = Vec::new();
+            for (copy, original) in page.iter().zip(find(self.from, page)?) {
+                if !original.is_some_and(|original| is_copy(copy, &original)) {
+                    txns.push(Txn::new().remove(&copy.task.id, copy.token));
+                }
+            }
             Ok(self.to.commit_all(&txns).map(drop)?)
         })?;
         each_key(self.to, "", |page| {
             let keys: Vec<_> =
-                page.iter().map(|it| &it.key).filter(|key| *key != keys::COPYING).collect();
-            let gone = keys.iter().zip(self.from.get(&keys)?).filter(|(_, value)| value.is_none());
-            Ok(self
-                .to
-                .commit_all(&gone.map(|(key, _)| Txn::new().delete(*key)).collect::<Vec<_>>())
-                .map(drop)?)
+                page.iter().map(|stored| &stored.key).filter(|key| *key != keys::COPYING).collect();
+            let mut txns = Vec::new();
+            for (key, original) in keys.iter().zip(self.from.get(&keys)?) {
+                if original.is_none() {
+                    txns.push(Txn::new().delete(*key));
+                }
+            }
+            Ok(self.to.commit_all(&txns).map(drop)?)
         })?;
         each_permit(self.to, self.to, |line, holder, _| Txn::new().release(line, holder))
     }
 
     fn tasks(&self, observer: Observer<'_>) -> Result<()> {
-        let (all, mut done) = (count_tasks(self.from)?, 0);
+        let all = count_tasks(self.from)?;
+        let mut done = 0;
         each_task(self.from, |page| {
-            let push = |it: &Stored| Txn::new().push(it.task.clone(), Place::At(it.due));
+            let push =
+                |stored: &Stored| Txn::new().push(stored.task.clone(), Place::At(stored.due));
             self.to.commit_all(&page.iter().map(push).collect::<Vec<_>>())?;
 
-            // A push cannot set strikes, nor keep the due time of a task that it parks.
+            // A push cannot set strikes, and cannot keep the due time of a task that it parks. Such
+            // tasks are therefore moved into place by a second commit.
             let moved: Vec<_> = page
                 .iter()
-                .filter(|it| it.state == State::Parked || it.strikes > 0)
+                .filter(|stored| stored.state == State::Parked || stored.strikes > 0)
                 .cloned()
                 .collect();
-            let requeue = |(it, copy): (&Stored, Option<Stored>)| {
-                let place = match it.state {
-                    State::Parked => Place::Line(it.place.clone(), Capacity::Limit(0)),
-                    _ => Place::At(it.due),
+            let requeue = |(stored, copy): (&Stored, Option<Stored>)| {
+                let place = match stored.state {
+                    State::Parked => Place::Line(stored.place.clone(), Capacity::Limit(0)),
+                    _ => Place::At(stored.due),
                 };
                 Some(Txn::new().requeue(
-                    &it.task.id,
+                    &stored.task.id,
                     copy?.token,
-                    &it.task.queue,
+                    &stored.task.queue,
                     place,
-                    it.strikes,
+                    stored.strikes,
                 ))
             };
             let mut txns: Vec<_> =
                 moved.iter().zip(find(self.to, &moved)?).filter_map(requeue).collect();
-            let lines: BTreeSet<_> =
-                moved.iter().filter(|it| it.state == State::Parked).map(|it| &*it.place).collect();
+            let lines: BTreeSet<_> = moved
+                .iter()
+                .filter(|stored| stored.state == State::Parked)
+                .map(|stored| &*stored.place)
+                .collect();
             let lines = Vec::from_iter(lines);
             for op in self.from.read(|storage| storage.export(Part::Lines(&lines)))? {
                 if let Op::Resize { line, capacity } = op {
@@ -183,47 +204,48 @@ impl Copy<'_> {
 
     /// Reads both storages again, and compares every task and key.
     fn check(&self, observer: Observer<'_>) -> Result<Copied> {
-        let (mut copied, mut differences, mut seen) = (Copied::default(), 0, 0);
+        let mut copied = Copied::default();
+        let mut differences = 0;
+        let mut seen = 0;
         let mut note = |count: usize, same: usize| {
-            (seen, differences) = (seen + count as u64, differences + count - same);
+            seen += count as u64;
+            differences += count - same;
             observer("checking", seen, None);
         };
         each_task(self.from, |page| {
-            let copies = page.iter().zip(find(self.to, page)?);
-            note(
-                page.len(),
-                copies
-                    .filter(|(it, copy)| copy.as_ref().is_some_and(|copy| is_copy(copy, Some(it))))
-                    .count(),
-            );
+            let mut same = 0;
+            for (original, copy) in page.iter().zip(find(self.to, page)?) {
+                same += usize::from(copy.is_some_and(|copy| is_copy(&copy, original)));
+            }
+            note(page.len(), same);
             copied.tasks += page.len() as u64;
             Ok(())
         })?;
         each_key(self.from, "", |page| {
-            let keys: Vec<_> = page.iter().map(|it| &it.key).collect();
-            // One that is about to expire may have gone from the target first.
-            let is_same = |(it, copy): &(&StoredKey, Option<Vec<u8>>)| {
-                copy.as_ref()
-                    .map_or(it.ttl.is_some_and(|ttl| ttl.as_secs() < 60), |copy| *copy == it.value)
+            let keys: Vec<_> = page.iter().map(|stored| &stored.key).collect();
+            let is_same = |(original, copy): &(&StoredKey, Option<Vec<u8>>)| match copy {
+                Some(copy) => *copy == original.value,
+                None => original.ttl.is_some_and(|ttl| ttl < EXPIRY_MARGIN),
             };
             note(page.len(), page.iter().zip(self.to.get(&keys)?).filter(is_same).count());
             for key in keys {
-                *match &key[..key.find('/').map_or(0, |slash| slash + 1)] {
-                    keys::DONE | keys::FAILED | keys::DROPPED => &mut copied.records,
-                    keys::ENTRIES => &mut copied.entries,
-                    _ => &mut copied.other_keys,
-                } += 1;
+                match &key[..key.find('/').map_or(0, |slash| slash + 1)] {
+                    keys::DONE | keys::FAILED | keys::DROPPED => copied.records += 1,
+                    keys::ENTRIES => copied.entries += 1,
+                    _ => copied.other_keys += 1,
+                }
             }
             Ok(())
         })?;
-        let counts = [count_tasks(self.from)?, count_tasks(self.to)?];
-        if differences == 0 && counts == [copied.tasks; 2] {
+        let source_tasks = count_tasks(self.from)?;
+        let target_tasks = count_tasks(self.to)?;
+        if differences == 0 && source_tasks == copied.tasks && target_tasks == copied.tasks {
             return Ok(copied);
         }
         Err(Error::Invalid(format!(
             "the source has {} tasks and the copy {}, and {differences} tasks or keys differ; \
              stop whatever still enqueues, and run `copy` again",
-            counts[0], counts[1]
+            source_tasks, target_tasks
         )))
     }
 }
@@ -233,27 +255,32 @@ fn find(client: &Client, tasks: &[Stored]) -> Result<Vec<Option<Stored>>> {
     Ok(client.read(|storage| storage.find(&ids))?)
 }
 
-fn is_copy(copy: &Stored, original: Option<&Stored>) -> bool {
-    // A parked task's due time is never after its storage's clock, and the two clocks may differ.
-    let spot =
-        |it: &Stored| if it.state == State::Parked { Ok(it.place.clone()) } else { Err(it.due) };
-    original.is_some_and(|it| {
-        it.task == copy.task && it.strikes == copy.strikes && spot(it) == spot(copy)
-    })
+fn is_copy(copy: &Stored, original: &Stored) -> bool {
+    let is_same_place = match (original.state, copy.state) {
+        // A parked task's due time is capped at its storage's clock, and the two clocks may differ.
+        (State::Parked, State::Parked) => original.place == copy.place,
+        (State::Parked, _) | (_, State::Parked) => false,
+        _ => original.due == copy.due,
+    };
+    original.task == copy.task && original.strikes == copy.strikes && is_same_place
 }
 
-/// Commits on `to` a transaction for each permit of `from`, given its line, holder and time left.
+/// For each permit in `from`, commits to `to` the transaction that `txn` makes from the permit's
+/// line, holder and remaining time.
 fn each_permit(
     from: &Client,
     to: &Client,
-    txn: fn(String, String, Option<std::time::Duration>) -> Txn,
+    txn: fn(String, String, Option<Duration>) -> Txn,
 ) -> Result<()> {
-    let mut last = (String::new(), String::new());
+    let mut last_holder = String::new();
+    let mut last_line = String::new();
     loop {
-        let takes = from
-            .read(|it| it.export(Part::Permits { after: (&last.0, &last.1), limit: PAGE_SIZE }))?;
+        let takes = from.read(|storage| {
+            storage.export(Part::Permits { after: (&last_holder, &last_line), limit: PAGE_SIZE })
+        })?;
         let Some(Op::Take { line, holder, .. }) = takes.last() else { return Ok(()) };
-        last = (holder.clone(), line.clone());
+        last_holder = holder.clone();
+        last_line = line.clone();
         let txns = takes.into_iter().filter_map(|op| match op {
             Op::Take { line, holder, ttl } => Some(txn(line, holder, ttl)),
             _ => None,

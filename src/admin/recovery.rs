@@ -28,7 +28,7 @@ impl DeathCheck<'_> {
     }
 }
 
-/// Recovers the tasks of those of these leases whose consumers have died, and returns how many.
+/// Recovers the tasks under each of these leases whose consumer has died, and returns how many.
 pub(crate) fn recover_from_dead(
     client: &Client,
     leases: &[String],
@@ -70,7 +70,8 @@ fn recover(client: &Client, lease: &str, claimed: &[Stored]) -> Result<usize> {
     Ok(tasks)
 }
 
-/// Hands back every claimed task, also those of live consumers, whose outcomes are then refused.
+/// Hands back every claimed task, including those of live consumers. Their commits for those tasks
+/// are then refused.
 pub(crate) fn hand_back_all(client: &Client) -> Result<usize> {
     let mut count = 0;
     for (lease, _) in client.counts(State::Claimed)? {

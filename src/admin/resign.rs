@@ -1,5 +1,6 @@
-//! Sealing again what was sealed with an older secret, with none, or with another choice of
-//! encryption. It runs beside consumers: each change is guarded by what was read.
+//! Signs stored data again with the current secret. This covers data that was signed with an older
+//! secret or with none, or that was stored with another encryption setting. It is safe beside
+//! running consumers, because each write is guarded by what was read.
 
 use huey_storage::{Stored, Txn};
 use serde::Serialize;
@@ -12,7 +13,8 @@ use crate::format::{keys, message};
 use crate::store::Store;
 use crate::types::error::{Error, Result};
 
-/// A task that moves during a pass can be missed, so it takes two in a row that find nothing.
+/// A task that moves during a pass can be missed, so the work is done only after this many passes
+/// in a row have found nothing outdated.
 const CLEAN_PASSES: usize = 2;
 const MAX_PASSES: usize = 8;
 
@@ -21,12 +23,13 @@ const MAX_PASSES: usize = 8;
 pub struct Resigned {
     /// How many tasks and keys were sealed again.
     pub resigned: u64,
-    /// How many no secret of this instance has signed. They are left as they are.
+    /// How many are not signed by any secret of this instance. They are left unchanged.
     pub untrusted: u64,
 }
 
 type Renewal = std::result::Result<Option<Vec<u8>>, OpenError>;
 
+/// The counts of one pass over the whole storage.
 #[derive(Default)]
 struct Pass {
     outdated: u64,
@@ -37,7 +40,8 @@ pub(crate) fn resign(store: &Store, observer: Observer<'_>) -> Result<Resigned> 
     if !store.config.sealer.signs() {
         return Err(Error::Invalid("this instance has no secret to sign with".into()));
     }
-    let (mut resigned, mut clean) = (0, 0);
+    let mut resigned = 0;
+    let mut clean = 0;
     for number in 1..=MAX_PASSES {
         let pass = run_pass(store, &mut |what, done, all| {
             observer(&format!("pass {number}: {what}"), done, all)
@@ -55,8 +59,11 @@ pub(crate) fn resign(store: &Store, observer: Observer<'_>) -> Result<Resigned> 
 }
 
 fn run_pass(store: &Store, observer: Observer<'_>) -> Result<Pass> {
-    let (sealer, client, mut pass) = (&store.config.sealer, &*store.client, Pass::default());
-    let (all, mut seen) = (count_tasks(client)?, 0);
+    let sealer = &store.config.sealer;
+    let client = &*store.client;
+    let mut pass = Pass::default();
+    let all = count_tasks(client)?;
+    let mut seen = 0;
     each_task(client, |page| {
         let rewrite = |Stored { task, token, .. }: &Stored| {
             Ok(message::renewed(sealer, task)?
@@ -81,7 +88,8 @@ fn run_pass(store: &Store, observer: Observer<'_>) -> Result<Pass> {
     Ok(pass)
 }
 
-/// A report of progress is left out: the next one replaces it, and it ends with its attempt.
+/// Seals a key's value again, if it is outdated. Progress reports are skipped, because each is soon
+/// replaced by the next or deleted with its attempt.
 fn renewed(store: &Store, key: &str, sealed: &[u8]) -> Renewal {
     let (prefix, name) = key.split_at(key.find('/').map_or(0, |slash| slash + 1));
     let (kind, bound) = match prefix {
@@ -111,7 +119,8 @@ impl Pass {
         let verdicts = client.commit_all(&txns)?;
         self.outdated += txns.len() as u64;
         self.done.resigned +=
-            verdicts.iter().filter(|it| **it == huey_storage::Verdict::Applied).count() as u64;
+            verdicts.iter().filter(|verdict| **verdict == huey_storage::Verdict::Applied).count()
+                as u64;
         Ok(())
     }
 }

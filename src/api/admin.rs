@@ -8,8 +8,8 @@ use crate::api::types::Huey;
 use crate::types::error::Result;
 
 impl Huey {
-    /// Revokes the tasks called `name`, such as `add::DEF.name()`. Each ends as revoked when a
-    /// consumer takes it. Running ones are asked to stop, unless the revocation is only once.
+    /// Revokes the tasks called `name`, such as `add::DEF.name()`. Each finishes as revoked when a
+    /// consumer claims it. Running tasks are asked to stop, unless only the next task is revoked.
     ///
     /// ```
     /// # #[huey::task] fn send() {}
@@ -43,8 +43,9 @@ impl Huey {
         bulk::apply(&self.store, Action::Revoke, query, &mut drop)
     }
 
-    /// [Retries](crate::Handle::retry) every task that `query` matches, on all its pages, and returns how
-    /// many. A step that ended because the one before it did is resumed together with that one.
+    /// [Retries](crate::Handle::retry) every task that `query` matches, on all its pages, and
+    /// returns how many. A step that failed because an earlier step failed is resumed together with
+    /// that earlier step.
     pub fn retry_all(&self, query: &Query) -> Result<usize> {
         bulk::apply(&self.store, Action::Retry, query, &mut drop)
     }

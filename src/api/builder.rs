@@ -51,8 +51,9 @@ pub struct Builder {
 type BoxError = Box<dyn StdError>;
 
 impl Huey {
-    /// Starts to set up an instance. The name is its namespace: two names on one storage never
-    /// meet. It has 1 to 64 letters, digits or `-_.:`.
+    /// Starts to set up an instance. The name is a namespace, so instances with different names can
+    /// share a storage without seeing each other's data. A name has 1 to 64 letters, digits or
+    /// `-_.:`.
     pub fn builder(name: impl Into<String>) -> Builder {
         Builder {
             name: name.into(),
@@ -74,6 +75,7 @@ impl Huey {
 impl Builder {
     /// The storage: `sqlite://PATH`, `file://DIR`, `redis://HOST`, `postgres://HOST/DB` or
     /// `memory://`. Three slashes make a path absolute.
+    #[doc(alias = "broker")]
     pub fn storage(self, url: impl Into<String>) -> Self {
         Self { storage: Some(StorageSource::Url(url.into())), ..self }
     }
@@ -85,24 +87,26 @@ impl Builder {
 
     /// Keeps results in the storage at this URL, and only the rest of a record beside the tasks.
     /// A result is written there before its task is acknowledged.
+    #[doc(alias = "result_backend")]
     pub fn result_storage(self, url: impl Into<String>) -> Self {
         Self { results: Some(url.into()), ..self }
     }
 
-    /// Signs messages and results with HMAC-SHA256, and rejects any that are not signed so.
+    /// Signs messages and results with HMAC-SHA256, and rejects any that lack a valid signature.
     pub fn secret(self, secret: impl AsRef<[u8]>) -> Self {
         self.secrets([secret])
     }
 
-    /// Like [`secret`](Self::secret), while one is being replaced: the first signs, and any may
-    /// have signed.
+    /// Like [`secret`](Self::secret), for rotating a secret. The first secret signs, and a
+    /// signature from any of the secrets is accepted.
     pub fn secrets(mut self, secrets: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
-        self.sealing.secrets = Some(secrets.into_iter().map(|it| it.as_ref().to_vec()).collect());
+        self.sealing.secrets =
+            Some(secrets.into_iter().map(|secret| secret.as_ref().to_vec()).collect());
         self
     }
 
-    /// Accepts what is not signed at all, while signing is being switched on. Until this is off
-    /// again, the secret keeps nobody out.
+    /// Accepts unsigned messages and results, for use while signing is being switched on. As long
+    /// as this is set, anyone who can write to the storage can enqueue a task without the secret.
     pub fn accept_unsigned(mut self, accept: bool) -> Self {
         self.sealing.accepts_unsigned = accept;
         self
@@ -115,14 +119,15 @@ impl Builder {
         self
     }
 
-    /// Compresses what is over 512 bytes. Any instance reads it, whatever it sets here.
+    /// Compresses messages and records of over 512 bytes. Every instance can read compressed data,
+    /// whatever it sets here.
     pub fn compress(mut self, compress: bool) -> Self {
         self.sealing.compresses = compress;
         self
     }
 
-    /// How long an enqueue goes on trying while the storage is away: 3 seconds by default, and for
-    /// ever with `Duration::MAX`.
+    /// How long an enqueue keeps trying while the storage is unreachable. The default is 3 seconds,
+    /// and with `Duration::MAX` it never gives up.
     #[doc(alias = "enqueue_timeout")]
     pub fn enqueue_patience(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }
@@ -133,18 +138,19 @@ impl Builder {
         Self { statistics, ..self }
     }
 
-    /// Options for whatever neither a call nor its task sets.
+    /// The default options, which apply where neither a call nor its task sets a value.
     pub fn defaults(self, defaults: Options) -> Self {
         Self { defaults, ..self }
     }
 
-    /// Serves only these tasks, such as `[add::DEF, send::DEF]`, and not every one that is linked.
+    /// Serves only these tasks, such as `[add::DEF, send::DEF]`, instead of every task that is
+    /// linked into the program.
     pub fn tasks(self, tasks: impl IntoIterator<Item = &'static TaskDef>) -> Self {
         Self { tasks: Some(tasks.into_iter().collect()), ..self }
     }
 
-    /// A schedule entry that belongs to the code, as one from `#[task(cron = ..)]` does: it fires
-    /// while a consumer that has it runs. If it is wrong, the consumer does not start.
+    /// Adds a static schedule entry, as `#[task(cron = ..)]` does. The entry fires while a consumer
+    /// that defines it is running. If the entry is invalid, the consumer does not start.
     pub fn schedule(mut self, entry: Entry) -> Self {
         self.statics.given.push(entry);
         self

@@ -48,7 +48,7 @@ impl Context {
     ///
     /// # Panics
     ///
-    /// If there is none, which fails the task.
+    /// If there is no state of type `T`. The panic fails the task.
     #[track_caller]
     pub fn state<T: Any>(&self) -> &T {
         self.0.worker.state()
@@ -59,9 +59,9 @@ impl Context {
         self.0.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()))
     }
 
-    /// Whether the task should return as soon as it can: it has been revoked, its time is up, its
-    /// consumer is stopping and has handed it back, or it has been taken from its consumer. Once it
-    /// has been told so, what it returns is not used.
+    /// Whether the task should return as soon as it can. That is the case if the task has been
+    /// revoked, has timed out, has been handed back by a consumer that is stopping, or has been
+    /// taken from its consumer. Once this has returned true, the task's return value is not used.
     pub fn is_cancelled(&self) -> bool {
         let notices = self.0.notices.current();
         let is_revoked = self.job().is_revoked(&notices);
@@ -114,7 +114,7 @@ impl Context {
     }
 
     /// Enqueues a call or a whole workflow in the commit that completes this task. If this attempt
-    /// fails, it is not enqueued, so a retry does not double it. This does not block.
+    /// fails, the call is not enqueued, so a retry does not enqueue it twice. This does not block.
     ///
     /// The handle is useful for its id. Nothing is stored before this task has returned, so do not
     /// wait on it here.

@@ -11,8 +11,8 @@ use crate::types::id::TaskId;
 use crate::types::record::Origin;
 
 impl Huey {
-    /// Stores a task for a consumer to run. Once this has returned `Ok`, the task is not lost.
-    /// A workflow is stored whole or not at all, and the handle is that of its last step.
+    /// Stores a task for a consumer to run. Once this has returned `Ok`, the task is not lost. A
+    /// workflow is stored whole or not at all, and the returned handle belongs to its last step.
     ///
     /// ```
     /// # #[huey::task] fn send(to: String) {}
@@ -25,10 +25,12 @@ impl Huey {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`](crate::Error::Invalid) if the arguments cannot be stored or an option is wrong. Nothing is stored
-    /// then. [`Error::Storage`](crate::Error::Storage) if the storage refuses the task, or stays away for longer than the
-    /// [patience](crate::Builder::enqueue_patience). After an outage the task may have been stored all the
-    /// same, so give the call an [`id`](Call::id) if you will repeat it.
+    /// [`Error::Invalid`](crate::Error::Invalid) if the arguments cannot be stored or an option is
+    /// wrong. Nothing is stored then. [`Error::Storage`](crate::Error::Storage) if the storage
+    /// refuses the task, or is unreachable for longer than
+    /// [`enqueue_patience`](crate::Builder::enqueue_patience). After an outage the task may have
+    /// been stored all the same, so give the call an [`id`](Call::id) if you will repeat it.
+    #[doc(alias("perform_async", "apply_async"))]
     pub fn enqueue<T>(&self, call: Call<T>) -> Result<Handle<T>> {
         let receipt = self.enqueuer.enqueue(self.plan(call, None)?)?;
         self.store.client.run_if_immediate();
@@ -60,6 +62,7 @@ impl Huey {
     ///
     /// As for [`enqueue`](Self::enqueue). This call is not atomic: if it fails after some tasks
     /// have been stored, the error is [`Error::Partial`](crate::Error::Partial), which lists them.
+    #[doc(alias = "push_bulk")]
     pub fn enqueue_all<T>(&self, calls: impl IntoIterator<Item = Call<T>>) -> Result<Handles<T>> {
         self.enqueue_plans(&mut calls.into_iter().map(|call| self.plan(call, None)))
     }

@@ -25,6 +25,7 @@ impl Huey {
 
     /// Makes every task of a resource group wait, including those that are enqueued later. The hold
     /// lasts for `time`, or with `None` until it is released. Running tasks go on.
+    #[doc(alias = "pause_group")]
     pub fn hold_group(&self, group: &str, time: impl Into<Option<Duration>>) -> Result<()> {
         check_name("group name", group)?;
         self.store.client.apply(group::hold(group, time.into()))?;

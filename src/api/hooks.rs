@@ -19,18 +19,20 @@ impl Builder {
     ///
     /// An error or a panic counts as the task's own, and the task does not run. So
     /// [`Control::cancel`](crate::Control::cancel) cancels it.
+    #[doc(alias("middleware", "pre_execute"))]
     pub fn before_task(
         mut self,
         hook: impl Fn(&Context) -> Result<(), Box<dyn Error>> + Send + Sync + 'static,
     ) -> Self {
-        self.task_hooks
-            .before
-            .push(Box::new(move |it| hook(it).map_err(|it| RunError::from_error(&*it))));
+        self.task_hooks.before.push(Box::new(move |context| {
+            hook(context).map_err(|error| RunError::from_error(&*error))
+        }));
         self
     }
 
     /// Runs after each attempt that its worker survives, with the result as JSON or the failure.
     /// The outcome is not stored yet. For a sync task it runs on the task's own thread.
+    #[doc(alias = "post_execute")]
     pub fn after_task(
         mut self,
         hook: impl Fn(&Context, Result<&str, &Failure>) + Send + Sync + 'static,
@@ -42,6 +44,7 @@ impl Builder {
     /// Listens to what happens to tasks, in the process that made it happen: a producer for an
     /// enqueue or a revocation, and otherwise a consumer's main process, whatever its workers are.
     /// An event comes after its commit, so a crash can lose one.
+    #[doc(alias = "signal")]
     pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
         self.listeners.events.push(Box::new(listener));
         self
@@ -54,7 +57,8 @@ impl Builder {
         self
     }
 
-    /// Adds headers to every call, on the thread that enqueues it. A call's own win.
+    /// Adds headers to every call. The hook runs on the thread that enqueues the call. A header
+    /// that is set on the call itself takes precedence.
     pub fn headers(
         mut self,
         add: impl Fn(&mut BTreeMap<String, String>) + Send + Sync + 'static,

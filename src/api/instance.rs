@@ -1,4 +1,4 @@
-//! Connects an instance to its storage. Normally that is the one which the builder names, but a
+//! Connects an instance to its storage. Normally that is the storage that the builder names, but a
 //! consumer's `--engine` flag and the test kit can replace it.
 
 use std::cell::RefCell;
@@ -57,9 +57,10 @@ impl Huey {
         Ok(Self::with_clients(app.into(), client, results))
     }
 
-    /// Whether a new instance with this one's name, and with `storage`, means this served instance.
-    /// A task that calls the application's `huey()` again must reach the consumer's storage, even
-    /// when `--engine` has replaced it. An instance with another URL is another instance.
+    /// Whether a new instance with the same name and with `storage` should share this served
+    /// instance's connection. A task that calls the application's `huey()` again must reach the
+    /// consumer's storage, even when `--engine` has replaced it. An instance with another URL is a
+    /// different instance.
     fn is_meant_by(&self, storage: Option<&StorageSource>, engine: Option<&str>) -> bool {
         use StorageSource::{Custom, Url};
 
@@ -99,7 +100,8 @@ impl Huey {
         Self::with_clients(self.app.clone(), Client::for_test(test), None)
     }
 
-    /// While this lives, instances with its name that are built on this thread use its storage.
+    /// Makes instances with the same name that are built on this thread use this instance's
+    /// storage, for as long as it is alive.
     pub(crate) fn register_for_test(self: &Arc<Self>) {
         TEST_INSTANCES.with_borrow_mut(|all| {
             all.retain(|other| other.strong_count() > 0);
@@ -112,8 +114,8 @@ impl Huey {
         &self.store.config.name
     }
 
-    /// Sets the storage up now, and not on first use. This also works for a storage whose URL has
-    /// `ddl=off`. Nothing else ever raises the format of a storage that exists.
+    /// Sets the storage up now, instead of on first use. This also works for a storage whose URL
+    /// has `ddl=off`. No other call upgrades an existing storage to a newer format.
     pub fn migrate(&self) -> Result<()> {
         for client in self.store.results.iter().chain([&self.store.client]) {
             client.read(|storage| storage.migrate())?;

@@ -11,14 +11,15 @@ impl RedBeat {
     ///
     /// # Errors
     ///
-    /// If either storage is away, or if the instance has a secret and RedBeat is not
+    /// If either storage is unreachable, or if the instance has a secret and RedBeat is not
     /// [trusted](Self::trusted). An entry that cannot be moved is listed in [`Moved::refused`].
     pub fn move_from(&self, huey: &Huey, delete: bool) -> Result<Moved> {
         self.check_trust(&huey.store.config.sealer)?;
         RedBeatScheduler::new(huey.schedule(), self)?.move_from(delete)
     }
 
-    /// Copies entries the other way: those saved at run time that RedBeat can express.
+    /// Copies the instance's dynamic entries to RedBeat, as far as RedBeat can express them. If
+    /// `delete` is true, each is then deleted from the instance's schedule.
     pub fn move_to(&self, huey: &Huey, delete: bool) -> Result<Moved> {
         RedBeatScheduler::new(huey.schedule(), self)?.move_to(delete)
     }

@@ -43,8 +43,8 @@ pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// # Ok::<(), huey::Error>(())
 /// ```
 ///
-/// Any method that reaches the storage can fail with [`Error::Storage`](crate::Error::Storage). It first tries for three
-/// seconds if the storage is away.
+/// Any method that uses the storage can fail with [`Error::Storage`](crate::Error::Storage). If the
+/// storage is unreachable, the method first keeps trying for three seconds.
 #[derive(Clone)]
 pub struct Huey {
     pub(crate) app: Arc<App>,
@@ -75,11 +75,11 @@ pub(crate) enum StorageSource {
 #[linkme::distributed_slice]
 pub static TASKS: [&TaskDef];
 
-/// A function marked `#[task]`. Each has one, as `the_function::DEF`.
+/// The definition of a function that is marked `#[task]`. It is available as `the_function::DEF`.
 pub struct TaskDef {
     pub(crate) signature: Signature,
     pub(crate) function: Function,
-    /// Its schedule entry, if it is periodic.
+    /// The task's schedule entry, if the task is periodic.
     pub(crate) entry: Option<fn() -> Entry>,
 }
 

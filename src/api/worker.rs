@@ -6,7 +6,7 @@ use std::fmt;
 use crate::api::types::{Huey, Worker};
 
 impl Worker {
-    /// The instance that it serves.
+    /// The instance that the worker serves.
     pub fn huey(&self) -> &Huey {
         &self.0.huey
     }
@@ -15,7 +15,7 @@ impl Worker {
     ///
     /// # Panics
     ///
-    /// If there is none.
+    /// If there is no state of type `T`.
     #[track_caller]
     pub fn state<T: Any>(&self) -> &T {
         let Some(state) = self.0.states.get() else {
@@ -24,7 +24,7 @@ impl Worker {
         state
     }
 
-    /// Its number in its consumer, from 1. A replacement takes over the number.
+    /// The worker's number within its consumer, from 1. A replacement worker takes over the number.
     pub fn number(&self) -> usize {
         self.0.number
     }

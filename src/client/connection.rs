@@ -24,7 +24,7 @@ pub struct Connection {
     /// The next commit id of each sender that is idle. Reusing senders means that the storage
     /// remembers only as many answers as this process has concurrent commits.
     idle_senders: Mutex<Vec<CommitId>>,
-    /// How long a call goes on trying while the storage is away.
+    /// How long a call goes on trying while the storage is unreachable.
     patience: Duration,
 }
 
@@ -138,7 +138,8 @@ impl Connection {
         self.with_commit_id(|id| retry(|| self.storage.commit(*id, txns), should_retry))
     }
 
-    /// Lends `send` an unused commit id. If it uses more than one, it must leave the last there.
+    /// Lends `send` an unused commit id. If `send` uses several ids, it must leave the last one in
+    /// its argument, so that no id is used twice.
     pub(super) fn with_commit_id<T>(&self, send: impl FnOnce(&mut CommitId) -> T) -> T {
         let mut id = locked(&self.idle_senders).pop().unwrap_or_else(CommitId::fresh);
         let sent = send(&mut id);
@@ -146,7 +147,8 @@ impl Connection {
         sent
     }
 
-    /// Agrees to try again after an outage, until the patience that starts now has run out.
+    /// Returns a function that allows retries after an outage until `patience` has passed, counted
+    /// from now.
     pub(crate) fn retry_policy(&self) -> impl FnMut(&Error) -> bool {
         let started = Instant::now();
         move |error| error.kind() == ErrorKind::Unavailable && started.elapsed() < self.patience
@@ -166,7 +168,9 @@ impl Connection {
 /// How many transactions of these sizes, in operations and bytes, go into the next commit.
 /// It is always at least one.
 pub(crate) fn batch_length(sizes: impl IntoIterator<Item = (usize, usize)>) -> usize {
-    let (mut count, mut all_ops, mut all_bytes) = (0, 0, 0);
+    let mut count = 0;
+    let mut all_ops = 0;
+    let mut all_bytes = 0;
     for (ops, bytes) in sizes {
         all_ops += ops;
         all_bytes += bytes;
@@ -180,7 +184,13 @@ pub(crate) fn batch_length(sizes: impl IntoIterator<Item = (usize, usize)>) -> u
 
 /// The sum of some sizes, in operations and bytes.
 pub(crate) fn total_size(sizes: impl IntoIterator<Item = (usize, usize)>) -> (usize, usize) {
-    sizes.into_iter().fold((0, 0), |(ops, bytes), size| (ops + size.0, bytes + size.1))
+    let mut all_ops = 0;
+    let mut all_bytes = 0;
+    for (ops, bytes) in sizes {
+        all_ops += ops;
+        all_bytes += bytes;
+    }
+    (all_ops, all_bytes)
 }
 
 /// Returns a function that sleeps between the tries of one call, for longer each time.

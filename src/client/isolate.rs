@@ -10,10 +10,11 @@ use huey_storage::{CommitId, Error, ErrorKind, Token, Txn, Verdict};
 
 use crate::client::connection::{Connection, batch_length, retry_sleeper, total_size};
 
-/// A transaction is given up after failing so often while the storage answered probes.
-const TRIES: u32 = 3;
+/// A transaction is given up after failing this many times while the storage answered probes.
+const MAX_TRIES: u32 = 3;
 /// A commit below both of these counts of operations and bytes is too small to cause a timeout.
-const SMALL: (usize, usize) = (100, 32 << 10);
+const MIN_OPS_FOR_TIMEOUT: usize = 100;
+const MIN_BYTES_FOR_TIMEOUT: usize = 32 << 10;
 
 /// No task, key or line has this name.
 const NO_NAME: &str = "\u{1f}";
@@ -23,7 +24,7 @@ const NO_NAME: &str = "\u{1f}";
 pub enum CommitError {
     /// The storage works, and does not accept this transaction. It has not been applied.
     Rejected(Error),
-    /// The storage is away or in trouble. The transaction may have been applied.
+    /// The storage is unreachable or failing. The transaction may have been applied.
     GaveUp(Error),
 }
 
@@ -45,21 +46,21 @@ impl Connection {
         should_retry: &mut ShouldRetry<'_>,
     ) -> Vec<Result<Verdict, CommitError>> {
         let mut answers = Vec::with_capacity(txns.len());
-        // Halved while commits are rejected, and doubled again as they succeed.
-        let mut most = txns.len();
+        // The batch size is halved while commits are rejected, and doubled again as they succeed.
+        let mut max_batch = txns.len();
         while let rest @ [_, ..] = &txns[answers.len()..] {
-            let batch = &rest[..batch_length(rest.iter().take(most).map(Txn::size))];
+            let batch = &rest[..batch_length(rest.iter().take(max_batch).map(Txn::size))];
             match self.try_commit(batch, should_retry) {
                 Ok(verdicts) => {
                     answers.extend(verdicts.into_iter().map(Ok));
-                    most = most.saturating_mul(2);
+                    max_batch = max_batch.saturating_mul(2);
                 }
                 Err(CommitError::Rejected(error))
                     if error.is_full() && batch.iter().any(Txn::is_new_work) =>
                 {
                     answers.extend(self.commit_without_new_work(batch, &error, should_retry));
                 }
-                Err(CommitError::Rejected(_)) if batch.len() > 1 => most = batch.len() / 2,
+                Err(CommitError::Rejected(_)) if batch.len() > 1 => max_batch = batch.len() / 2,
                 Err(rejected @ CommitError::Rejected(_)) => answers.push(Err(rejected)),
                 Err(gave_up) => answers.resize(txns.len(), Err(gave_up)),
             }
@@ -97,7 +98,7 @@ impl Connection {
         txns: &[Txn],
         should_retry: &mut ShouldRetry<'_>,
     ) -> Result<Vec<Verdict>, CommitError> {
-        let mut tries_left = if txns.len() > 1 { 1 } else { TRIES };
+        let mut tries_left = if txns.len() > 1 { 1 } else { MAX_TRIES };
         let mut sleep = retry_sleeper();
         let mut wait = |error: Error| match should_retry(&error) {
             true => {
@@ -142,7 +143,8 @@ impl Connection {
 
     /// Whether a commit of `count` transactions has been applied under `id`. If not, it never will.
     fn probe(&self, id: CommitId, count: usize) -> Result<bool, Error> {
-        // The stored answer of that commit has no refusal in the place of the next transaction.
+        // The probe has a transaction at index `count` that is always refused. If the earlier
+        // commit was applied, the storage replays its answer instead, which has no refusal there.
         let mut probe = vec![Txn::new(); count];
         probe.push(Txn::new().if_token(NO_NAME, Token::fresh()));
         // This changes nothing, but waits like any commit for a lock on the keys or the permits.
@@ -152,11 +154,12 @@ impl Connection {
     }
 }
 
+/// Whether the transactions themselves could have caused `error`.
 fn could_cause(txns: &[Txn], error: &Error) -> bool {
     let (ops, bytes) = total_size(txns.iter().map(Txn::size));
     match error.kind() {
         ErrorKind::Failed | ErrorKind::Invalid => true,
-        ErrorKind::Unavailable => ops >= SMALL.0 || bytes >= SMALL.1,
+        ErrorKind::Unavailable => ops >= MIN_OPS_FOR_TIMEOUT || bytes >= MIN_BYTES_FOR_TIMEOUT,
         _ => false,
     }
 }

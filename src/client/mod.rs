@@ -19,8 +19,8 @@ use crate::client::connection::Connection;
 use crate::util::batcher::Batcher;
 use crate::util::keyed_mutex::KeyedMutex;
 
-/// How long a call goes on trying while the storage is away. `Builder::enqueue_patience` can change
-/// this for enqueues.
+/// How long a call keeps trying while the storage is unreachable. `Builder::enqueue_patience` can
+/// change this for enqueues.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(3);
 
 pub struct Client {

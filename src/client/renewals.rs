@@ -75,8 +75,8 @@ impl Renewals {
         }
     }
 
-    /// A guard with a capacity of 0 holds only for a permit that is still live, so one that has
-    /// expired is not taken again.
+    /// The transaction that extends a permit. Its guard, with a capacity of 0, holds only while the
+    /// permit is still live, so an expired permit is not taken again.
     fn renewal(&self, holder: &str, Permit { line, taken, max_age }: &Permit) -> Txn {
         let time_to_live = self.time_to_live(max_age.saturating_sub(taken.elapsed()));
         Txn::new().if_room(line, holder, 0).take(line, holder, Some(time_to_live))

@@ -9,7 +9,8 @@ use crate::client::isolate::CommitError;
 use crate::util::batcher;
 use crate::util::batcher::{Pending, Reply};
 
-/// The most callers in one commit, so that the first of a crowd need not wait for all the others.
+/// The most callers in one commit, so that the first of many callers need not wait for all the
+/// others.
 const MAX_CALLERS: usize = 1000;
 
 pub(super) struct Request {
@@ -33,7 +34,8 @@ pub(super) fn commit(requests: Vec<Request>) {
     };
     let (txns, replies): (Vec<_>, Vec<_>) =
         requests.into_iter().map(|request| (request.txn, request.reply)).unzip();
-    let (mut txns, mut replies) = (&txns[..], replies.into_iter());
+    let mut txns = &txns[..];
+    let mut replies = replies.into_iter();
     while let Some(batch @ [_, ..]) =
         txns.split_off(..batch_length(txns.iter().take(MAX_CALLERS).map(Txn::size)))
     {
@@ -45,7 +47,7 @@ pub(super) fn commit(requests: Vec<Request>) {
                 CommitError::GaveUp(error) => outage.insert(connection.gave_up(error)).clone(),
             }));
         }
-        // The others have waited through the same outage.
+        // The remaining callers have waited through the same outage, so they get its error at once.
         if let Some(error) = outage {
             return replies.for_each(|reply| reply.send(Err(error.clone())));
         }

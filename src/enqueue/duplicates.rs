@@ -23,10 +23,11 @@ pub(crate) struct Duplicate {
     reply: Reply<Result<(Plan, Receipt)>>,
 }
 
-/// The calls with one key, and what becomes of each if their transaction is applied.
+/// The calls with one key, each with the receipt that it gets if their transaction is applied.
 struct Group {
     calls: Vec<(Duplicate, Receipt)>,
-    /// The transaction starts with so many guards on the chosen id of the call that takes the key.
+    /// How many guards at the start of the transaction check the chosen id of the call that takes
+    /// the key. If one of those refuses, that call is a duplicate by id and is not tried again.
     id_guards: usize,
 }
 
@@ -41,6 +42,7 @@ impl Duplicate {
         (Self { store: store.clone(), plan, key, found, reply }, receipt)
     }
 
+    /// Enqueues or merges the calls, and replies to each caller.
     pub(crate) fn answer_all(mut calls: Vec<Self>) {
         let Some(store) = calls.first().map(|call| call.store.clone()) else { return };
         // A round leaves only the calls whose key or holder someone else has changed meanwhile.
@@ -48,7 +50,11 @@ impl Duplicate {
             round(&store, &mut calls);
             let keys: Vec<_> = calls.iter().map(|call| &call.key).collect();
             match store.producer.get(&keys) {
-                Ok(values) => calls.iter_mut().zip(values).for_each(|(call, it)| call.found = it),
+                Ok(values) => {
+                    for (call, value) in calls.iter_mut().zip(values) {
+                        call.found = value;
+                    }
+                }
                 Err(error) => return fail(calls, &error.into()),
             }
         }
@@ -59,21 +65,26 @@ fn fail(calls: impl IntoIterator<Item = Duplicate>, error: &Error) {
     calls.into_iter().for_each(|call| call.reply.send(Err(error.clone())));
 }
 
-/// Answers the calls, and leaves those that must be tried again.
+/// Commits one transaction for each key. The calls that must be tried again are left in `calls`.
 fn round(store: &Store, calls: &mut Vec<Duplicate>) {
-    let (mut places, mut by_key) = (HashMap::new(), Vec::<Vec<Duplicate>>::new());
+    let mut indexes = HashMap::new();
+    let mut by_key = Vec::<Vec<Duplicate>>::new();
     for call in calls.drain(..) {
-        let place = *places.entry((call.key.clone(), call.found.clone())).or_insert(by_key.len());
-        by_key.resize_with(by_key.len().max(place + 1), Vec::new);
-        by_key[place].push(call);
+        let index = *indexes.entry((call.key.clone(), call.found.clone())).or_insert(by_key.len());
+        if index == by_key.len() {
+            by_key.push(Vec::new());
+        }
+        by_key[index].push(call);
     }
     let found = by_key.iter().map(|calls| calls[0].found.clone()).collect();
     let merges = match Merge::read_all(store, &store.producer, found) {
         Ok(merges) => merges,
         Err(error) => return fail(by_key.into_iter().flatten(), &error),
     };
-    let (mut txns, mut groups) = (Vec::new(), Vec::new());
-    for (txn, group) in by_key.into_iter().zip(merges).map(|(calls, it)| decide(calls, it)) {
+    let mut txns = Vec::new();
+    let mut groups = Vec::new();
+    for (same_key, merge) in by_key.into_iter().zip(merges) {
+        let (txn, group) = decide(same_key, merge);
         if txn == Txn::new() {
             group.answer();
         } else {
@@ -103,10 +114,13 @@ fn round(store: &Store, calls: &mut Vec<Duplicate>) {
     }
 }
 
+/// Merges the calls with one key into a transaction.
 fn decide(calls: Vec<Duplicate>, mut merge: Merge<'_>) -> (Txn, Group) {
     let mut if_id_unused = Txn::new();
-    let mut add = |call: Duplicate| {
-        let (plan, unique) = (&call.plan, call.plan.unique.as_ref());
+    let mut decided = Vec::with_capacity(calls.len());
+    for call in calls {
+        let plan = &call.plan;
+        let unique = plan.unique.as_ref();
         let first = unique.and_then(|(key, options)| merge.add(plan.main().clone(), key, options));
         let receipt = match first {
             Some(first) => Receipt { id: first.into(), is_duplicate: true },
@@ -115,15 +129,16 @@ fn decide(calls: Vec<Duplicate>, mut merge: Merge<'_>) -> (Txn, Group) {
                 plan.receipt()
             }
         };
-        (call, receipt)
-    };
-    let calls = calls.into_iter().map(&mut add).collect();
+        decided.push((call, receipt));
+    }
     let id_guards = if_id_unused.guards().len();
-    (if_id_unused.and(merge.finish()), Group { calls, id_guards })
+    (if_id_unused.and(merge.finish()), Group { calls: decided, id_guards })
 }
 
 impl Group {
     fn answer(self) {
-        self.calls.into_iter().for_each(|(call, it)| call.reply.send(Ok((call.plan, it))));
+        for (call, receipt) in self.calls {
+            call.reply.send(Ok((call.plan, receipt)));
+        }
     }
 }

@@ -19,7 +19,8 @@ pub(crate) struct FollowUps {
 impl FollowUps {
     /// Adds a call, unless it is a duplicate of an earlier one.
     pub fn add(&mut self, now: Time, mut call: Plan) -> Receipt {
-        let (receipt, messages) = (call.receipt(), &mut self.plan.messages);
+        let receipt = call.receipt();
+        let messages = &mut self.plan.messages;
         if let Some((key, options)) = call.unique {
             let position = *self.unique.entry(key.digest).or_insert(messages.len());
             if let Some(first) = messages.get_mut(position) {
@@ -35,10 +36,12 @@ impl FollowUps {
         &self.plan.messages
     }
 
-    /// What to store, and what listeners are told afterwards.
+    /// Returns the plan to store, and the events that listeners get afterwards.
     pub fn finish(mut self, config: &Config) -> (Plan, Vec<Event>) {
         let events = self.plan.events(config);
-        self.unique.into_values().for_each(|at| self.plan.messages[at].ask_for_key_later());
+        for position in self.unique.into_values() {
+            self.plan.messages[position].ask_for_key_later();
+        }
         (self.plan, events)
     }
 }

@@ -1,7 +1,8 @@
-//! Decides what becomes of any number of calls that have one unique key.
+//! Merges any number of calls that have the same unique key into one transaction.
 //!
-//! The calls are applied one after another to a copy in memory of the task that holds the key. The
-//! result is one transaction, guarded by what was read, so the cost is linear in the calls.
+//! The task that holds the key is called the *holder*. The calls are applied in order to a copy of
+//! the holder in memory, and the transaction is guarded by what was read. The cost is therefore
+//! linear in the number of calls.
 
 use std::collections::HashMap;
 
@@ -17,14 +18,15 @@ use crate::types::error::Result;
 use crate::types::id::TaskId;
 use crate::types::options::Options;
 
+/// The state of one unique key while calls are applied to it.
 pub(crate) struct Merge<'a> {
     store: &'a Store,
     /// The key's value as it was read.
     found: Option<Vec<u8>>,
     holder: Holder,
-    /// Other tasks wait, or may wait, for the holder.
+    /// Whether other tasks wait, or may wait, for the holder.
     has_waiters: bool,
-    /// Gives the key to the holder, if that is one of the calls.
+    /// The transaction that gives the key to the holder, if the holder is one of the new calls.
     take: Txn,
     /// The other changes that have been decided.
     txn: Txn,
@@ -33,17 +35,21 @@ pub(crate) struct Merge<'a> {
 /// The task that holds the key.
 enum Holder {
     None,
-    /// Only the key is left, as after a task with `unique_for`.
-    Ended(String),
+    /// The task with this id has finished but its key remains, as happens with `unique_for`.
+    Finished(String),
     Stored {
         task: Box<LoadedTask>,
-        /// The guard under which it has not started, if that can be known.
+        /// A guard that holds only while the task has not started, or `None` if it may be running.
         if_unstarted: Option<Txn>,
-        /// Where a call has pulled it forward to.
+        /// The earlier start time, if a call with `pull_forward` has moved the task.
         sooner: Option<Place>,
     },
-    /// It will be pushed: it is one of the calls, or a stored task that a call has replaced.
-    Pushed(Box<(Message, Options)>),
+    /// The holder has yet to be pushed. It is a new call, or a stored task that a call has
+    /// replaced.
+    Pushed {
+        message: Box<Message>,
+        options: Box<Options>,
+    },
 }
 
 impl<'a> Merge<'a> {
@@ -59,12 +65,13 @@ impl<'a> Merge<'a> {
         let holders: HashMap<_, _> = holders.into_iter().map(open).collect();
         let claimed = holders.values().filter(|task| task.stored.state == State::Claimed);
         let originals =
-            find(client, claimed.filter_map(|it| Some(it.header.duplicate_of.clone()?.id)))?;
+            find(client, claimed.filter_map(|task| Some(task.header.duplicate_of.clone()?.id)))?;
 
         let holder = |id: String| {
-            let Some(task) = holders.get(&id) else { return Holder::Ended(id) };
+            let Some(task) = holders.get(&id) else { return Holder::Finished(id) };
             let if_unstarted = match (task.stored.state, &task.header.duplicate_of) {
-                // One that is claimed only to be parked cannot start while its twin is stored.
+                // A duplicate that is claimed only to be parked again cannot start while its
+                // original is still stored.
                 (State::Claimed, Some(original)) => originals
                     .get(&original.id)
                     .map(|stored| Txn::new().if_token(&original.id, stored.token)),
@@ -88,18 +95,18 @@ impl<'a> Merge<'a> {
     pub fn holder(&self) -> Option<&str> {
         match &self.holder {
             Holder::None => None,
-            Holder::Ended(id) => Some(id),
+            Holder::Finished(id) => Some(id),
             Holder::Stored { task, .. } => Some(&task.stored.task.id),
-            Holder::Pushed(pushed) => Some(&pushed.0.task.id),
+            Holder::Pushed { message, .. } => Some(&message.task.id),
         }
     }
 
-    /// The options of the holder, unless it has ended.
+    /// The options of the holder, unless it has finished.
     pub fn holder_options(&self) -> Option<&Options> {
         match &self.holder {
-            Holder::None | Holder::Ended(_) => None,
+            Holder::None | Holder::Finished(_) => None,
             Holder::Stored { task, .. } => Some(&task.options),
-            Holder::Pushed(pushed) => Some(&pushed.1),
+            Holder::Pushed { options, .. } => Some(options),
         }
     }
 
@@ -108,16 +115,20 @@ impl<'a> Merge<'a> {
         self.holder = Holder::None;
     }
 
-    /// Adds a call. If it is a duplicate, returns the id of the task that stands for it.
+    /// Adds a call. If the call is a duplicate, returns the id of the task that it was merged into.
     pub fn add(&mut self, mut call: Message, key: &UniqueKey, options: &Options) -> Option<String> {
-        let (debounces, now) = (options.debounce == Some(true), self.store.client.now());
+        let debounces = options.debounce == Some(true);
+        let now = self.store.client.now();
         match &mut self.holder {
-            Holder::Ended(_) if key.is_window && !debounces => {}
-            Holder::Pushed(pushed) => {
-                if pushed.0.absorb(call, options, now) {
-                    pushed.1 = options.clone();
+            // The holder has finished, but its `unique_for` window is still open.
+            Holder::Finished(_) if key.is_window && !debounces => {}
+            // The holder is not stored yet, so it can be changed in memory.
+            Holder::Pushed { message, options: holder_options } => {
+                if message.absorb(call, options, now) {
+                    **holder_options = options.clone();
                 }
             }
+            // A plain duplicate is dropped, but may make the holder due sooner.
             Holder::Stored { task, sooner, .. } if !debounces => {
                 let due = sooner.as_ref().map_or(task.stored.due, |place| due_time(place, now));
                 let is_scheduled = task.stored.state == State::Scheduled;
@@ -125,16 +136,20 @@ impl<'a> Merge<'a> {
                     *sooner = Some(call.place);
                 }
             }
+            // A debounced call is dropped if the holder already has the arguments of a later call.
             Holder::Stored { task, if_unstarted: Some(_), .. } if call.predates(&task.header) => {}
+            // Any other debounced call replaces a holder that has not started.
             Holder::Stored { task, if_unstarted: Some(guard), .. } => {
                 let LoadedTask { stored, header, .. } = &**task;
                 let removal = Txn::new().remove(&stored.task.id, stored.token).and(guard.clone());
                 call.replace(&stored.task.id, header.clone());
-                self.holder = Holder::Pushed((call, options.clone()).into());
+                self.holder =
+                    Holder::Pushed { message: call.into(), options: options.clone().into() };
                 self.has_waiters = true;
                 self.extend(removal);
             }
-            // The holder is running or has ended. A debounced call runs once more after it.
+            // The key is free, or the holder is running or has finished. The call takes the key,
+            // and waits for the holder if that is still running.
             holder => {
                 let is_running = matches!(holder, Holder::Stored { .. });
                 let running = self.holder().filter(|_| is_running);
@@ -147,8 +162,8 @@ impl<'a> Merge<'a> {
         self.holder().map(Into::into)
     }
 
-    /// Adds a call that must run although it is a duplicate. It runs after the holder, and takes
-    /// the key over, so that the next such call waits only for this one.
+    /// Adds a call that must run although it is a duplicate. The call runs after the holder and
+    /// takes over the key, so that the next such call has to wait only for this call.
     pub fn add_after_holder(&mut self, mut call: Message, key: &UniqueKey, options: &Options) {
         call.header.duplicate_of =
             self.holder().map(|id| DuplicateOf { id: id.into(), takes_outcome: false });
@@ -156,7 +171,7 @@ impl<'a> Merge<'a> {
         self.give_key(call, key, options);
     }
 
-    /// Where a task waits until the holder has ended.
+    /// The line on which a task waits until the holder has finished.
     pub fn place_behind_holder(&mut self) -> Place {
         self.has_waiters = true;
         self.holder().map_or(Place::Now, |id| Place::Line(waiters_line(id), Capacity::Gate))
@@ -167,21 +182,25 @@ impl<'a> Merge<'a> {
         self.txn = std::mem::take(&mut self.txn).and(more);
     }
 
-    /// The transaction, which is empty if nothing changes.
+    /// Returns the transaction, which is empty if nothing changes.
     pub fn finish(mut self) -> Txn {
         self.store_holder();
         self.take.and(self.txn)
     }
 
+    /// Makes `call` the new holder.
     fn give_key(&mut self, mut call: Message, key: &UniqueKey, options: &Options) {
         self.store_holder();
-        (call.header.unique, call.header.arriving) = (Some(key.clone()), None);
+        call.header.unique = Some(key.clone());
+        call.header.arriving = None;
         self.take = key.take(&call.task.id, options, self.found.clone());
-        self.holder = Holder::Pushed((call, options.clone()).into());
+        self.holder = Holder::Pushed { message: call.into(), options: options.clone().into() };
     }
 
+    /// Adds the changes to the current holder to the transaction.
     fn store_holder(&mut self) {
-        // Moving a task ends its permits. Taking this one again lets its waiters stay parked.
+        // Moving a task releases its permits. The permit on the waiters' line is taken again, so
+        // that the waiters stay parked.
         let keep_waiters = |txn: Txn, id: &str| txn.take(waiters_line(id), id, None);
         let has_waiters = std::mem::take(&mut self.has_waiters);
         let txn = match std::mem::replace(&mut self.holder, Holder::None) {
@@ -194,18 +213,19 @@ impl<'a> Merge<'a> {
                 let Stored { task, token, .. } = task.stored;
                 keep_waiters(Txn::new().if_token(&task.id, token), &task.id)
             }
-            Holder::Pushed(pushed) if has_waiters => {
-                keep_waiters(pushed.0.push(&self.store.config.sealer), &pushed.0.task.id)
+            Holder::Pushed { message, .. } if has_waiters => {
+                keep_waiters(message.push(&self.store.config.sealer), &message.task.id)
             }
-            Holder::Pushed(pushed) => pushed.0.push(&self.store.config.sealer),
-            Holder::None | Holder::Ended(_) | Holder::Stored { .. } => Txn::new(),
+            Holder::Pushed { message, .. } => message.push(&self.store.config.sealer),
+            Holder::None | Holder::Finished(_) | Holder::Stored { .. } => Txn::new(),
         };
         self.extend(txn);
     }
 }
 
 impl Message {
-    /// Applies a duplicate to this call, which is not stored yet. Returns true if that replaced it.
+    /// Applies a later duplicate to this call, which is not stored yet. Returns whether the
+    /// duplicate replaced this call.
     pub(crate) fn absorb(&mut self, mut later: Self, options: &Options, now: Time) -> bool {
         let replaces = options.debounce == Some(true) && !later.predates(&self.header);
         if replaces {
@@ -226,13 +246,15 @@ impl Message {
         self.task = Task { id: id.into(), ..std::mem::take(&mut self.task) };
     }
 
-    /// Two consumers may take the calls of one transaction in either order, so the time decides.
+    /// Whether this call was made before the call whose arguments the holder has. Two consumers may
+    /// claim the calls from one transaction in either order, so the calls' times decide which wins.
     fn predates(&self, holder: &Header) -> bool {
         let last_call = |header: &Header| header.revised.unwrap_or(header.created);
         self.header.arriving.is_some() && last_call(&self.header) < last_call(holder)
     }
 }
 
+/// Whether `call` has `pull_forward` and is due before `due`.
 fn pulls_before(call: &Message, options: &Options, due: Time, now: Time) -> bool {
     options.pull_forward == Some(true) && due_time(&call.place, now) < due
 }
@@ -245,7 +267,7 @@ fn due_time(place: &Place, now: Time) -> Time {
     }
 }
 
-/// Those of the tasks that are stored, by id.
+/// Reads the unfinished tasks with these ids. Ids that are invalid or unknown are skipped.
 fn find(client: &Client, ids: impl Iterator<Item = String>) -> Result<HashMap<String, Stored>> {
     let mut ids: Vec<_> = ids.filter(|id| TaskId::from(&**id).is_valid()).collect();
     ids.sort_unstable();

@@ -1,5 +1,5 @@
-//! From a call to its messages. Whatever is wrong with a call is found here, before anything is
-//! stored.
+//! Turns a call into the messages to store. Every mistake in a call is found here, before anything
+//! is stored.
 
 use huey_storage::{Place, Task, Time, Txn, Verdict};
 
@@ -8,7 +8,7 @@ use crate::format::message::{Dependent, Header, InputShape, MAX_DEPENDENTS, Star
 use crate::format::payload::MAX_PAYLOAD_BYTES;
 use crate::format::unique_key::UniqueKey;
 use crate::format::{codec, keys, message};
-use crate::task::call::{Step, Target, UntypedCall};
+use crate::task::call::{Step, StepDependent, Target, UntypedCall};
 use crate::task::config::Config;
 use crate::task::registry::Signature;
 use crate::types::error::{Error, Result};
@@ -21,7 +21,7 @@ use crate::types::record::Origin;
 
 const MAX_HEADER_BYTES: usize = 64 << 10;
 
-/// What a call became: a task's id, and whether that task was there already.
+/// The result of an enqueue: the task's id, and whether that task already existed.
 pub(crate) struct Receipt {
     pub id: TaskId,
     pub is_duplicate: bool,
@@ -30,11 +30,11 @@ pub(crate) struct Receipt {
 /// A call that has been checked and is ready to be stored.
 #[derive(Default)]
 pub(crate) struct Plan {
-    /// One for each step, each after those that it depends on.
+    /// One message for each step. A step comes after the steps that it depends on.
     pub messages: Vec<Message>,
     /// The index of the step whose result is the call's.
     pub main: usize,
-    /// If the call is a single unique task: its key, and the options in force.
+    /// The key and the options in force, if the call is a single unique task.
     pub unique: Option<(UniqueKey, Box<Options>)>,
     /// Whether the call is sent to every consumer now.
     pub is_broadcast: bool,
@@ -72,19 +72,20 @@ impl Plan {
         config.listeners.add_headers(&mut common.headers);
 
         // Only a single task that is enqueued directly takes its unique key or is broadcast now.
-        // For any other, the consumer that claims it does that, when its arguments are complete.
+        // For any other task, the consumer that claims it does so, once its arguments are complete.
         let is_single = steps.len() == 1;
         let is_direct = is_single && origin.is_none();
         let mut plan = Self { main, messages: Vec::with_capacity(steps.len()), ..Self::default() };
         for (index, step) in steps.into_iter().enumerate() {
             let mut header = Header { origin: origins[index].take(), ..common.clone() };
-            for &(distance, input) in &step.dependents {
+            for &StepDependent { distance, input } in &step.dependents {
                 let later = index + distance;
-                let bare = matches!(shapes[later], Some(InputShape::Nothing | InputShape::Failure));
+                let ignores_result =
+                    matches!(shapes[later], Some(InputShape::Nothing | InputShape::Failure));
                 header.dependents.push(Dependent {
                     to: ids[later].to_string(),
                     index: input,
-                    bare,
+                    ignores_result,
                 });
                 origins[later] = Some(Origin::Task(ids[index].clone()));
             }
@@ -116,12 +117,12 @@ impl Message {
         mut header: Header,
     ) -> Result<(Self, Options)> {
         let name = step.target.name();
-        let unfit =
+        let invalid =
             |why| Error::Invalid(format!("the arguments of {name} cannot be stored: {why}"));
-        let mut arguments = step.arguments.map_err(unfit)?;
+        let mut arguments = step.arguments.map_err(invalid)?;
         if arguments.len() > MAX_PAYLOAD_BYTES {
             let size = arguments.len();
-            return Err(unfit(format!(
+            return Err(invalid(format!(
                 "they are {size} bytes, and the limit is {MAX_PAYLOAD_BYTES}"
             )));
         }
@@ -194,20 +195,22 @@ fn check_arguments(name: &str, known: Option<&Signature>, arguments: Vec<u8>) ->
 }
 
 impl Message {
+    /// The transaction that stores this task and makes its dependent steps wait for it.
     pub fn push(&self, sealer: &Sealer) -> Txn {
         let task = message::seal(sealer, &self.task, &self.header, &self.arguments);
         self.header.hold_gates().push(task, self.place.clone())
     }
 
-    /// Stores a unique task without its key, at the head of its queue. The consumer that claims it
-    /// asks for the key, and then gives it its own priority and start time.
+    /// Prepares a unique task to be stored without its key, at the head of its queue. The consumer
+    /// that claims the task takes the key, and then restores the task's own priority and start
+    /// time.
     pub fn ask_for_key_later(&mut self) {
         self.header.unique = None;
         self.header.arriving = Some(std::mem::replace(&mut self.task.priority, i32::MAX));
         self.header.start = Start::of(&std::mem::replace(&mut self.place, Place::Now));
     }
 
-    /// About what it adds to a transaction, in operations and bytes.
+    /// Roughly how many operations and bytes this message adds to a transaction.
     pub fn size(&self) -> (usize, usize) {
         let headers: usize = self.header.headers.values().map(String::len).sum();
         (1 + self.header.dependents.len(), self.arguments.len() + headers)
@@ -219,17 +222,18 @@ impl Plan {
         &self.messages[self.main]
     }
 
-    /// What it is once it has been stored.
+    /// The receipt for a call that has been stored.
     pub fn receipt(&self) -> Receipt {
         Receipt { id: self.main().task.id.as_str().into(), is_duplicate: false }
     }
 
-    /// What it is if its chosen id is in use.
+    /// The receipt for a call whose chosen id is already in use.
     pub fn duplicate(&self) -> Receipt {
         Receipt { is_duplicate: true, ..self.receipt() }
     }
 
-    /// What it is after this verdict, or else the value that was found at its unique key.
+    /// The receipt that follows from the storage's verdict. If the unique key was taken, the error
+    /// is the key's value, and the call must be merged with the task that holds the key.
     pub fn receipt_after(&self, verdict: Verdict) -> Result<Receipt, Option<Vec<u8>>> {
         match verdict {
             Verdict::Applied => Ok(self.receipt()),
@@ -240,21 +244,22 @@ impl Plan {
         }
     }
 
-    /// Refuses it if its chosen id is in use.
+    /// Reserves the call's chosen id, if it has one. The transaction is refused if an unfinished
+    /// task or a record has that id.
     pub fn claim_chosen_id(&self) -> Txn {
         let Message { task, header, .. } = self.main();
         if !header.chosen {
             return Txn::new();
         }
         let key = [keys::CHOSEN, &task.id].concat();
-        let unused = |txn: Txn, key| txn.if_key(key, None);
-        keys::records(&task.id)
-            .into_iter()
-            .fold(unused(Txn::new(), key.clone()), unused)
-            .put(key, "", None)
+        let mut txn = Txn::new().if_key(key.clone(), None);
+        for record_key in keys::records(&task.id) {
+            txn = txn.if_key(record_key, None);
+        }
+        txn.put(key, "", None)
     }
 
-    /// All of its pushes, as one transaction.
+    /// The transaction that stores all the plan's messages.
     pub fn pushes(&self, sealer: &Sealer) -> Txn {
         self.messages
             .iter()
@@ -263,12 +268,13 @@ impl Plan {
             .unwrap_or_default()
     }
 
-    /// What listeners are told once it is stored.
+    /// The events that listeners get once the plan is stored.
     pub fn events(&self, config: &Config) -> Vec<Event> {
         let mut events = Vec::new();
-        for Message { task, place, .. } in
-            self.messages.iter().filter(|_| config.listeners.wants_events())
-        {
+        if !config.listeners.wants_events() {
+            return events;
+        }
+        for Message { task, place, .. } in &self.messages {
             events.push(Event::of(EventKind::Enqueued, task, 1));
             if matches!(place, Place::At(_) | Place::After(_)) {
                 events.push(Event::of(EventKind::Scheduled, task, 1));

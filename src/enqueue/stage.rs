@@ -1,5 +1,7 @@
-//! A workflow that is too large for one transaction is parked on a shut line, a stage, in as many
-//! as it needs. One more opens the line, so it starts whole or not at all.
+//! Stores a workflow that is too large for one transaction.
+//!
+//! Its steps are parked on a *stage*, which is a closed line, in as many transactions as they need.
+//! One last transaction opens the line, so either the whole workflow starts or none of it does.
 
 use std::time::Duration;
 
@@ -19,10 +21,14 @@ const MAX_BATCH_BYTES: usize = 4 << 20;
 /// A stage that has not grown for this long has been abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
+/// The transactions that store a large workflow.
 pub(crate) struct Stage {
+    /// These park the steps on the stage, and must be committed in order.
     pub batches: Vec<Txn>,
+    /// Releases the steps. It is refused if the stage has been abandoned.
     pub open: Txn,
-    /// Lets the stage be cleared at once, if it is not going to be opened.
+    /// Marks the stage as abandoned, so that the cleaner can delete it without waiting for it to
+    /// expire.
     pub abandon: Txn,
 }
 
@@ -32,6 +38,7 @@ pub(super) fn is_full_batch((ops, bytes): (usize, usize)) -> bool {
 }
 
 impl Plan {
+    /// Whether the plan is too large for one transaction.
     pub fn is_large(&self) -> bool {
         let (ops, bytes) = total_size(self.messages.iter().map(Message::size));
         self.messages.len() > 1 && (ops > MAX_BATCH_OPS || bytes > MAX_BATCH_BYTES)
@@ -39,17 +46,21 @@ impl Plan {
 
     pub fn stage(self, sealer: &Sealer) -> Stage {
         let name = TaskId::fresh();
-        let [line, alive] = [keys::STAGES, keys::STAGING].map(|it| [it, name.as_str()].concat());
+        let line = [keys::STAGES, name.as_str()].concat();
+        let alive = [keys::STAGING, name.as_str()].concat();
         let is_alive = || Txn::new().if_key(&alive, Some(Vec::new()));
         let mut batches = Vec::new();
-        let (mut batch, mut size) = (Txn::new().put(&line, "", None), (0, 0));
+        let mut batch = Txn::new().put(&line, "", None);
+        let mut size = (0, 0);
         for mut message in self.messages {
             if is_full_batch(size) {
                 batches.push(batch.put(&alive, "", Some(ABANDONED_AFTER)));
-                (batch, size) = (is_alive(), (0, 0));
+                batch = is_alive();
+                size = (0, 0);
             }
-            let shut = Place::Line(line.clone(), Capacity::Limit(0));
-            match std::mem::replace(&mut message.place, shut) {
+            let on_stage = Place::Line(line.clone(), Capacity::Limit(0));
+            // The header remembers where the step goes once the stage has opened.
+            match std::mem::replace(&mut message.place, on_stage) {
                 Place::Line(..) => message.header.staged = true,
                 place => message.header.start = Start::of(&place).or(message.header.start),
             }
@@ -62,20 +73,21 @@ impl Plan {
     }
 }
 
-/// Deletes what abandoned stages hold.
+/// Deletes the steps on stages whose producer has died or given up.
 pub(crate) fn delete_abandoned(client: &Client) -> Result<()> {
     for (line, _) in client.read(|storage| storage.scan(keys::STAGES, "", 100))? {
         let alive = line.replacen(keys::STAGES, keys::STAGING, 1);
-        // Read at one moment, since opening deletes both.
+        // Both keys are read in one call. Opening deletes both, so separate reads could mistake a
+        // stage that has just opened for an abandoned stage.
         if client.read(|storage| storage.get(&[&line, &alive]))?.values != [Some(Vec::new()), None]
         {
             continue;
         }
         while let parked @ [_, ..] =
-            &client.read(|it| it.list(State::Parked, &line, None, Claim::MAX))?[..]
+            &client.read(|storage| storage.list(State::Parked, &line, None, Claim::MAX))?[..]
         {
             let delete = |stored: &huey_storage::Stored| {
-                let header = message::holdings(&stored.task);
+                let header = message::held_resources(&stored.task);
                 Txn::new().remove(&stored.task.id, stored.token).and(header.release_gates())
             };
             client.commit_all(&parked.iter().map(delete).collect::<Vec<_>>())?;

@@ -1,7 +1,8 @@
 //! Enqueueing inside a transaction of the application's own, on Postgres and SQLite.
 //!
-//! Such a transaction may stay open for long and may roll back, so it takes no key: a unique task
-//! is stored at the head of its queue, and asks for its key when a consumer claims it from there.
+//! Such a transaction may stay open for a long time and may roll back, so it must not lock any key.
+//! A unique task is therefore stored without its key, at the head of its queue. The consumer that
+//! claims the task then takes the key for it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use crate::store::Store;
 use crate::task::call::Call;
 use crate::types::error::{Error, Result};
 
-/// `&mut postgres::Transaction` or `&rusqlite::Transaction`, for [`Huey::enqueue_in`](crate::Huey::enqueue_in).
+/// A database transaction that [`Huey::enqueue_in`](crate::Huey::enqueue_in) accepts: `&mut
+/// postgres::Transaction` or `&rusqlite::Transaction`.
 pub trait Transaction: SqlTransaction {}
 
 impl<T: SqlTransaction> Transaction for T {}
@@ -29,12 +31,12 @@ pub struct Statement<T> {
 }
 
 impl<T> Statement<T> {
-    /// One statement, which is the same for every call on an instance and holds no task data.
+    /// The SQL statement. It is the same for every call on an instance, and holds no task data.
     pub fn sql(&self) -> &str {
         &self.sql.enqueue
     }
 
-    /// The text to bind to its only parameter. Run it once.
+    /// The text to bind to the statement's only parameter. Run the statement only once with it.
     pub fn parameter(&self) -> &str {
         &self.parameter
     }

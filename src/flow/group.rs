@@ -1,8 +1,9 @@
 //! Holding a resource group.
 //!
-//! A group's tasks wait on a gate, which is a line that is shut while it has any permit. Each hold
-//! takes a permit of its own, so the end of a short hold does not end a long one. A notice tells
-//! consumers to look at the gate, so that groups which are not held cost nothing.
+//! A group's tasks wait on a gate, which is a line that stays closed while it has any permit. Each
+//! hold takes a permit of its own, so a short hold does not end a longer hold when it expires.
+//! Consumers check the gate only if the group has a notice, so groups that are not held cost
+//! nothing.
 
 use std::time::Duration;
 

@@ -15,7 +15,8 @@ use crate::types::error::Result;
 use crate::types::names::check_name;
 use crate::types::options::Options;
 
-/// The concurrency and rate limits of one task, of a name that tasks share, or of one key under either.
+/// The concurrency and rate limits of a task, or of a limit name that several tasks share. Use it
+/// to inspect or override the limits at run time.
 ///
 /// ```
 /// #[huey::task(concurrency = 10)]
@@ -28,6 +29,7 @@ use crate::types::options::Options;
 /// # Ok::<(), huey::Error>(())
 /// ```
 #[derive(Clone)]
+#[doc(alias("throttle", "semaphore"))]
 pub struct Limit {
     client: Arc<Client>,
     name: String,
@@ -38,15 +40,15 @@ pub struct Limit {
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The tasks that count towards its concurrency.
+    /// How many tasks count towards the concurrency limit.
     pub running: usize,
-    /// The starts that count towards its rate.
+    /// How many starts count towards the rate limit.
     pub started: usize,
-    /// The tasks that wait for either.
+    /// How many tasks are waiting for either limit.
     pub waiting: u64,
-    /// The concurrency that has been set at run time.
+    /// The concurrency override, if [`Limit::set_concurrency`] has set one.
     pub concurrency: Option<u32>,
-    /// The starts in a period that have been set at run time.
+    /// The rate override, in starts for each period, if [`Limit::set_rate`] has set one.
     pub rate: Option<u32>,
 }
 
@@ -109,8 +111,13 @@ impl Limit {
 
     /// Overrides the concurrency that the task has in its code. `None` goes back to the code's
     /// number, and with 0 no task starts. Tasks that have already been admitted go on.
-    pub fn set_concurrency(&self, most: impl Into<Option<u32>>) -> Result<()> {
-        self.set(&self.lines()?.concurrency, most.into())
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`](crate::Error::Invalid) if the limit's name is empty, is over 200 bytes or
+    /// has a control character.
+    pub fn set_concurrency(&self, max: impl Into<Option<u32>>) -> Result<()> {
+        self.set(&self.lines()?.concurrency, max.into())
     }
 
     /// Overrides the number of starts in the task's period, in the same way.
@@ -140,8 +147,8 @@ impl Limit {
             }
             None => Subject::Limit.withdraw(line),
         };
-        // This program may not know the code's number. A capacity of 1 lets one task through, and
-        // its admission sets the right one.
+        // When an override is removed, this program may not know the limit in the task's code. A
+        // capacity of 1 lets one task through, and admitting that task sets the right capacity.
         self.client.apply(notice.resize(line, Capacity::Limit(capacity.unwrap_or(1))))?;
         Ok(())
     }

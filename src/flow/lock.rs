@@ -1,5 +1,7 @@
-//! Named locks. A lock is a line with room for one. A task holds it under its id, so it is freed
-//! with the claim. A guard holds it with a permit that this process keeps renewing.
+//! Named locks. A lock is a line with a capacity of one permit.
+//!
+//! A task holds the permit under its own id, so the lock is freed when the task's claim ends. A
+//! [`LockGuard`] holds a permit with a short expiry, which its process keeps renewing.
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -17,15 +19,17 @@ use crate::types::id::TaskId;
 use crate::types::names::check_name;
 use crate::util::backoff::jittered;
 
+/// The bounds of the delay between the tries of the caller whose turn it is.
+const MIN_POLL: Duration = Duration::from_millis(2);
 const MAX_POLL: Duration = Duration::from_millis(100);
-/// How often a blocking caller asks before its turn. The caller whose turn it is may be a future
-/// on the very thread that this one blocks.
+/// How often a blocking caller tries the lock before it has its turn. It cannot just wait for its
+/// turn, because the caller that has the turn may be a future on the thread that it is blocking.
 const BLOCKING_POLL: Duration = Duration::from_secs(1);
-/// A timer cannot be set as far ahead as a timeout can.
+/// The longest single sleep. A timeout may be `Duration::MAX`, which would overflow a timer.
 const MAX_TIMER: Duration = Duration::from_secs(3600);
 
-/// A lock across every process of an instance, shared with the tasks whose
-/// [`lock`](crate::Options::lock) has its name.
+/// A distributed lock, which every process of an instance shares. Tasks whose
+/// [`lock`](crate::Options::lock) option has the same name use the same lock.
 ///
 /// ```
 /// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
@@ -35,6 +39,7 @@ const MAX_TIMER: Duration = Duration::from_secs(3600);
 /// # Ok::<(), huey::Error>(())
 /// ```
 #[derive(Clone)]
+#[doc(alias = "mutex")]
 pub struct Lock {
     client: Arc<Client>,
     name: String,
@@ -46,7 +51,7 @@ pub struct Lock {
 pub struct LockGuard {
     lock: Lock,
     holder: String,
-    /// Dropping it must not block.
+    /// Whether an async call made this guard, in which case dropping it must not block.
     is_async: bool,
     was_granted: bool,
     is_released: bool,
@@ -61,13 +66,19 @@ impl Lock {
         Self { client, name, expires: Duration::MAX }
     }
 
-    /// Has the lock free itself this long after it is acquired, even if its guard lives.
+    /// Makes the lock expire this long after it is acquired, even if its guard is still alive.
     #[must_use]
     pub fn expires(self, expires: Duration) -> Self {
         Self { expires, ..self }
     }
 
-    /// Takes the lock, unless it is held or tasks are waiting for it.
+    /// Takes the lock without waiting. Returns `None` if the lock is held or tasks are waiting for
+    /// it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the lock's name is empty, is over 200 bytes or has a control
+    /// character.
     pub fn try_acquire(&self) -> Result<Option<LockGuard>> {
         let (guard, txn) = self.attempt(false)?;
         guard.granted(self.client.commit_shared(txn)?)
@@ -79,7 +90,12 @@ impl Lock {
         guard.granted(self.client.commit_shared_async(txn).await?)
     }
 
-    /// Waits for the lock, or gives [`Error::Locked`] after `timeout`. Waiting tasks go first.
+    /// Waits until the lock is free, and takes it. Tasks that are waiting for the lock go first.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Locked`] if the lock is still taken after `timeout`. Otherwise as for
+    /// [`try_acquire`](Self::try_acquire).
     pub fn acquire(&self, timeout: Duration) -> Result<LockGuard> {
         future::block_on(
             self.wait_for(timeout, BLOCKING_POLL, || future::ready(self.try_acquire())),
@@ -91,8 +107,9 @@ impl Lock {
         self.wait_for(timeout, MAX_TIMER, || self.try_acquire_async()).await
     }
 
-    /// Of the callers in this process that wait for one lock, only the first keeps asking for it.
-    /// The others ask once in each `poll_out_of_turn`.
+    /// Repeats `attempt` until it gets the lock. The callers in this process take turns, so that
+    /// they do not flood the storage. The caller whose turn it is polls often, and the others try
+    /// only once every `poll_out_of_turn`.
     async fn wait_for<F>(
         &self,
         timeout: Duration,
@@ -120,22 +137,24 @@ impl Lock {
         };
         let turns = &self.client.turns;
         let turn = async { Ok(ControlFlow::Continue(turns.lock(lock_line(&self.name)).await)) };
-        let (turn, first_since) = match turn.or(out_of_turn).await? {
-            ControlFlow::Continue(turn) => (turn, Instant::now()),
+        let turn = match turn.or(out_of_turn).await? {
+            ControlFlow::Continue(turn) => turn,
             ControlFlow::Break(guard) => return Ok(guard),
         };
+        let turn_started = Instant::now();
         loop {
             let released_here = turn.notified();
             if let Some(guard) = attempt().await? {
                 return Ok(guard);
             }
-            let pause = (first_since.elapsed() / 4).clamp(Duration::from_millis(2), MAX_POLL);
+            // The delay grows with the wait. A release in this process ends the delay early.
+            let pause = (turn_started.elapsed() / 4).clamp(MIN_POLL, MAX_POLL);
             let pause = jittered(pause).min(time_left()?);
             released_here.or(Delay::new(pause)).await;
         }
     }
 
-    /// Whether anyone holds it.
+    /// Whether anyone holds the lock.
     pub fn is_locked(&self) -> Result<bool> {
         Ok(self.owner()?.is_some())
     }
@@ -146,7 +165,8 @@ impl Lock {
         blocking::unblock(move || lock.is_locked()).await
     }
 
-    /// Who holds it: a task's id, or for a guard `process`, its id and a random word.
+    /// The holder of the lock, if it is held. For a task this is the task's id. For a guard it is
+    /// the word `process`, the process id and a unique suffix.
     pub fn owner(&self) -> Result<Option<String>> {
         let line = self.line()?;
         Ok(self.client.holders(&line)?.pop())
@@ -156,21 +176,21 @@ impl Lock {
         check_name("lock name", &self.name).map(|()| lock_line(&self.name))
     }
 
-    /// The guard is made first, so that it releases the lock if the caller is cancelled.
+    /// Makes a guard, and the transaction that takes the lock for it. The guard exists before the
+    /// commit, so that dropping it releases the lock if an async caller is cancelled during the
+    /// commit.
     fn attempt(&self, is_async: bool) -> Result<(LockGuard, Txn)> {
-        let (line, holder) =
-            (self.line()?, format!("process {} {}", std::process::id(), TaskId::fresh()));
-        let txn = Txn::new().if_room(&line, &holder, 1).take(
-            line,
-            &holder,
-            Some(self.client.renewals.time_to_live(self.expires)),
-        );
+        let line = self.line()?;
+        let holder = format!("process {} {}", std::process::id(), TaskId::fresh());
+        let time_to_live = self.client.renewals.time_to_live(self.expires);
+        let txn = Txn::new().if_room(&line, &holder, 1).take(line, &holder, Some(time_to_live));
         let lock = self.clone();
         Ok((LockGuard { lock, holder, is_async, was_granted: false, is_released: false }, txn))
     }
 }
 
 impl LockGuard {
+    /// Returns the guard and starts renewing its permit, if the storage has granted the lock.
     fn granted(mut self, verdict: Verdict) -> Result<Option<Self>> {
         if verdict != Verdict::Applied {
             self.is_released = true;
@@ -183,13 +203,18 @@ impl LockGuard {
         Ok(Some(self))
     }
 
-    /// Whether the lock is still this guard's. It is lost at its expiry, and when this process
-    /// cannot reach the storage for ten seconds.
+    /// Whether this guard still holds the lock. The lock is lost when it expires, or when this
+    /// process cannot reach the storage for ten seconds.
     pub fn is_held(&self) -> Result<bool> {
         Ok(self.lock.owner()?.as_ref() == Some(&self.holder))
     }
 
-    /// Releases the lock, as dropping does, and says if the storage could not be told.
+    /// Releases the lock. Dropping the guard does the same, but cannot report an error.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Storage`] if the storage cannot be reached. The lock then expires within ten
+    /// seconds.
     pub fn release(mut self) -> Result<()> {
         let txn = self.release_txn();
         Ok(self.lock.client.commit_shared(txn).map(drop)?)

@@ -25,13 +25,14 @@ pub(crate) enum Subject {
     /// The claimed task with this id is revoked. The number is the task's creation time, so that a
     /// later task with the same id is not affected.
     Claim,
-    /// The tasks with this name are revoked. The number is 1 if only the next one is.
+    /// The tasks with this name are revoked. The number is 1 if only the next of them is revoked.
     Task,
     /// This resource group may be held. The number tells one hold from the next.
     Group,
     /// This queue is paused.
     Queue,
-    /// The capacity of this line of a concurrency or a rate has been set to the number.
+    /// An operator has overridden the capacity of this concurrency or rate line. The number is the
+    /// new capacity.
     Limit,
 }
 
@@ -76,7 +77,7 @@ impl Subject {
         Txn::new().delete(self.key(name)).add(keys::NOTICE_COUNT, 1, None)
     }
 
-    /// A guard that holds only if the notice is still this one, or is still absent.
+    /// A guard that holds only if the stored notice still equals `notice`, or is still absent.
     pub fn if_still(self, name: &str, notice: Option<Notice>) -> Txn {
         Txn::new().if_key(self.key(name), notice.as_ref().map(to_json))
     }
@@ -100,9 +101,9 @@ impl Subject {
 /// The notices that were in force at one moment.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Notices {
-    /// The counter of changes, as it was then.
+    /// The value of the change counter when the notices were read.
     version: Option<Vec<u8>>,
-    /// When the first of them ends.
+    /// When the first of the notices expires.
     stale_at: Option<Time>,
     by_subject: HashMap<Subject, HashMap<String, Notice>>,
     /// The claims of running tasks that have been given to another consumer, or deleted.

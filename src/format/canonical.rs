@@ -1,4 +1,5 @@
-//! Arguments as keys. Equal values give the same text, in whatever order and spacing they came.
+//! Canonical JSON for the arguments from which unique keys and limit keys are made. Equal values
+//! give the same text, whatever their key order and spacing.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +9,9 @@ use sha2::{Digest, Sha256};
 /// JSON that is nested deeper than this could not be read as arguments.
 const MAX_DEPTH: usize = 128;
 
-/// The arguments by name, each as canonical JSON. One that is null is the same as one left out.
-/// Those of a task that this program does not know may be by position.
+/// The arguments by name, each as canonical JSON. Null arguments are dropped, so that they equal
+/// omitted ones. If this program does not know the task, the arguments may be an array, and their
+/// positions are then used as names.
 pub(crate) fn arguments(json: &[u8]) -> BTreeMap<String, String> {
     let named = serde_json::from_slice::<BTreeMap<String, &RawValue>>(json).unwrap_or_else(|_| {
         let listed: Vec<&RawValue> = serde_json::from_slice(json).unwrap_or_default();
@@ -18,18 +20,20 @@ pub(crate) fn arguments(json: &[u8]) -> BTreeMap<String, String> {
     named
         .into_iter()
         .map(|(name, value)| (name, text(value, MAX_DEPTH)))
-        .filter(|it| it.1 != "null")
+        .filter(|(_, json)| json != "null")
         .collect()
 }
 
-/// Numbers stay as they were written, since reading a large one would round it.
+/// Rewrites JSON with sorted keys and no spaces. Numbers stay as they were written, because parsing
+/// a large number would round it.
 fn text(value: &RawValue, depth: usize) -> String {
-    let (json, inner) = (value.get(), |value| text(value, depth - 1));
+    let json = value.get();
+    let inner = |value| text(value, depth - 1);
     let rewritten = match json.as_bytes().first().filter(|_| depth > 0) {
         Some(b'{') => serde_json::from_str(json).map(|map: BTreeMap<String, &RawValue>| {
             let pairs: Vec<_> = map
                 .into_iter()
-                .map(|(name, it)| format!("{}:{}", quoted(&name), inner(it)))
+                .map(|(name, value)| format!("{}:{}", quoted(&name), inner(value)))
                 .collect();
             format!("{{{}}}", pairs.join(","))
         }),

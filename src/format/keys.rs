@@ -1,20 +1,21 @@
-//! Every key and line that the queue keeps in a storage. These names are part of the stored format.
+//! The names and prefixes of every key and line in a storage. They are part of the stored format.
 
 use crate::types::task_state::TaskState;
 
-/// A live consumer, described as JSON. It expires unless renewed.
+/// A consumer's lease, which describes the consumer as JSON and expires unless it is renewed.
 pub(crate) const LEASES: &str = "lease/";
 /// The record of a task that completed.
 pub(crate) const DONE: &str = "done/";
-/// The record of a task that failed or was rejected; apart, so that these are quick to list.
+/// The record of a task that failed or was rejected. These have their own prefix so that they are
+/// quick to list.
 pub(crate) const FAILED: &str = "failed/";
 /// The record of a task that was revoked or cancelled, or expired.
 pub(crate) const DROPPED: &str = "dropped/";
-/// A result, in the storage for results, under the token of the claim that made it.
+/// A result in the result storage. The key includes the token of the claim that produced it.
 pub(crate) const RESULTS: &str = "result/";
-/// Says that a task with a chosen id is unfinished.
+/// Marks that a task with a chosen id is unfinished.
 pub(crate) const CHOSEN: &str = "chosen/";
-/// Says that a suspect task has started, and under which claim.
+/// Marks that a suspect task has started, and under which claim.
 pub(crate) const STARTED: &str = "started/";
 /// What a running task last reported.
 pub(crate) const PROGRESS: &str = "progress/";
@@ -22,35 +23,39 @@ pub(crate) const PROGRESS: &str = "progress/";
 pub(crate) const VALUES: &str = "value/";
 /// The id of the task that has a unique key.
 pub(crate) const UNIQUE: &str = "unique/";
-/// Says that an at-most-once task has been started.
+/// Marks that an at-most-once task has been started.
 pub(crate) const ONCE: &str = "once/";
 /// The state of a schedule entry that comes from the code.
 pub(crate) const TICKS: &str = "tick/";
-/// A dynamic schedule entry; its place in the order of next ticks; and how many there are.
+/// A schedule entry that was saved at run time, which is called a dynamic entry.
 pub(crate) const ENTRIES: &str = "entry/";
+/// The index of dynamic entries, in the order of their next ticks.
 pub(crate) const DUE: &str = "due/";
+/// The number of dynamic entries.
 pub(crate) const ENTRY_COUNT: &str = "entries";
 /// When an entry's task last completed. It expires with the entry's interval.
-pub(crate) const RESTING: &str = "resting/";
+pub(crate) const LAST_SUCCESS: &str = "resting/";
 /// The last tick of one of RedBeat's entries.
 #[cfg(feature = "redis")]
 pub(crate) const REDBEAT: &str = "redbeat/";
-/// How many tasks have ended in each state.
+/// How many tasks have finished in each state.
 pub(crate) const COUNTS: &str = "count/";
 /// Sums of outcomes for each minute and hour, and the latest outcomes.
 pub(crate) const STATISTICS: &str = "statistics/";
-/// What every consumer must know, and a number that rises whenever that changes.
+/// A notice, such as a revocation or a pause, which every consumer caches.
 pub(crate) const NOTICES: &str = "notice/";
+/// A counter that rises whenever a notice changes.
 pub(crate) const NOTICE_COUNT: &str = "notices";
-/// Says that this storage is an unfinished copy, and of which other.
+/// Marks this storage as an unfinished copy. The value names the source.
 pub(crate) const COPYING: &str = "copying";
 
-/// The line on which a step waits. Each step before it has a permit there until it ends.
+/// The line on which a step waits. Each step that it waits for holds a permit there until it
+/// finishes.
 pub(crate) const GATES: &str = "gate/";
 /// The outcomes that such a step waits for.
 pub(crate) const INPUTS: &str = "input/";
-/// Says that the inputs of a gate are no longer needed.
-pub(crate) const SPENT: &str = "spent/";
+/// Marks that the inputs of a gate are no longer needed.
+pub(crate) const DISCARDED_INPUTS: &str = "spent/";
 
 /// The lines of a rate, a concurrency, a lock and a resource group.
 pub(crate) const RATES: &str = "rate/";
@@ -60,12 +65,13 @@ pub(crate) const GROUPS: &str = "group/";
 /// The line on which a task waits for another with the same unique key.
 pub(crate) const DUPLICATES: &str = "twin/";
 
-/// The line on which a large workflow is parked until it is whole, and a key that says so.
+/// The line on which a large workflow is parked until all its steps are stored. A key with the same
+/// name lets the cleaner find the line.
 pub(crate) const STAGES: &str = "stage/";
-/// Says that someone is still adding to a stage. It expires unless renewed.
+/// Marks that a process is still adding steps to a stage. The key expires unless it is renewed.
 pub(crate) const STAGING: &str = "staging/";
 
-/// The prefix of the records of tasks that have ended in `state`.
+/// The prefix of the records of tasks that have finished in `state`.
 pub(crate) fn record_prefix(state: TaskState) -> &'static str {
     match state {
         TaskState::Completed => DONE,
@@ -74,7 +80,7 @@ pub(crate) fn record_prefix(state: TaskState) -> &'static str {
     }
 }
 
-/// The places where a task's record may be.
+/// The keys at which a task's record may be stored.
 pub(crate) fn records(id: &str) -> [String; 3] {
     [DONE, FAILED, DROPPED].map(|prefix| [prefix, id].concat())
 }

@@ -9,25 +9,25 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ConsumerInfo {
-    /// The name of its machine.
+    /// The name of the consumer's machine.
     pub host: String,
-    /// The id of its process.
+    /// The id of the consumer's process.
     pub pid: u32,
-    /// When it started, by its own clock.
+    /// When the consumer started, by its own clock.
     pub started: Time,
     /// When the consumer wrote this, by its own clock.
     pub renewed: Time,
     /// The length of the lease, in seconds.
     pub lease: u64,
-    /// Its version of this crate.
+    /// The consumer's version of this crate.
     pub version: String,
-    /// `thread`, `process` or `async`.
+    /// The kind of worker: `thread`, `process` or `async`.
     pub kind: String,
-    /// How many tasks it can run at once.
+    /// How many tasks the consumer can run at once.
     pub workers: usize,
-    /// The queues that it serves. If there are none, it serves all.
+    /// The queues that the consumer serves. If there are none, it serves all.
     pub queues: Vec<String>,
-    /// Whether it enqueues periodic tasks.
+    /// Whether the consumer enqueues periodic tasks.
     pub periodic: bool,
     /// How many tasks are running.
     pub busy: usize,

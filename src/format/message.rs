@@ -21,22 +21,25 @@ use crate::types::names::check_name;
 use crate::types::options::{Options, seconds};
 use crate::types::record::Origin;
 
-/// A step's ending writes to each of those that wait for it, in one transaction.
+/// The most steps that may wait for one step. That step writes to all of them in the one
+/// transaction that finishes it, and a transaction's size is limited.
 pub(crate) const MAX_DEPENDENTS: usize = 500;
 
 /// How many earlier attempts a message remembers.
 const MAX_ATTEMPTS: usize = 20;
 
-/// Readers pass over fields that they do not know, and writers leave out those at their default.
+/// Everything in a message other than the arguments. Readers ignore fields that they do not know,
+/// and writers omit fields that have their default value.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Header {
-    /// The same for every step of a workflow.
+    /// When the call was enqueued. All the steps of a workflow have the same time.
     pub created: Time,
-    /// Those given with the call. The task's own come from the consumer's code.
+    /// The options that were set on the call. Those in `#[task(..)]` are not stored, and come from
+    /// the consumer's code.
     #[serde(skip_serializing_if = "Options::is_empty")]
     pub options: Options,
-    /// The retries spent.
+    /// How many retries the task has used.
     #[serde(skip_serializing_if = "is_default")]
     pub retried: u32,
     /// The latest attempts that have ended, oldest first.
@@ -48,13 +51,13 @@ pub(crate) struct Header {
     pub headers: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "is_default")]
     pub origin: Option<Origin>,
-    /// The tick of a schedule entry that it stands for.
+    /// If a schedule entry enqueued the task, the time of that tick.
     #[serde(skip_serializing_if = "is_default")]
     pub tick: Option<Time>,
-    /// How long that entry rests once this has completed.
-    #[serde(skip_serializing_if = "is_default", with = "seconds")]
-    pub pause: Option<Duration>,
-    /// Its id was chosen by the caller.
+    /// If that entry has `from_last_success`, how long it waits after this task has completed.
+    #[serde(rename = "pause", skip_serializing_if = "is_default", with = "seconds")]
+    pub interval_after_success: Option<Duration>,
+    /// Whether the caller chose the task's id.
     #[serde(skip_serializing_if = "is_default")]
     pub chosen: bool,
     #[serde(rename = "waits", skip_serializing_if = "is_default")]
@@ -65,25 +68,28 @@ pub(crate) struct Header {
     pub unique: Option<UniqueKey>,
     #[serde(rename = "twin", skip_serializing_if = "is_default")]
     pub duplicate_of: Option<DuplicateOf>,
-    /// It is unique, and came in a transaction of the application's without asking for its key.
-    /// This is its priority, since it has the highest until it has asked.
+    /// Set on a unique task that was stored without taking its key, such as one from the
+    /// application's transaction. The value is the task's real priority. The task is stored with
+    /// the highest priority until a consumer has claimed it and tried to take the key.
     #[serde(skip_serializing_if = "is_default")]
     pub arriving: Option<i32>,
-    /// When the call was made whose arguments it has, if that was a later one.
+    /// If a debounced call has replaced the task's arguments, the time of that call.
     #[serde(skip_serializing_if = "is_default")]
     pub revised: Option<Time>,
-    /// It was stored on a stage, and has yet to be moved to its gate.
+    /// Whether the step was stored on a stage (see `enqueue::stage`) and has yet to move to its
+    /// gate.
     #[serde(skip_serializing_if = "is_default")]
     pub staged: bool,
-    /// When it is to start, if it had to be stored on a line first.
+    /// The start time or delay of a task that first has to wait on a line.
     #[serde(skip_serializing_if = "is_default")]
     pub start: Option<Start>,
-    /// The JSON that this was read from. It may have fields of a later release, which are kept.
+    /// The JSON from which this header was read. It may have fields from a later release, which
+    /// must be preserved when the header is written again.
     #[serde(skip)]
     pub original: Option<Arc<[u8]>>,
 }
 
-/// One run of a task, or how it ended without one.
+/// One run of a task. If the task finished without running, `started` is `None`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct StoredAttempt {
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -94,6 +100,7 @@ pub(crate) struct StoredAttempt {
     pub failure: Option<Failure>,
 }
 
+/// When a task becomes due.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Start {
@@ -120,12 +127,12 @@ impl From<Start> for Place {
     }
 }
 
-/// What a step waits for.
+/// The steps that a step waits for: how many there are, and how it takes their outcomes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Dependencies {
     pub count: usize,
     pub shape: InputShape,
-    /// All have ended, and their outcomes have been read.
+    /// Whether all those steps have finished and their outcomes have been read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub read: bool,
 }
@@ -141,18 +148,21 @@ pub(crate) enum InputShape {
     Failure,
 }
 
-/// A step that waits for this one.
+/// A step that waits for the task whose header lists it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Dependent {
+    /// The id of the waiting step.
     pub to: String,
+    /// Which of the waiting step's inputs this task provides.
     #[serde(default, skip_serializing_if = "is_default")]
     pub index: usize,
-    /// It has no use for the result.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub bare: bool,
+    /// Whether the waiting step takes no result, so that none is copied to it.
+    #[serde(rename = "bare", default, skip_serializing_if = "is_default")]
+    pub ignores_result: bool,
 }
 
-/// Names what one step waits for. It has the workflow's time, since a chosen id can be used again.
+/// The name of the gate on which a step waits. The name includes the workflow's creation time,
+/// because a chosen id can be used again by a later workflow.
 pub(crate) struct Gate(pub String);
 
 impl Gate {
@@ -164,6 +174,7 @@ impl Gate {
         Place::Line(self.line(), Capacity::Gate)
     }
 
+    /// The key of the outcome that the step at `index` passes through this gate.
     pub fn input(&self, index: impl std::fmt::Display) -> String {
         format!("{}{}/{index}", keys::INPUTS, self.0)
     }
@@ -206,46 +217,52 @@ impl Header {
         Gate(format!("{id}@{}", self.created.micros()))
     }
 
-    /// Only what says which keys and permits the task holds.
-    fn holdings(&self) -> Self {
-        let (&Self { created, chosen, dependencies, .. }, mut dependents) =
-            (self, self.dependents.clone());
+    /// A header with only the fields that say which keys and permits the task holds. The values may
+    /// come from an untrusted message, so invalid names are dropped and the list is bounded.
+    fn held_resources(&self) -> Self {
+        let Self { created, chosen, dependencies, .. } = *self;
+        let mut dependents = self.dependents.clone();
         let unique = self.unique.clone().filter(|held| check_name("key", &held.digest).is_ok());
         dependents.retain(|dependent| check_name("id", &dependent.to).is_ok());
         dependents.truncate(MAX_DEPENDENTS);
         Self { created, chosen, dependencies, dependents, unique, ..Self::default() }
     }
 
-    /// Whether it has yet to get the outcomes that it waits for.
+    /// Whether the task has yet to read the outcomes of the steps that it waits for.
     pub fn is_waiting(&self) -> bool {
         self.dependencies.is_some_and(|dependencies| !dependencies.read)
     }
 
-    /// Keeps the steps that wait for this one waiting. The permits are not held under the task's
-    /// id, which would end them at a retry.
+    /// Takes a permit on the gate of each dependent step, so that those steps wait for this task.
+    /// The permits are not held under the task's id, because a retry would then release them.
     pub fn hold_gates(&self) -> Txn {
-        let hold = |txn: Txn, dependent: &Dependent| {
-            txn.take(self.gate(&dependent.to).line(), dependent.holder(), None)
-        };
-        self.dependents.iter().fold(Txn::new(), hold)
+        let mut txn = Txn::new();
+        for dependent in &self.dependents {
+            txn = txn.take(self.gate(&dependent.to).line(), dependent.holder(), None);
+        }
+        txn
     }
 
+    /// Releases the permits that [`hold_gates`](Self::hold_gates) took.
     pub fn release_gates(&self) -> Txn {
-        let release = |txn: Txn, dependent: &Dependent| {
-            txn.release(self.gate(&dependent.to).line(), dependent.holder())
-        };
-        self.dependents.iter().fold(Txn::new(), release)
+        let mut txn = Txn::new();
+        for dependent in &self.dependents {
+            txn = txn.release(self.gate(&dependent.to).line(), dependent.holder());
+        }
+        txn
     }
 }
 
 impl Dependent {
-    /// No id has a control character, and steps do not share a holder across gates.
+    /// The name under which the permit on this step's gate is held. The control character keeps the
+    /// name from being a task's id, and the step's id keeps it distinct from those on other gates.
     fn holder(&self) -> String {
         format!("{}\u{1f}{}", self.to, self.index)
     }
 }
 
-fn bound<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
+/// Calls `then` with the fields that are stored beside a message and covered by its signature.
+fn with_bound_fields<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
     let queue = Subqueue::parse(&task.queue).queue;
     let [id, name, queue, group] = [&task.id, &task.name, queue, &task.group].map(str::as_bytes);
     then(&[b"task", id, name, queue, group, &task.priority.to_be_bytes()])
@@ -253,26 +270,33 @@ fn bound<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
 
 /// A copy of `task` with a body made of `header` and `arguments`.
 pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u8]) -> Task {
-    let (parts, outline) = ([&header.write(), arguments], || to_json(&header.holdings()));
-    let body = bound(task, |bound| sealer.seal_with_outline(bound, &parts, outline));
-    let [id, name, queue, group] =
-        [&task.id, &task.name, &task.queue, &task.group].map(Clone::clone);
-    Task { id, name, queue, group, priority: task.priority, body }
+    let parts = [&header.write(), arguments];
+    let summary = || to_json(&header.held_resources());
+    let body = with_bound_fields(task, |bound| sealer.seal_with_summary(bound, &parts, summary));
+    Task {
+        id: task.id.clone(),
+        name: task.name.clone(),
+        queue: task.queue.clone(),
+        group: task.group.clone(),
+        priority: task.priority,
+        body,
+    }
 }
 
-/// The header and the arguments.
+/// Checks a task's signature, and returns its header and its arguments.
 pub(crate) fn open(sealer: &Sealer, task: &Task) -> Result<(Header, Segment), OpenError> {
-    let [header, arguments] = bound(task, |bound| sealer.open(bound, &task.body))?;
+    let [header, arguments] = with_bound_fields(task, |bound| sealer.open(bound, &task.body))?;
     Ok((Header::read(header.of(&task.body))?, arguments))
 }
 
-/// What a task says that it holds in the storage, whether or not its message can be trusted.
-pub(crate) fn holdings(task: &Task) -> Header {
-    read_holdings(&serde_json::from_slice(envelope::outline(&task.body)).unwrap_or_default())
+/// Reads which keys and permits a task holds, without checking its signature. They must be freed
+/// even when the message is rejected.
+pub(crate) fn held_resources(task: &Task) -> Header {
+    read_held_resources(&serde_json::from_slice(envelope::summary(&task.body)).unwrap_or_default())
 }
 
 /// Each field is read by itself, so that one which cannot be read does not hide the others.
-fn read_holdings(header: &Value) -> Header {
+fn read_held_resources(header: &Value) -> Header {
     fn field<T: DeserializeOwned + Default>(header: &Value, name: &str) -> T {
         T::deserialize(&header[name]).unwrap_or_default()
     }
@@ -284,19 +308,20 @@ fn read_holdings(header: &Value) -> Header {
         unique: field(header, "unique"),
         ..Header::default()
     };
-    header.holdings()
+    header.held_resources()
 }
 
-/// The body as it would be sealed now, if that differs. What cannot be trusted is refused.
+/// Seals a task's body again with the current secret and settings. Returns `None` if the body is up
+/// to date, and an error if it cannot be trusted.
 pub(crate) fn renewed(sealer: &Sealer, task: &Task) -> Result<Option<Vec<u8>>, OpenError> {
-    bound(task, |bound| {
+    with_bound_fields(task, |bound| {
         sealer.renew(bound, &task.body, |parts| {
             let header = serde_json::from_slice(&parts[0]).map_err(|_| OpenError::Malformed)?;
-            Ok((to_json(&read_holdings(&header)), false))
+            Ok((to_json(&read_held_resources(&header)), false))
         })
     })
 }
 
 pub(crate) fn is_outdated(sealer: &Sealer, task: &Task) -> bool {
-    bound(task, |bound| sealer.is_outdated(bound, &task.body))
+    with_bound_fields(task, |bound| sealer.is_outdated(bound, &task.body))
 }

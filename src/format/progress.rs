@@ -10,7 +10,7 @@ use crate::format::json::to_json;
 use crate::format::keys;
 use crate::types::progress::Progress;
 
-/// A report is deleted when its attempt ends. This only bounds one that a crash has left behind.
+/// A report is deleted when its attempt ends. The expiry only removes reports that a crash left.
 const TIME_TO_LIVE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 impl Progress {

@@ -33,7 +33,7 @@ pub(crate) struct RecordHeader<'a> {
     /// The ids of the first tasks that it enqueued through its context.
     #[serde(default, skip_serializing_if = "is_default")]
     pub children: Vec<String>,
-    /// If the result is in the result storage: the token of the claim that produced it.
+    /// If the result is in the result storage, the token of the claim that produced it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub elsewhere: Option<u64>,
 }
@@ -64,7 +64,7 @@ impl<'a> RecordHeader<'a> {
         let message = renewed.as_ref().unwrap_or(&task.body);
         let result = if self.elsewhere.is_some() { &[][..] } else { result };
         let parts: [&[u8]; 3] = [&to_json(self), message, result];
-        sealer.seal_with_outline(&[b"record", task.id.as_bytes()], &parts, || self.outline())
+        sealer.seal_with_summary(&[b"record", task.id.as_bytes()], &parts, || self.summary())
     }
 
     /// The key and value of a result that goes to the result storage.
@@ -83,13 +83,13 @@ impl<'a> RecordHeader<'a> {
         self.elsewhere.map(|token| format!("{}{id}/{token}", keys::RESULTS))
     }
 
-    /// The header without any text that came from the task. An encrypted or compressed record has
-    /// this in the clear, for the SQL views.
-    fn outline(&self) -> Vec<u8> {
-        let mut outline = Self { progress: None, ..self.clone() };
-        let failure = &mut outline.last.to_mut().failure;
+    /// The header without any text that came from the task. An encrypted or compressed record also
+    /// stores this summary as plain JSON, so that the SQL views can read it.
+    fn summary(&self) -> Vec<u8> {
+        let mut summary = Self { progress: None, ..self.clone() };
+        let failure = &mut summary.last.to_mut().failure;
         *failure = failure.as_ref().map(|failure| Failure::new(failure.kind(), ""));
-        to_json(&outline)
+        to_json(&summary)
     }
 
     fn task(&self, id: &str, message: &[u8]) -> Task {
@@ -132,9 +132,9 @@ impl StoredRecord {
             match message::renewed(sealer, &header.task(id, message)) {
                 Ok(Some(renewed)) if !is_rejected => {
                     *message = renewed;
-                    Ok((header.outline(), true))
+                    Ok((header.summary(), true))
                 }
-                _ => Ok((header.outline(), false)),
+                _ => Ok((header.summary(), false)),
             }
         })
     }

@@ -14,7 +14,8 @@ use crate::format::keys;
 /// A task fails for good at this many crashes.
 pub(crate) const MAX_CRASHES: u16 = 3;
 const DEATHS_OF_A_SUSPECT: u16 = 2;
-/// A mark is deleted when its claim ends. This only bounds one whose task an operator has deleted.
+/// A mark is deleted when its claim ends. The expiry only removes the marks of tasks that an
+/// operator has deleted.
 pub(crate) const MARK_TIME_TO_LIVE: Duration = Duration::from_secs(90 * 24 * 3600);
 
 /// The two counts that are packed into a stored task's `strikes`.
@@ -63,7 +64,8 @@ pub(crate) fn start_mark_key(stored: &Stored) -> String {
     [keys::STARTED, &stored.task.id].concat()
 }
 
-/// Says under which claim a suspect started, and whether it ran by itself.
+/// The value of a start mark, which records the claim under which a suspect started and whether it
+/// ran by itself.
 pub(crate) fn start_mark(stored: &Stored, is_alone: bool) -> Vec<u8> {
     format!("{}{}", stored.token.bits(), if is_alone { " alone" } else { "" }).into()
 }

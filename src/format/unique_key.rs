@@ -1,5 +1,6 @@
-//! Unique tasks. A key holds the id of the task that has it, and an enqueue is guarded by that
-//! key's absence. The key is only ever deleted on condition that it still holds that id.
+//! The keys of unique tasks. A key's value is the id of the task that holds it, and an enqueue
+//! succeeds only if the key is absent. A task deletes the key only if the value is still its own
+//! id, so it never frees a key that another task has taken since.
 
 use huey_storage::{Stored, Txn};
 use serde::{Deserialize, Serialize};
@@ -8,20 +9,20 @@ use crate::format::json::is_default;
 use crate::format::{canonical, keys};
 use crate::types::options::Options;
 
-/// The key that a task was given.
+/// The unique key of a task, as its header stores it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct UniqueKey {
     pub digest: String,
-    /// It outlives the task's run.
+    /// Whether the task has `unique_for`, so that the key stays after the task has run.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_window: bool,
 }
 
-/// A task with the same key, for whose end this one waits.
+/// The task with the same unique key that a duplicate waits for, which is called its original.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct DuplicateOf {
     pub id: String,
-    /// This one then takes that one's outcome, and does not run.
+    /// Whether the duplicate takes the original's outcome instead of running.
     #[serde(rename = "adopts", default, skip_serializing_if = "is_default")]
     pub takes_outcome: bool,
 }
@@ -46,12 +47,13 @@ impl UniqueKey {
         [keys::UNIQUE, &self.digest].concat()
     }
 
-    /// Gives the key to task `id`, if it still has the value `found`.
+    /// Gives the key to task `id`, provided that the key's value is still `found`.
     pub fn take(&self, id: &str, options: &Options, found: Option<Vec<u8>>) -> Txn {
-        let life = options.unique_for.into_iter().chain(options.unique_max_age).min();
-        Txn::new().if_key(self.key(), found).put(self.key(), id, life)
+        let time_to_live = options.unique_for.into_iter().chain(options.unique_max_age).min();
+        Txn::new().if_key(self.key(), found).put(self.key(), id, time_to_live)
     }
 
+    /// Deletes the key, provided that this task is unchanged and still holds it.
     pub fn free(&self, Stored { task, token, .. }: &Stored) -> Txn {
         Txn::new()
             .if_token(&task.id, *token)
@@ -60,9 +62,10 @@ impl UniqueKey {
     }
 }
 
-/// The line on which other tasks wait for the task `id`. That task has a permit there under its own
-/// id, which ends when the task does. No id has a control character, so the name is not that of a
-/// line which the first release made for one waiting task.
+/// The line on which duplicates wait for the task `id`. That task holds a permit there under its
+/// own id, so the permit is released when the task finishes. The control character, which no id can
+/// contain, keeps this name distinct from the lines that the first release made for each waiting
+/// task.
 pub(crate) fn waiters_line(id: &str) -> String {
     format!("{}\u{1f}{id}", keys::DUPLICATES)
 }

@@ -1,4 +1,4 @@
-//! Keeps what a newer release wrote in a message's header when this one stores the message again.
+//! Preserves the header fields of a newer release when this release stores a message again.
 //!
 //! A header is read into types that ignore the fields they do not know. Writing those types back
 //! at once gives the known part of the original. Whatever else the original has is unknown, and is
@@ -23,7 +23,8 @@ pub(crate) fn restore(new: &mut Value, known: &Value, original: &Value) {
         (Value::Array(new), Value::Array(original)) => {
             let known = known.as_array().map_or(&[][..], Vec::as_slice);
             for item in new {
-                if let Some((_, whole)) = known.iter().zip(original).find(|it| it.0 == item) {
+                if let Some((_, whole)) = known.iter().zip(original).find(|(part, _)| *part == item)
+                {
                     item.clone_from(whole);
                 }
             }

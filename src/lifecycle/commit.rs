@@ -65,12 +65,20 @@ pub(crate) fn commit(
     let applied = completions.extract_if(.., |completion| completion.is_committed).count();
     let mut committed = Committed { applied, ..Committed::default() };
     if let Some(results) = &store.results {
-        let rejected =
-            commit_first(results, &mut completions, |it| it.result.as_mut_slice(), should_retry)?;
+        let rejected = commit_first(
+            results,
+            &mut completions,
+            |completion| completion.result.as_mut_slice(),
+            should_retry,
+        )?;
         committed.rejected.extend(rejected);
     }
-    let rejected =
-        commit_first(&store.client, &mut completions, |it| &mut it.staged, should_retry)?;
+    let rejected = commit_first(
+        &store.client,
+        &mut completions,
+        |completion| &mut completion.staged,
+        should_retry,
+    )?;
     committed.rejected.extend(rejected);
 
     // The transactions are moved out for the commit and back afterwards, to avoid copying results.

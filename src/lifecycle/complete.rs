@@ -43,7 +43,9 @@ pub(crate) fn abort(facts: Facts<'_>, job: &Job, error: RunError) -> Completion 
 
 fn after_error(facts: Facts<'_>, job: &Job, effects: Effects, error: RunError) -> Completion {
     let failure = failure_of(job, &error);
-    let (task, id, group) = (job.signature.name, job.id(), &job.stored.task.group);
+    let task = job.signature.name;
+    let id = job.id();
+    let group = &job.stored.task.group;
     match error {
         RunError::Failed(_) | RunError::TimedOut if !job.is_last_attempt() => {
             let wait = job.options.retry_wait(job.header.retried);
@@ -71,6 +73,7 @@ fn after_error(facts: Facts<'_>, job: &Job, effects: Effects, error: RunError) -
         RunError::Unreadable(why) => {
             unroutable::set_aside_unreadable(facts, job, &why).and(permits::clear_once_mark(job))
         }
+        // The error is final, or the task has no retries or crashes left.
         _ => finish::finish(facts, job, effects, Err(failure)),
     }
 }

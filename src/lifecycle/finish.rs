@@ -126,9 +126,9 @@ fn is_final_failure(failure: &Failure) -> bool {
 
 /// Tells a schedule entry with `from_last_success` when its task completed.
 fn note_success(facts: Facts<'_>, task: &LoadedTask) -> Txn {
-    match (&task.header.origin, task.header.pause) {
+    match (&task.header.origin, task.header.interval_after_success) {
         (Some(Origin::Schedule(entry)), Some(interval)) => {
-            let key = [keys::RESTING, entry].concat();
+            let key = [keys::LAST_SUCCESS, entry].concat();
             Txn::new().put(key, facts.now.micros().to_string(), Some(interval))
         }
         _ => Txn::new(),

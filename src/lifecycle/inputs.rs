@@ -49,7 +49,7 @@ pub(super) fn pass_on(
     for dependent in &task.header.dependents {
         let input =
             Input { from: task.id().into(), finished: facts.now, failure: outcome.err().cloned() };
-        let result = outcome.ok().filter(|_| !dependent.bare).unwrap_or_default();
+        let result = outcome.ok().filter(|_| !dependent.ignores_result).unwrap_or_default();
         let key = task.header.gate(&dependent.to).input(dependent.index);
         let sealed =
             facts.config.sealer.seal(&[b"input", key.as_bytes()], &[&to_json(&input), result]);
@@ -68,13 +68,13 @@ pub(super) fn discard(task: &LoadedTask) -> Txn {
     if read && count <= MAX_DELETED_AT_ONCE {
         (0..count).fold(Txn::new(), |txn, index| txn.delete(gate.input(index)))
     } else {
-        Txn::new().put([keys::SPENT, &gate.0].concat(), "", None)
+        Txn::new().put([keys::DISCARDED_INPUTS, &gate.0].concat(), "", None)
     }
 }
 
 /// Deletes the inputs that have been marked. A mark stays until no more inputs can arrive.
 pub(crate) fn delete_discarded(client: &Client) -> Result<()> {
-    for (gate, _) in client.scan_all(keys::SPENT)? {
+    for (gate, _) in client.scan_all(keys::DISCARDED_INPUTS)? {
         let gate = Gate(gate);
         let have_all_arrived = client.holders(&gate.line())?.is_empty();
         while let page @ [_, ..] =
@@ -83,7 +83,7 @@ pub(crate) fn delete_discarded(client: &Client) -> Result<()> {
             client.apply(page.iter().fold(Txn::new(), |txn, (key, _)| txn.delete(key)))?;
         }
         if have_all_arrived {
-            client.apply(Txn::new().delete([keys::SPENT, &gate.0].concat()))?;
+            client.apply(Txn::new().delete([keys::DISCARDED_INPUTS, &gate.0].concat()))?;
         }
     }
     Ok(())

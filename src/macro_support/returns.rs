@@ -1,5 +1,8 @@
-//! How `#[task]` makes sense of a return type. An inherent item wins over a trait's, and a method
-//! with more references over one with fewer, which stands in for specialisation.
+//! How `#[task]` tells a `Result` from a plain value, and converts a task's error.
+//!
+//! Rust has no specialisation, so this relies on two rules of name resolution. An inherent item
+//! takes precedence over a trait's item. And of several methods with one name, the method whose
+//! receiver needs the fewest dereferences is chosen ("autoref specialisation").
 
 use std::convert::Infallible;
 use std::error::Error;

@@ -1,4 +1,4 @@
-//! What `#[task]` makes for the arguments and for the result of one function.
+//! The encoders and decoders that `#[task]` creates for a function's arguments and result.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,7 +25,8 @@ pub trait Data: Serialize + DeserializeOwned {}
 #[diagnostic::do_not_recommend]
 impl<T: Serialize + DeserializeOwned> Data for T {}
 
-/// How a type is written and read. Only making one needs the type's bounds.
+/// The functions that encode and decode a `T`. Only the constructors need `T: Data`, so a type that
+/// serde cannot store causes one compile error and not one at every use.
 pub struct Typed<T> {
     encode: fn(&T) -> Result<Vec<u8>, String>,
     decode: fn(&[u8]) -> Result<T, String>,
@@ -47,7 +48,7 @@ impl<T> Typed<T> {
         }
     }
 
-    /// For a result that `C` writes.
+    /// Encodes a result as one value, with the codec `C`.
     pub const fn whole<C: Codec>() -> Self
     where
         T: Data,
@@ -55,7 +56,8 @@ impl<T> Typed<T> {
         Self { encode: tree::leaf::<C, T>, ..Self::new() }
     }
 
-    /// For arguments that `C` writes. Each is apart, so that a step can be given its first.
+    /// Encodes each argument separately with the codec `C`, so that a workflow can add the first
+    /// argument later.
     pub const fn apart<C: Codec>() -> Self
     where
         T: Data,
@@ -85,7 +87,8 @@ impl<T> Typed<T> {
         }
     }
 
-    /// Stricter than a consumer's reading: at enqueue, a name that fits nothing is a misspelling.
+    /// Checks arguments at enqueue. This is stricter than a consumer's decoding, because an unknown
+    /// name in a new call is a misspelling.
     pub fn check(&self, json: &[u8]) -> Result<(), String> {
         panics::as_error(|| match (self.unknown_names)(json).first() {
             Some(unknown) => Err(format!("there is no parameter {unknown:?}")),

@@ -32,6 +32,7 @@ use crate::types::record::Record;
 /// assert_eq!(same.record()?.state, huey::TaskState::Pending);
 /// # Ok::<(), huey::Error>(())
 /// ```
+#[doc(alias = "AsyncResult")]
 pub struct Handle<T> {
     reader: Arc<ResultReader>,
     id: TaskId,
@@ -53,12 +54,16 @@ impl<T> Handle<T> {
         &self.id
     }
 
-    /// Whether the enqueue that gave this handle found the task there already.
+    /// Whether the call was a duplicate, so that this is the handle of an earlier task.
     pub fn is_duplicate(&self) -> bool {
         self.is_duplicate
     }
 
-    /// All that is known of the task.
+    /// The task's record, which has its state, arguments, attempts and result.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] if neither the task nor its record is stored.
     pub fn record(&self) -> Result<Record> {
         view::find(self.store(), &self.id)?.ok_or_else(|| Error::NotFound(self.id.clone()))
     }
@@ -88,8 +93,13 @@ impl<T> Handle<T> {
 }
 
 impl<T: DeserializeOwned> Handle<T> {
-    /// The result, or `None` if the task has not ended. Any end without a result is
-    /// [`Error::Failed`]. Reading does not delete it.
+    /// Returns the result without waiting, or `None` if the task has not finished. The result stays
+    /// stored, so it can be read again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Failed`] if the task finished without a result, [`Error::NotFound`] if neither the
+    /// task nor its record is stored, and [`Error::Invalid`] if the result is not a `T`.
     pub fn poll(&self) -> Result<Option<T>> {
         self.reader
             .read(&self.id, Depth::Thorough)?
@@ -108,13 +118,14 @@ impl<T: DeserializeOwned> Handle<T> {
             .transpose()
     }
 
-    /// Blocks until the task has ended, after any retries, or until `timeout` has passed.
+    /// Blocks until the task has finished, after any retries, or until `timeout` has passed.
     ///
     /// # Errors
     ///
-    /// [`Error::Failed`] if the task ended without a result, [`Error::Timeout`] if it has not ended
-    /// in time, and [`Error::NotFound`] if neither the task nor its record is stored. An outage of the
-    /// storage is an error only if it lasts until the timeout.
+    /// [`Error::Failed`] if the task finished without a result, [`Error::Timeout`] if it has not
+    /// finished in time, and [`Error::NotFound`] if neither the task nor its record is stored. A
+    /// storage outage is an error only if it lasts until the timeout.
+    #[doc(alias = "get")]
     pub fn wait(&self, timeout: Duration) -> Result<T> {
         let mut waiter = Waiter::new(&self.store().client, [&self.id].into_iter(), timeout);
         loop {
@@ -140,8 +151,9 @@ impl<T: DeserializeOwned> Handle<T> {
         }
     }
 
-    /// Like [`poll`](Self::poll), and deletes the record, also that of a failure.
-    /// Of several callers, one gets it and the others get [`Error::NotFound`].
+    /// Like [`poll`](Self::poll), but also deletes the record of a finished task, even if the task
+    /// failed. If several callers try at once, one gets the outcome and the others get
+    /// [`Error::NotFound`].
     pub fn take(&self) -> Result<Option<T>> {
         let store = self.store();
         loop {

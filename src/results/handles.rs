@@ -13,23 +13,43 @@ use crate::results::status::{Depth, Status};
 use crate::results::waiter::Waiter;
 use crate::types::error::{Error, Result};
 
-/// How many records are read at once, and how many tasks are watched. The rest are polled.
+/// How many records are read at once.
 const PAGE_SIZE: usize = 500;
+/// The most tasks for which one wait subscribes to wake-ups. The rest are only polled.
 const MAX_WATCHED: usize = 100;
 
-/// A group of tasks, in the order in which they were enqueued. It is a slice of their handles too.
+/// The handles of several tasks, in the order in which they were enqueued. It dereferences to a
+/// slice of [`Handle`]s.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// # #[huey::task] fn add(a: i64, b: i64) -> i64 { a + b }
+/// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+/// let sums = huey.enqueue_all(add::map([(1, 2), (3, 4)]))?;
+/// assert_eq!(sums.len(), 2);
+///
+/// // With a consumer running, this would return `vec![3, 7]`.
+/// let waited = sums.wait(Duration::from_millis(1));
+/// assert!(matches!(waited, Err(huey::Error::Timeout { .. })));
+/// # Ok::<(), huey::Error>(())
+/// ```
+#[doc(alias("GroupResult", "ResultGroup"))]
 pub struct Handles<T>(Vec<Handle<T>>);
 
 impl<T: DeserializeOwned> Handles<T> {
-    /// The results in order, once all have come, or the first failure in that order.
-    /// The timeout is for them all.
+    /// Blocks until all the tasks have completed, and returns their results in order. The timeout
+    /// covers the whole wait.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Handle::wait`]. The error is that of the first task, in order, that has no result.
     pub fn wait(&self, timeout: Duration) -> Result<Vec<T>> {
-        let (started, mut results) = (Instant::now(), Vec::with_capacity(self.len()));
+        let started = Instant::now();
+        let mut results = Vec::with_capacity(self.len());
         while let Some(next) = self.get(results.len()) {
-            results.push(
-                next.wait(timeout.saturating_sub(started.elapsed()))
-                    .map_err(|it| with_timeout(it, timeout))?,
-            );
+            let result = next.wait(timeout.saturating_sub(started.elapsed()));
+            results.push(result.map_err(|error| with_timeout(error, timeout))?);
             results.extend(Self::ready(&self[results.len()..])?);
         }
         Ok(results)
@@ -40,21 +60,23 @@ impl<T: DeserializeOwned> Handles<T> {
     where
         T: Send + 'static,
     {
-        let (started, mut results) = (Instant::now(), Vec::with_capacity(self.len()));
+        let started = Instant::now();
+        let mut results = Vec::with_capacity(self.len());
         while let Some(next) = self.get(results.len()) {
             let result = next.wait_async(timeout.saturating_sub(started.elapsed())).await;
-            results.push(result.map_err(|it| with_timeout(it, timeout))?);
+            results.push(result.map_err(|error| with_timeout(error, timeout))?);
             let rest: Vec<_> = self[results.len()..].iter().take(PAGE_SIZE).cloned().collect();
             results.extend(blocking::unblock(move || Self::ready(&rest)).await?);
         }
         Ok(results)
     }
 
-    /// Each task's position and outcome as it comes. At the timeout, those that are left come
-    /// with [`Error::Timeout`].
+    /// Yields each task's position and outcome as the task finishes. At the timeout, each task that
+    /// is still unfinished is yielded with [`Error::Timeout`].
+    #[doc(alias = "as_completed")]
     pub fn as_finished(&self, timeout: Duration) -> impl Iterator<Item = (usize, Result<T>)> {
-        let (mut unfinished, mut finished): (Vec<_>, _) =
-            ((0..self.len()).collect(), VecDeque::new());
+        let mut unfinished: Vec<_> = (0..self.len()).collect();
+        let mut finished = VecDeque::new();
         let watched = self.iter().take(MAX_WATCHED).map(Handle::id);
         let mut waiter =
             self.first().map(|first| Waiter::new(&first.store().client, watched, timeout));
@@ -82,10 +104,11 @@ impl<T: DeserializeOwned> Handles<T> {
         })
     }
 
-    /// The results at the start of `handles` that have come.
+    /// The results of the leading `handles`, up to the first task that is unfinished.
     fn ready(handles: &[Handle<T>]) -> Result<Vec<T>> {
         let handles: Vec<_> = handles.iter().take(PAGE_SIZE).collect();
-        // The wait for the next one sees an outage through.
+        // A storage error is not returned here. The caller next waits for that task, and the wait
+        // retries through an outage.
         let is_answer = |outcome: &Result<T>| !matches!(outcome, Err(Error::Storage(_)));
         let outcomes = Self::outcomes(&handles, Depth::Quick).into_iter();
         outcomes.map_while(|status| status.finished().transpose().filter(is_answer)).collect()
@@ -93,11 +116,8 @@ impl<T: DeserializeOwned> Handles<T> {
 
     fn outcomes(handles: &[&Handle<T>], depth: Depth) -> Vec<Status<T>> {
         let Some(first) = handles.first() else { return Vec::new() };
-        match status::read_results(
-            first.store(),
-            &handles.iter().map(|it| it.id()).collect::<Vec<_>>(),
-            depth,
-        ) {
+        let ids: Vec<_> = handles.iter().map(|handle| handle.id()).collect();
+        match status::read_results(first.store(), &ids, depth) {
             Ok(status) => {
                 let pairs = handles.iter().zip(status);
                 pairs
@@ -109,7 +129,7 @@ impl<T: DeserializeOwned> Handles<T> {
     }
 }
 
-/// A timeout as that of the whole wait.
+/// Makes a timeout error report the length of the whole wait, and not that of the last task's wait.
 fn with_timeout(error: Error, waited: Duration) -> Error {
     match error {
         Error::Timeout { id, is_set_aside, .. } => Error::Timeout { id, waited, is_set_aside },
@@ -125,7 +145,7 @@ impl<T> Deref for Handles<T> {
     }
 }
 
-/// The handles must be of one instance.
+/// All the handles must come from the same instance.
 impl<T> FromIterator<Handle<T>> for Handles<T> {
     fn from_iter<I: IntoIterator<Item = Handle<T>>>(handles: I) -> Self {
         Self(handles.into_iter().collect())

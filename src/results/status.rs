@@ -49,9 +49,9 @@ impl<T> Status<T> {
 /// How much a read finds out.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Depth {
-    /// It looks only for a record.
+    /// The read looks only for a record.
     Quick,
-    /// It also checks that a task without a record is still stored and can still run.
+    /// The read also checks that a task without a record is still stored and can still run.
     Thorough,
 }
 
@@ -74,7 +74,8 @@ pub(crate) fn read_records(
         return Ok(statuses);
     }
 
-    // The time is read first. A task that is unclaimed after that cannot have been claimed before.
+    // The time is read before the tasks. Otherwise a task could be claimed in time, between the two
+    // reads, and still be reported as expired.
     let now = store.client.time()?;
     let tasks =
         store.client.find_all(&unfinished.iter().map(|&index| ids[index]).collect::<Vec<_>>())?;

@@ -16,7 +16,8 @@ use crate::store::Store;
 use crate::types::error::{Error, Result};
 use crate::types::names::check_name;
 
-/// The place of one `T` in the storage, which every process of the instance can reach.
+/// A named value of type `T` in the storage, which every process of the instance can read and
+/// write.
 ///
 /// ```
 /// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
@@ -28,26 +29,26 @@ use crate::types::names::check_name;
 pub struct Value<T> {
     store: Arc<Store>,
     name: String,
-    life: Option<Duration>,
+    time_to_live: Option<Duration>,
     value: PhantomData<fn(T) -> T>,
 }
 
 impl<T> Value<T> {
     pub(crate) fn new(store: Arc<Store>, name: String) -> Self {
-        Self { store, name, life: None, value: PhantomData }
+        Self { store, name, time_to_live: None, value: PhantomData }
     }
 
-    /// Has whatever is set through this expire after `life`.
+    /// Makes the values that are set through this `Value` expire after `time_to_live`.
     #[must_use]
-    pub fn expires(self, life: Duration) -> Self {
-        Self { life: Some(life), ..self }
+    pub fn expires(self, time_to_live: Duration) -> Self {
+        Self { time_to_live: Some(time_to_live), ..self }
     }
 
     fn key(&self) -> Result<String> {
         check_name("value's name", &self.name).map(|()| [keys::VALUES, &self.name].concat())
     }
 
-    /// Deletes it, if it is there.
+    /// Deletes the value, if it is there.
     pub fn delete(&self) -> Result<()> {
         Ok(self.store.client.commit_shared(Txn::new().delete(self.key()?)).map(drop)?)
     }
@@ -59,7 +60,12 @@ impl<T> Value<T> {
 }
 
 impl<T: Serialize> Value<T> {
-    /// Sets it.
+    /// Sets the value.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the name is invalid, or if the value is over 16 MiB or cannot be
+    /// written as JSON.
     pub fn set(&self, value: &T) -> Result<()> {
         Ok(self.store.client.commit_shared(self.put(value)?).map(drop)?)
     }
@@ -69,10 +75,10 @@ impl<T: Serialize> Value<T> {
         Ok(self.store.client.commit_shared_async(self.put(value)?).await.map(drop)?)
     }
 
-    /// Sets it only if it is absent, and says whether it did.
+    /// Sets the value only if it is absent, and returns whether it was set.
     pub fn set_if_absent(&self, value: &T) -> Result<bool> {
-        Ok(self.store.client.commit_shared(self.put(value)?.if_key(self.key()?, None))?
-            == Verdict::Applied)
+        let txn = self.put(value)?.if_key(self.key()?, None);
+        Ok(self.store.client.commit_shared(txn)? == Verdict::Applied)
     }
 
     /// [`set_if_absent`](Self::set_if_absent) without blocking.
@@ -82,27 +88,32 @@ impl<T: Serialize> Value<T> {
     }
 
     fn put(&self, value: &T) -> Result<Txn> {
-        let unfit =
+        let invalid =
             |why| Error::Invalid(format!("the value {:?} cannot be stored: {why}", self.name));
-        let json = codec::encode(value).map_err(unfit)?;
+        let json = codec::encode(value).map_err(invalid)?;
         if json.len() > MAX_PAYLOAD_BYTES {
-            return Err(unfit(format!(
+            return Err(invalid(format!(
                 "it is {} bytes, and the limit is {MAX_PAYLOAD_BYTES}",
                 json.len()
             )));
         }
         let sealed = self.store.config.sealer.seal(&[b"value", self.name.as_bytes()], &[&json]);
-        Ok(Txn::new().put(self.key()?, sealed, self.life))
+        Ok(Txn::new().put(self.key()?, sealed, self.time_to_live))
     }
 }
 
 impl<T: DeserializeOwned> Value<T> {
-    /// Reads it.
+    /// Reads the value.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the stored value is not a `T`, and [`Error::Untrusted`] if it is
+    /// damaged or is not signed with this instance's secret.
     pub fn get(&self) -> Result<Option<T>> {
         self.store.client.value(&self.key()?)?.map(|sealed| self.open(&sealed)).transpose()
     }
 
-    /// Reads and deletes it. Of several callers, one gets it.
+    /// Reads and deletes the value. If several callers try at once, only one of them gets it.
     pub fn take(&self) -> Result<Option<T>> {
         let key = self.key()?;
         while let Some(sealed) = self.store.client.value(&key)? {
@@ -119,9 +130,9 @@ impl<T: DeserializeOwned> Value<T> {
         let opened = self.store.config.sealer.open(&[b"value", name.as_bytes()], sealed);
         let [json] = opened
             .map_err(|why| Error::Untrusted(format!("cannot use the value {name:?}: {why}")))?;
-        let unfit =
+        let invalid =
             |why| Error::Invalid(format!("the value {name:?} is no {}: {why}", type_name::<T>()));
-        codec::decode(json.of(sealed)).map_err(unfit)
+        codec::decode(json.of(sealed)).map_err(invalid)
     }
 }
 
@@ -141,7 +152,7 @@ impl<T: DeserializeOwned + Send + 'static> Value<T> {
 
 impl<T> Clone for Value<T> {
     fn clone(&self) -> Self {
-        Self { life: self.life, ..Self::new(self.store.clone(), self.name.clone()) }
+        Self { time_to_live: self.time_to_live, ..Self::new(self.store.clone(), self.name.clone()) }
     }
 }
 

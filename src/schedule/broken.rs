@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 use crate::types::error::Error;
 
 /// How long an entry that cannot fire is left alone, and so how often it is reported.
-const RETRY_BROKEN: Duration = Duration::from_secs(60);
+const RETRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// The entries that have been reported, by a key that changes when they are mended.
+/// When each broken entry was last reported, by the entry's key or its index key.
 #[derive(Default)]
 pub(super) struct BrokenEntries(HashMap<String, Instant>);
 
 impl BrokenEntries {
     pub fn has(&self, key: &str) -> bool {
-        self.0.get(key).is_some_and(|reported| reported.elapsed() < RETRY_BROKEN)
+        self.0.get(key).is_some_and(|reported| reported.elapsed() < RETRY_INTERVAL)
     }
 
     pub fn report(&mut self, key: &str, error: &Error) {
@@ -25,6 +25,6 @@ impl BrokenEntries {
     }
 
     pub fn forget_old(&mut self) {
-        self.0.retain(|_, reported| reported.elapsed() < RETRY_BROKEN);
+        self.0.retain(|_, reported| reported.elapsed() < RETRY_INTERVAL);
     }
 }

@@ -22,8 +22,23 @@ use crate::types::record::Page;
 
 /// An instance's schedule. A change takes effect within a second, on every consumer.
 ///
-/// Entries from the code can be read, disabled and run, but not saved over or removed.
+/// Entries that are defined in the code can be read, disabled and run, but not replaced or removed.
+///
+/// ```
+/// use std::time::Duration;
+/// use huey::{Entry, Rule};
+///
+/// # #[huey::task] fn sync(tenant: u64) {}
+/// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+/// let schedule = huey.schedule();
+/// schedule.save(Entry::new("sync/7", sync::task(7), Rule::every(Duration::from_secs(300))))?;
+/// schedule.disable("sync/7")?;
+/// assert!(!schedule.list("sync/", None, 10)?.items[0].enabled);
+/// assert!(schedule.remove("sync/7")?);
+/// # Ok::<(), huey::Error>(())
+/// ```
 #[derive(Clone)]
+#[doc(alias = "beat")]
 pub struct Schedule {
     reader: Arc<ResultReader>,
     statics: Arc<StaticEntries>,
@@ -32,9 +47,9 @@ pub struct Schedule {
 /// The entries that come from the application's code. They are checked on first use.
 #[derive(Default)]
 pub(crate) struct StaticEntries {
-    /// Those from `#[task(cron = ..)]` and the like.
+    /// The entries from `#[task(cron = ..)]` and the like.
     pub of_tasks: Vec<fn() -> Entry>,
-    /// Those that were given to the builder.
+    /// The entries that were given to the builder.
     pub given: Vec<Entry>,
     checked: OnceLock<Result<Vec<StoredEntry>>>,
 }
@@ -58,9 +73,9 @@ impl Schedule {
         &self.store().config.sealer
     }
 
-    /// Adds an entry, or replaces the one of its name. Its arguments are checked if this program
-    /// knows the task. Its count stays, and so does its next run unless the rule has changed.
-    /// Saving never fires the ticks that the entry has missed.
+    /// Adds an entry, or replaces the entry with the same name. The arguments are checked if this
+    /// program knows the task. A replaced entry keeps its run count, and keeps its next run unless
+    /// the rule has changed. Saving never fires the ticks that the entry has missed.
     ///
     /// # Errors
     ///
@@ -70,7 +85,7 @@ impl Schedule {
         self.save_all([entry])
     }
 
-    /// Saves many entries in few commits. If one is wrong, none is saved.
+    /// Saves many entries in few commits. If any entry is invalid, none is saved.
     pub fn save_all(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
         let store = self.store();
         let mut todo =
@@ -78,20 +93,19 @@ impl Schedule {
         todo.iter().for_each(|(entry, _)| entry.log_warnings());
         while !todo.is_empty() {
             let now = store.client.time()?;
-            let seen = store
-                .client
-                .get(&todo.iter().map(|(it, _)| entry_key(&it.name)).collect::<Vec<_>>())?;
-            let write = |((entry, ticks), seen): (&(Entry, Ticks), _)| {
-                self.replacing(entry, ticks, seen, now).write(self.sealer(), now)
-            };
-            let verdicts =
-                store.client.commit_all(&todo.iter().zip(seen).map(write).collect::<Vec<_>>())?;
-            todo = todo
-                .into_iter()
-                .zip(verdicts)
-                .filter(|it| it.1 != Verdict::Applied)
-                .map(|it| it.0)
-                .collect();
+            let entry_keys: Vec<_> = todo.iter().map(|(entry, _)| entry_key(&entry.name)).collect();
+            let mut txns = Vec::with_capacity(todo.len());
+            for ((entry, ticks), seen) in todo.iter().zip(store.client.get(&entry_keys)?) {
+                txns.push(self.replacing(entry, ticks, seen, now).write(self.sealer(), now));
+            }
+            // An entry that someone else has changed meanwhile is read and saved again.
+            let mut refused = Vec::new();
+            for (checked, verdict) in todo.into_iter().zip(store.client.commit_all(&txns)?) {
+                if verdict != Verdict::Applied {
+                    refused.push(checked);
+                }
+            }
+            todo = refused;
         }
         Ok(())
     }
@@ -115,28 +129,35 @@ impl Schedule {
     }
 
     /// Up to `limit` entries whose names start with `prefix`, in order of name. `after` is the
-    /// [`next`](Page::next) of the page before. One that is malformed has an [`error`](Entry::error).
+    /// [`next`](Page::next) of the previous page. A malformed entry is listed with an
+    /// [`error`](Entry::error).
     pub fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Page<Entry>> {
-        let (after, limit) = (after.unwrap_or_default(), limit.clamp(1, 10_000));
+        let after = after.unwrap_or_default();
+        let limit = limit.clamp(1, 10_000);
         let mut all = BTreeMap::new();
-        for (key, sealed) in
-            self.store().client.read(|it| it.scan(&entry_key(prefix), &entry_key(after), limit))?
+        for (key, sealed) in self
+            .store()
+            .client
+            .read(|storage| storage.scan(&entry_key(prefix), &entry_key(after), limit))?
         {
             let name = &key[keys::ENTRIES.len()..];
             all.insert(name.to_owned(), self.view(name, sealed));
         }
-        for stored in self
-            .statics()?
-            .iter()
-            .filter(|it| it.entry.name.starts_with(prefix) && *it.entry.name > *after)
-        {
-            all.insert(stored.entry.name.clone(), self.current(stored)?.view());
+        for stored in self.statics()? {
+            let name = &stored.entry.name;
+            if name.starts_with(prefix) && name.as_str() > after {
+                all.insert(name.clone(), self.current(stored)?.view());
+            }
         }
         let items: Vec<_> = all.into_values().take(limit).collect();
         Ok(Page { next: items.get(limit - 1).map(|last| last.name.clone()), items })
     }
 
     /// Removes an entry, and says whether there was one.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the entry is defined in the code. Such an entry can only be disabled.
     pub fn remove(&self, name: &str) -> Result<bool> {
         self.refuse_static(name)?;
         while let Some(sealed) = self.store().client.value(&entry_key(name))? {
@@ -151,38 +172,43 @@ impl Schedule {
     pub fn remove_prefix(&self, prefix: &str) -> Result<usize> {
         let mut removed = 0;
         while let page @ [_, ..] =
-            &self.store().client.read(|it| it.scan(&entry_key(prefix), "", 1000))?[..]
+            &self.store().client.read(|storage| storage.scan(&entry_key(prefix), "", 1000))?[..]
         {
-            let txns: Vec<_> = page
+            let removals = page
                 .iter()
-                .map(|(key, it)| self.removal(&key[keys::ENTRIES.len()..], it.clone()))
-                .collect();
-            removed += self
-                .store()
-                .client
-                .commit_all(&txns)?
-                .iter()
-                .filter(|it| **it == Verdict::Applied)
-                .count();
+                .map(|(key, sealed)| self.removal(&key[keys::ENTRIES.len()..], sealed.clone()));
+            removed += self.store().client.apply_all(removals)?;
         }
         Ok(removed)
     }
 
     /// Lets an entry fire again, from its next tick.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if there is no entry with this name.
     pub fn enable(&self, name: &str) -> Result<()> {
         self.edit(name, |stored, now| {
             if std::mem::take(&mut stored.state.disabled) {
-                stored.pass(now);
+                stored.skip_due_ticks(now);
             }
         })
     }
 
     /// Keeps an entry from firing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if there is no entry with this name.
     pub fn disable(&self, name: &str) -> Result<()> {
         self.edit(name, |stored, _| stored.state.disabled = true)
     }
 
-    /// Says when an entry last ran. Its next tick is then the first after that.
+    /// Sets the time of an entry's last run. The next tick is then the first one after that time.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if there is no entry with this name.
     pub fn set_last_run_at<K>(&self, name: &str, time: impl Moment<K>) -> Result<()> {
         let time = Time::from(time.time());
         self.edit(name, |stored, _| {
@@ -193,9 +219,15 @@ impl Schedule {
 
     /// Enqueues an entry's task now, even if it is disabled. That counts as a run, and does not
     /// move its next tick. `T` is the type of the task's result.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if there is no entry with this name, or if its arguments do not fit the
+    /// task.
     pub fn run_now<T>(&self, name: &str) -> Result<Handle<T>> {
         loop {
-            let (mut stored, now) = (self.find_stored(name)?, self.store().client.time()?);
+            let mut stored = self.find_stored(name)?;
+            let now = self.store().client.time()?;
             let mut firing =
                 Firing::new(self.store(), &Entry { jitter: None, ..stored.entry.clone() }, &[now])?;
             stored.count_runs(&firing.ids, now);
@@ -210,7 +242,8 @@ impl Schedule {
 
     fn edit(&self, name: &str, change: impl Fn(&mut StoredEntry, Time)) -> Result<()> {
         loop {
-            let (mut stored, now) = (self.find_stored(name)?, self.store().client.time()?);
+            let mut stored = self.find_stored(name)?;
+            let now = self.store().client.time()?;
             change(&mut stored, now);
             if self.store().client.apply(stored.write(self.sealer(), now))? {
                 return Ok(());
@@ -245,7 +278,7 @@ impl Schedule {
         Entry { is_static: false, ..entry }.checked(&self.store().config)
     }
 
-    /// `entry` in the place of whatever is stored under its name.
+    /// What to store for `entry`, given the value `seen` that is now stored under its name.
     fn replacing(
         &self,
         entry: &Entry,
@@ -258,11 +291,12 @@ impl Schedule {
             .and_then(|sealed| StoredEntry::open(self.sealer(), &entry.name, sealed).ok());
         let mut stored =
             StoredEntry { seen, ..StoredEntry::fresh(entry.clone(), ticks.clone(), now) };
-        // A time that has just passed is more likely a slow caller than a wish for nothing.
+        // A one-off time that has already passed still fires. The caller was probably just slow,
+        // and did not want an entry that never runs.
         let first = entry.rule.at.map(Time::from).or(stored.state.next);
         let Some(old) = old else {
-            (stored.state.last_run_at, stored.state.count) =
-                (entry.last_run_at.map(Time::from), entry.total_run_count);
+            stored.state.last_run_at = entry.last_run_at.map(Time::from);
+            stored.state.count = entry.total_run_count;
             let has_run = stored
                 .state
                 .last_run_at
@@ -270,18 +304,19 @@ impl Schedule {
             let given = entry
                 .next_run
                 .map(Time::from)
-                .or(stored.state.last_run_at.and_then(|it| ticks.next(it)));
+                .or(stored.state.last_run_at.and_then(|last| ticks.next(last)));
             stored.state.next = given.or(first.filter(|_| !has_run));
             return stored;
         };
         let is_unchanged =
             entry.enabled != old.state.disabled && entry.definition() == old.entry.definition();
-        (stored.indexed, stored.state) =
-            (old.indexed, EntryState { disabled: !entry.enabled, ..old.state });
+        stored.indexed = old.indexed;
+        stored.state = EntryState { disabled: !entry.enabled, ..old.state };
         if entry.rule != old.entry.rule {
-            (stored.state.last, stored.state.next) = (now, first);
+            stored.state.last = now;
+            stored.state.next = first;
         } else if !is_unchanged {
-            stored.skip_to(now);
+            stored.skip_missed_ticks(now);
         }
         stored
     }
@@ -290,9 +325,11 @@ impl Schedule {
         let txn = Txn::new().if_key(entry_key(name), Some(sealed.clone())).delete(entry_key(name));
         let indexed =
             StoredEntry::open(self.sealer(), name, sealed).ok().and_then(|stored| stored.indexed);
-        indexed.into_iter().fold(txn.add(keys::ENTRY_COUNT, -1, None), |txn, time| {
-            txn.delete(index_key(time, name))
-        })
+        let txn = txn.add(keys::ENTRY_COUNT, -1, None);
+        match indexed {
+            Some(time) => txn.delete(index_key(time, name)),
+            None => txn,
+        }
     }
 
     pub(super) fn statics(&self) -> Result<&[StoredEntry]> {
@@ -324,6 +361,7 @@ impl Schedule {
         Ok(self.statics()?.iter().find(|stored| stored.entry.name == name))
     }
 
+    /// A static entry with its current state from the storage.
     fn current(&self, stored: &StoredEntry) -> Result<StoredEntry> {
         let mut seen = self.store().client.read(|storage| storage.get(&[&stored.key()]))?;
         Ok(stored.with_state(seen.values.pop().flatten(), seen.now, seen.now))

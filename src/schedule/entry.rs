@@ -20,10 +20,12 @@ use crate::types::moment::rfc3339;
 use crate::types::names::check_name;
 use crate::types::options::{Options, seconds};
 
-/// A scheduler reads a thousand entries at once, and writes each back.
+/// The limit on an entry's arguments. It is low because a scheduler reads a thousand entries at
+/// once, and writes each of them back.
 const MAX_ARGUMENT_BYTES: usize = 256 << 10;
 
-/// A call, and when to enqueue it. Its JSON is a line of `schedule export`.
+/// A periodic task: a call, and the rule for when to enqueue it. `schedule export` writes each
+/// entry as one line of JSON.
 ///
 /// ```
 /// use huey::{Entry, Missed, Rule};
@@ -38,10 +40,11 @@ const MAX_ARGUMENT_BYTES: usize = 256 << 10;
 #[serde(default)]
 #[non_exhaustive]
 #[must_use]
+#[doc(alias("PeriodicTask", "periodic"))]
 pub struct Entry {
-    /// Its name, of 1 to 200 bytes.
+    /// The entry's name, of 1 to 200 bytes.
     pub name: String,
-    /// The name of its task.
+    /// The name of the task to enqueue.
     pub task: String,
     /// The task's arguments, of at most 256 KiB.
     pub args: Option<Box<RawValue>>,
@@ -51,7 +54,7 @@ pub struct Entry {
     /// The headers of each call.
     #[serde(skip_serializing_if = "is_default")]
     pub headers: BTreeMap<String, String>,
-    /// When it fires.
+    /// When the entry fires.
     pub rule: Rule,
     /// See [`missed`](Self::missed).
     #[serde(skip_serializing_if = "is_default")]
@@ -65,21 +68,22 @@ pub struct Entry {
     /// See [`from_last_success`](Self::from_last_success).
     #[serde(skip_serializing_if = "is_default")]
     pub from_last_success: bool,
-    /// Whether it fires.
+    /// Whether the entry fires.
     #[serde(default = "yes")]
     pub enabled: bool,
-    /// When it was last enqueued. Saving takes this and the next two only for a new entry.
+    /// When the entry last enqueued its task. [`Schedule::save`](crate::Schedule::save) uses this
+    /// field, `total_run_count` and `next_run` only if the entry is new.
     #[serde(with = "rfc3339")]
     pub last_run_at: Option<SystemTime>,
-    /// How many times it has been enqueued.
+    /// How many times the entry has enqueued its task.
     pub total_run_count: u64,
-    /// Its next tick, unless it is disabled or has none left.
+    /// The entry's next tick, unless it is disabled or has no tick left.
     #[serde(with = "rfc3339")]
     pub next_run: Option<SystemTime>,
-    /// Whether it comes from this program's code.
+    /// Whether the entry is defined in this program's code, and was not saved at run time.
     #[serde(rename = "static", skip_serializing_if = "is_default")]
     pub is_static: bool,
-    /// Why it cannot fire, if it is malformed.
+    /// Why the entry cannot fire, if it is malformed.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
 }
@@ -100,7 +104,7 @@ impl Entry {
         let (args, error) = match step.arguments {
             Ok(arguments) if is_plain => {
                 let json =
-                    codec::shown(step.target.linked().map(|it| it.arguments_json), &arguments);
+                    codec::shown(step.target.linked().map(|task| task.arguments_json), &arguments);
                 let error =
                     json.is_none().then(|| "its arguments cannot be written as JSON".into());
                 (json, error)
@@ -110,24 +114,33 @@ impl Entry {
             }
             Err(why) => (None, Some(format!("its arguments cannot be stored: {why}"))),
         };
-        let (name, task, rule) = (name.into(), step.target.name().into(), rule.into());
-        let (options, headers) = (step.options, step.headers);
-        Self { name, task, args, options, headers, rule, error, enabled: true, ..Self::default() }
+        Self {
+            name: name.into(),
+            task: step.target.name().into(),
+            args,
+            options: step.options,
+            headers: step.headers,
+            rule: rule.into(),
+            error,
+            enabled: true,
+            ..Self::default()
+        }
     }
 
-    /// What becomes of ticks that passed while no scheduler ran. By default the latest runs.
+    /// Sets what happens to the ticks that passed while no scheduler was running. By default only
+    /// the latest of them runs.
     pub fn missed(self, missed: Missed) -> Self {
         Self { missed, ..self }
     }
 
-    /// Skips a tick while the task of the one before has not ended.
+    /// Skips a tick if the task from the previous tick has not finished.
     pub fn skip_overlap(self, skip_overlap: bool) -> Self {
         Self { skip_overlap, ..self }
     }
 
-    /// Delays each task by a random time up to this.
-    pub fn jitter(self, longest: Duration) -> Self {
-        Self { jitter: Some(longest), ..self }
+    /// Delays each task by a random time of up to `max_delay`.
+    pub fn jitter(self, max_delay: Duration) -> Self {
+        Self { jitter: Some(max_delay), ..self }
     }
 
     /// Counts an interval from the end of the last run that completed, so runs never overlap.
@@ -135,12 +148,12 @@ impl Entry {
         Self { from_last_success, ..self }
     }
 
-    /// Whether it fires.
+    /// Sets whether the entry fires.
     pub fn enabled(self, enabled: bool) -> Self {
         Self { enabled, ..self }
     }
 
-    /// As JSON, without what changes as it runs.
+    /// The entry as JSON, without the fields that change when it runs.
     pub(super) fn definition(&self) -> Vec<u8> {
         let bare = Self {
             enabled: true,
@@ -156,11 +169,12 @@ impl Entry {
         let arguments = self.args.as_ref().map_or("null", |args| args.get());
         let mut call =
             UntypedCall::new(Target::Named(self.task.clone().into()), Ok(arguments.into()));
-        (call.main().options, call.main().headers) = (self.options.clone(), self.headers.clone());
+        call.main().options = self.options.clone();
+        call.main().headers = self.headers.clone();
         call
     }
 
-    /// All that can be checked without knowing its task.
+    /// Checks everything that does not depend on the entry's task, and parses the rule.
     pub(super) fn ticks(&self) -> Result<Ticks> {
         check_name("schedule entry's name", &self.name)?;
         let wrong = |why: &str| Err(self.invalid(why));
@@ -185,7 +199,8 @@ impl Entry {
         }
     }
 
-    /// The entry with its arguments by name if its task is known, and its ticks.
+    /// Checks the whole entry and parses its rule. If this program knows the task, the returned
+    /// entry has its arguments by name.
     pub(super) fn checked(mut self, config: &Config) -> Result<(Self, Ticks)> {
         let ticks = self.ticks()?;
         let plan =

@@ -9,7 +9,7 @@ use crate::types::error::Result;
 use crate::types::event::Event;
 use crate::types::record::Origin;
 
-/// The calls of one entry's ticks.
+/// The tasks for one entry's due ticks, with the transaction that stores them.
 #[derive(Default)]
 pub(super) struct Firing {
     pub txn: Txn,
@@ -30,18 +30,26 @@ impl Firing {
         Ok(firing)
     }
 
-    /// Commits them all, and says of each whether it was applied.
+    /// Commits the firings, and returns whether each was applied.
     pub fn commit(store: &Store, mut firings: Vec<Self>) -> Result<Vec<bool>> {
         let txns: Vec<_> =
             firings.iter_mut().map(|firing| std::mem::take(&mut firing.txn)).collect();
-        let applied: Vec<_> =
-            store.client.commit_all(&txns)?.iter().map(|it| *it == Verdict::Applied).collect();
-        for (firing, _) in firings.iter().zip(&applied).filter(|it| *it.1) {
-            firing
-                .ids
-                .iter()
-                .for_each(|id| tracing::info!(entry = firing.name, id, "enqueued on schedule"));
-            firing.events.iter().for_each(|event| store.config.listeners.notify(event));
+        let applied: Vec<_> = store
+            .client
+            .commit_all(&txns)?
+            .iter()
+            .map(|verdict| *verdict == Verdict::Applied)
+            .collect();
+        for (firing, is_applied) in firings.iter().zip(&applied) {
+            if !is_applied {
+                continue;
+            }
+            for id in &firing.ids {
+                tracing::info!(entry = firing.name, id, "enqueued on schedule");
+            }
+            for event in &firing.events {
+                store.config.listeners.notify(event);
+            }
         }
         Ok(applied)
     }
@@ -58,10 +66,11 @@ impl Entry {
         let mut plan = plan.map_err(|why| self.invalid(why))?;
         for message in &mut plan.messages {
             message.header.tick = Some(tick);
-            message.header.pause = self.rule.every.filter(|_| self.from_last_success);
-            if let Some(longest) = self.jitter {
+            message.header.interval_after_success =
+                self.rule.every.filter(|_| self.from_last_success);
+            if let Some(max_delay) = self.jitter {
                 message.place =
-                    Place::After(longest.min(Time::MAX.since(tick)).mul_f64(fastrand::f64()));
+                    Place::After(max_delay.min(Time::MAX.since(tick)).mul_f64(fastrand::f64()));
             }
         }
         Ok(plan)

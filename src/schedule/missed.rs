@@ -2,16 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-/// What becomes of ticks that passed while no scheduler ran.
+/// What happens to the ticks that passed while no scheduler was running.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Missed {
-    /// None runs.
+    /// No missed tick runs.
     Skip,
-    /// The latest runs.
+    /// Only the latest missed tick runs.
     #[default]
     Once,
-    /// The latest so many run, from 1 to 1,000.
+    /// Up to this many of the latest missed ticks run. The number is from 1 to 1,000.
     CatchUp(u32),
 }

@@ -1,4 +1,4 @@
-//! When a schedule entry fires, as it is written down.
+//! The rule of a schedule entry, in the form in which users write it.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -17,10 +17,19 @@ use crate::types::options::seconds;
 /// What the `M` of a duration such as `15M` stands for.
 const AVERAGE_MONTH: Duration = Duration::from_secs(2_630_016);
 
-/// When a schedule entry fires. It is checked when it is used.
+/// When a schedule entry fires. A rule is checked when it is used, and not when it is made.
 ///
-/// A fixed time in an hour that a clock change skips fires once, when the gap ends. One in an hour
-/// that is repeated fires once, the first time round.
+/// If a clock change skips a fixed time, that time fires once, at the end of the gap. If a clock
+/// change repeats a fixed time, only the first occurrence fires.
+///
+/// ```
+/// use std::time::{Duration, UNIX_EPOCH};
+///
+/// let nightly = huey::Rule::cron("0 3 * * *");
+/// let first = nightly.after(UNIX_EPOCH)?.next();
+/// assert_eq!(first, Some(UNIX_EPOCH + Duration::from_secs(3 * 3600)));
+/// # Ok::<(), huey::Error>(())
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[must_use]
@@ -38,9 +47,9 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// Five fields, six with the seconds first, or a name such as `@daily`. If both the day of the
-    /// month and the day of the week are given, either will do, as in cron. A leading
-    /// `CRON_TZ=Asia/Tokyo` sets the zone.
+    /// A cron expression: five fields, six with the seconds first, or a name such as `@daily`. If
+    /// both the day of the month and the day of the week are given, a day that matches either
+    /// fires, as in cron. A leading `CRON_TZ=Asia/Tokyo` sets the zone.
     pub fn cron(expression: impl Into<String>) -> Self {
         Self { cron: Some(expression.into()), ..Self::default() }
     }
@@ -50,23 +59,27 @@ impl Rule {
         Self { every: Some(interval), ..Self::default() }
     }
 
-    /// Once.
+    /// Fires once, at `time`.
     pub fn at<K>(time: impl Moment<K>) -> Self {
         Self { at: Some(Time::from(time.time()).into()), ..Self::default() }
     }
 
     /// An RFC 5545 rule such as `FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9`, after an optional
-    /// `DTSTART` line. Without one it counts from Monday, 3 January 2000, at midnight.
+    /// `DTSTART` line. Without that line the rule counts from Monday, 3 January 2000, at midnight.
     pub fn rrule(rule: impl Into<String>) -> Self {
         Self { rrule: Some(rule.into()), ..Self::default() }
     }
 
-    /// The zone of its times of day: an IANA name, or an offset such as `-03:00`. The default is UTC.
+    /// Sets the rule's time zone: an IANA name, or an offset such as `-03:00`. The default is UTC.
     pub fn tz(self, zone: impl Into<String>) -> Self {
         Self { tz: Some(zone.into()), ..self }
     }
 
-    /// The times after `time`, as far as there are any.
+    /// The times after `time` at which the rule fires, in order.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the rule or its time zone is invalid.
     pub fn after<K, M: Moment<K>>(
         &self,
         time: M,
@@ -77,6 +90,10 @@ impl Rule {
     }
 
     /// The rule in English.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] if the rule or its time zone is invalid.
     pub fn describe(&self) -> Result<String> {
         Ok(match self.ticks().map_err(Error::Invalid)? {
             Ticks::Cron(cron) => format!("{} ({})", cron.words(), self.zone_name()),
@@ -96,7 +113,7 @@ impl Rule {
         })
     }
 
-    /// What a valid rule does that its writer probably did not mean.
+    /// Warnings about a rule that is valid, but probably does not do what its author meant.
     pub(crate) fn warnings(&self) -> Vec<String> {
         let cron = self.cron.iter().flat_map(|line| huey_cron::cron_warnings(split_zone(line).1));
         let zone = self.zone().ok().as_ref().and_then(huey_cron::zone_warning);
@@ -111,7 +128,7 @@ impl Rule {
         cron.chain(zone).chain(months).collect()
     }
 
-    /// Checks the rule, and returns what computes its times.
+    /// Checks and parses the rule.
     pub(super) fn ticks(&self) -> Result<Ticks, String> {
         let zone = self.zone()?;
         match (&self.cron, self.every, self.at, &self.rrule) {
@@ -160,24 +177,32 @@ impl fmt::Display for Rule {
 /// A cron rule by field. See [`crontab`].
 #[derive(Debug, Clone)]
 #[must_use]
-pub struct Crontab([String; 5]);
+pub struct Crontab {
+    minute: String,
+    hour: String,
+    day: String,
+    month: String,
+    day_of_week: String,
+}
 
-/// Every minute, until its fields are narrowed. Unlike in [`Rule::cron`], a day must match both
-/// the day of the month and the day of the week, as in huey and Celery.
+/// Builds a cron rule field by field. Each field starts as `*`, so the rule fires every minute
+/// until you narrow it. Unlike in [`Rule::cron`], a day must match both the day of the month and
+/// the day of the week, as in huey and Celery.
 ///
 /// ```
 /// let friday_the_13th: huey::Rule = huey::crontab().minute(0).hour(9).day(13).day_of_week("fri").into();
 /// ```
 pub fn crontab() -> Crontab {
-    Crontab(["*"; 5].map(String::from))
+    let any = || String::from("*");
+    Crontab { minute: any(), hour: any(), day: any(), month: any(), day_of_week: any() }
 }
 
 macro_rules! fields {
-    ($($(#[$doc:meta])* $name:ident = $index:literal;)*) => {
+    ($($(#[$doc:meta])* $name:ident;)*) => {
         impl Crontab {$(
             $(#[$doc])*
             pub fn $name(mut self, field: impl fmt::Display) -> Self {
-                self.0[$index] = field.to_string().split_whitespace().collect();
+                self.$name = field.to_string().split_whitespace().collect();
                 self
             }
         )*}
@@ -185,16 +210,17 @@ macro_rules! fields {
 }
 
 fields! {
-    /// From 0 to 59. Each field takes a number, or text such as `"*/15"`, `"9-17"` or `"1,15"`.
-    minute = 0;
-    /// From 0 to 23.
-    hour = 1;
+    /// The minute, from 0 to 59. Each field takes a number, or text such as
+    /// `"*/15"`, `"9-17"` or `"1,15"`.
+    minute;
+    /// The hour, from 0 to 23.
+    hour;
     /// The day of the month, from 1 to 31, or `"L"` for the last.
-    day = 2;
-    /// From 1 to 12, or by name.
-    month = 3;
-    /// From 0 for Sunday, or by name.
-    day_of_week = 4;
+    day;
+    /// The month, from 1 to 12 or by name.
+    month;
+    /// The day of the week, from 0 for Sunday or by name.
+    day_of_week;
 }
 
 impl Crontab {
@@ -205,8 +231,9 @@ impl Crontab {
 }
 
 impl From<Crontab> for Rule {
-    fn from(Crontab([minute, hour, day, month, weekday]): Crontab) -> Self {
-        let both = if day == "*" || weekday == "*" { "" } else { "+" };
-        Self::cron(format!("{minute} {hour} {day} {month} {both}{weekday}"))
+    fn from(Crontab { minute, hour, day, month, day_of_week }: Crontab) -> Self {
+        // A `+` before the day of the week makes a day match both fields, instead of either.
+        let both = if day == "*" || day_of_week == "*" { "" } else { "+" };
+        Self::cron(format!("{minute} {hour} {day} {month} {both}{day_of_week}"))
     }
 }

@@ -1,8 +1,9 @@
-//! An entry together with what the storage remembers of it. Every change is guarded by the value
-//! that was read, so of any number of schedulers and editors one wins and the others read again.
+//! A schedule entry together with its stored state. Every write is guarded by the value that was
+//! read. If several schedulers or editors write at once, one succeeds and the others read again.
 //!
-//! A dynamic entry is stored whole and signed, and indexed by its next tick. Of a static one only
-//! the state is stored, so each consumer fires those in its own code, by its own rule.
+//! A *dynamic* entry is saved at run time. It is stored whole, signed, and indexed by its next
+//! tick. A *static* entry is defined in the code. Only its state is stored, so each consumer fires
+//! the static entries in its own code, by its own rules.
 
 use std::time::Duration;
 
@@ -18,14 +19,15 @@ use crate::schedule::rule::Rule;
 use crate::schedule::ticks::{GRACE, Ticks};
 use crate::types::error::{Error, Result};
 
-/// How long past its next tick a static entry's state stays, so that one which has left the code
-/// goes away. That of a disabled one stays, or it would enable itself.
-const MEMORY: Duration = Duration::from_secs(30 * 24 * 3600);
+/// How long a static entry's state is stored after its next tick, so that the state of an entry
+/// that was removed from the code expires. A disabled entry's state never expires, because the
+/// entry would then be enabled again.
+const STATE_TIME_TO_LIVE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct EntryState {
-    /// The last tick, or what stands in for it: the next is counted from here.
+    /// The time from which the next tick is counted. This is usually the last tick.
     pub last: Time,
     pub next: Option<Time>,
     pub last_run_at: Option<Time>,
@@ -42,8 +44,9 @@ pub(super) struct StoredEntry {
     pub entry: Entry,
     pub ticks: Ticks,
     pub state: EntryState,
-    /// The stored value, and where it was in the index.
+    /// The stored value as it was read, which guards the next write.
     pub seen: Option<Vec<u8>>,
+    /// The time under which the entry was in the index when it was read.
     pub indexed: Option<Time>,
 }
 
@@ -64,12 +67,12 @@ impl StoredEntry {
         stored
     }
 
-    /// This static entry with its stored state. After a change of rule, ticks count from no earlier
-    /// than `since`, so that a deploy fires no catch-up.
+    /// This static entry with the stored state `seen`. If the rule has changed, ticks are counted
+    /// from no earlier than `since`, so that a deploy does not fire ticks from before the change.
     pub fn with_state(&self, seen: Option<Vec<u8>>, now: Time, since: Time) -> Self {
         let mut stored = Self::fresh(self.entry.clone(), self.ticks.clone(), now);
         if let Some(state) =
-            seen.as_deref().and_then(|it| serde_json::from_slice::<EntryState>(it).ok())
+            seen.as_deref().and_then(|json| serde_json::from_slice::<EntryState>(json).ok())
         {
             let is_same = state.rule.as_ref() == Some(&self.entry.rule);
             let last = if is_same { state.last } else { state.last.max(since) };
@@ -80,18 +83,13 @@ impl StoredEntry {
     }
 
     pub fn open(sealer: &Sealer, name: &str, sealed: Vec<u8>) -> Result<Self> {
-        let read = || {
-            let [entry, state] = sealer.open(&[b"entry", name.as_bytes()], &sealed)?;
-            let entry =
-                serde_json::from_slice(entry.of(&sealed)).map_err(|_| OpenError::Malformed)?;
-            Ok((
-                entry,
-                serde_json::from_slice(state.of(&sealed)).map_err(|_| OpenError::Malformed)?,
-            ))
-        };
-        let (entry, state): (Entry, EntryState) = read().map_err(|why: OpenError| {
-            Error::Untrusted(format!("schedule entry {name:?}: {why}"))
-        })?;
+        let untrusted =
+            |why: OpenError| Error::Untrusted(format!("schedule entry {name:?}: {why}"));
+        let malformed = |_| untrusted(OpenError::Malformed);
+        let [entry, state] =
+            sealer.open(&[b"entry", name.as_bytes()], &sealed).map_err(untrusted)?;
+        let entry: Entry = serde_json::from_slice(entry.of(&sealed)).map_err(malformed)?;
+        let state: EntryState = serde_json::from_slice(state.of(&sealed)).map_err(malformed)?;
         let entry = Entry { name: name.into(), ..entry };
         Ok(Self { ticks: entry.ticks()?, entry, indexed: state.due(), state, seen: Some(sealed) })
     }
@@ -104,30 +102,37 @@ impl StoredEntry {
         }
     }
 
+    /// Sets the next tick to the first one after `last`.
     pub fn count_from(&mut self, last: Time) {
-        (self.state.last, self.state.next) = (last, self.ticks.next(last));
+        self.state.last = last;
+        self.state.next = self.ticks.next(last);
     }
 
-    /// Passes over the ticks until `now`. An interval keeps its phase.
-    pub fn pass(&mut self, now: Time) {
+    /// Skips every tick up to `now`. An interval keeps its phase.
+    pub fn skip_due_ticks(&mut self, now: Time) {
         if let Some(first) = self.state.next.filter(|first| *first <= now) {
-            self.count_from(self.ticks.due(first, now, Missed::Once).1);
+            let (_, last) = self.ticks.due(first, now, Missed::Once);
+            self.count_from(last);
         }
     }
 
-    /// The same, unless the scheduler is about to fire them.
-    pub fn skip_to(&mut self, now: Time) {
+    /// Like [`skip_due_ticks`](Self::skip_due_ticks), but does nothing if the first due tick is so
+    /// recent that the scheduler is about to fire it.
+    pub fn skip_missed_ticks(&mut self, now: Time) {
         if self.state.next.is_some_and(|first| now.since(first) > GRACE) {
-            self.pass(now);
+            self.skip_due_ticks(now);
         }
     }
 
+    /// The transaction that stores the entry and updates the index, unless someone else has changed
+    /// the entry since it was read.
     pub fn write(&self, sealer: &Sealer, now: Time) -> Txn {
-        let (key, Self { entry, state, .. }) = (self.key(), self);
+        let Self { entry, state, .. } = self;
+        let key = self.key();
         let txn = Txn::new().if_key(&key, self.seen.clone());
         if entry.is_static {
             let state = EntryState { rule: Some(entry.rule.clone()), ..state.clone() };
-            let ttl = state.next.unwrap_or(now).since(now) + MEMORY;
+            let ttl = state.next.unwrap_or(now).since(now) + STATE_TIME_TO_LIVE;
             return txn.put(key, to_json(&state), (!state.disabled).then_some(ttl));
         }
         let parts = [&entry.definition()[..], &to_json(state)];
@@ -138,14 +143,18 @@ impl StoredEntry {
         if let Some(old) = self.indexed.filter(|old| Some(*old) != state.due()) {
             txn = txn.delete(index_key(old, &entry.name));
         }
-        state.due().into_iter().fold(txn, |txn, due| txn.put(index_key(due, &entry.name), "", None))
+        if let Some(due) = state.due() {
+            txn = txn.put(index_key(due, &entry.name), "", None);
+        }
+        txn
     }
 
     /// Counts the runs that have just been enqueued.
     pub fn count_runs(&mut self, ids: &[String], now: Time) {
         if let Some(id) = ids.last() {
             self.state.count += ids.len() as u64;
-            (self.state.last_run_at, self.state.last_task) = (Some(now), Some(id.clone()));
+            self.state.last_run_at = Some(now);
+            self.state.last_task = Some(id.clone());
         }
     }
 

@@ -1,4 +1,4 @@
-//! The times that a rule stands for, and which of those that have passed still fire.
+//! Computes a rule's ticks, and decides which overdue ticks still fire.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -10,11 +10,13 @@ use jiff::Timestamp;
 use crate::schedule::missed::Missed;
 use crate::schedule::rrule::Rrule;
 
-/// A tick that is no older than this has not been missed, only delayed.
+/// A tick that is at most this late counts as delayed, and not as missed.
 pub(super) const GRACE: Duration = Duration::from_millis(2500);
-/// The most that [`Missed::Skip`] lets a tick of a slow rule be late.
+/// With [`Missed::Skip`], a late tick still fires within a tenth of the time to the next tick, up
+/// to this limit.
 const MAX_GRACE: Duration = Duration::from_secs(60);
 
+/// A rule that has been parsed and checked.
 #[derive(Clone)]
 pub(super) enum Ticks {
     Cron(Box<Cron>),
@@ -24,7 +26,7 @@ pub(super) enum Ticks {
 }
 
 impl Ticks {
-    /// The first tick after one at `last`.
+    /// The first tick after `last`.
     pub fn next(&self, last: Time) -> Option<Time> {
         let stamp = Timestamp::from_microsecond(last.micros()).ok()?;
         let next = match self {
@@ -36,11 +38,12 @@ impl Ticks {
         Some(next).filter(|next| last < *next && *next < Time::MAX)
     }
 
-    /// The last `count` ticks from `first` to `now`. However many have passed, few are looked at.
+    /// The last `count` ticks from `first` to `now`. The search starts one second before `now` and
+    /// widens, so its cost does not depend on how many ticks have been missed.
     fn latest(&self, first: Time, now: Time, count: usize) -> VecDeque<Time> {
-        let mut reach = 1_000_000_i64;
+        let mut window_micros = 1_000_000_i64;
         loop {
-            let from = Time::from(now.micros().saturating_sub(reach));
+            let from = Time::from(now.micros().saturating_sub(window_micros));
             let start = match self {
                 _ if from < first => Some(first),
                 Self::Every(every) => {
@@ -51,20 +54,21 @@ impl Ticks {
             };
             let all = std::iter::successors(start, |tick| self.next(*tick));
             let mut found: VecDeque<_> = all.take_while(|tick| *tick <= now).collect();
-            if found.len() >= count || reach > now.micros() - first.micros() {
+            if found.len() >= count || window_micros > now.micros() - first.micros() {
                 found.drain(..found.len().saturating_sub(count));
                 return found;
             }
-            reach *= 4;
+            window_micros *= 4;
         }
     }
 
-    /// Given that `first` is due: the ticks to enqueue, and the last one that has passed.
+    /// Returns the ticks to enqueue, and the last tick that has passed. The tick `first` must be
+    /// due.
     pub fn due(&self, first: Time, now: Time, missed: Missed) -> (Vec<Time>, Time) {
         let is_in_time = now.since(first) <= GRACE;
         let count = match missed {
             _ if is_in_time => usize::MAX,
-            Missed::CatchUp(most) => most.max(1) as usize,
+            Missed::CatchUp(max) => max.max(1) as usize,
             Missed::Once | Missed::Skip => 1,
         };
         let ticks = self.latest(first, now, count);

@@ -1,5 +1,6 @@
-//! Summing outcomes in a consumer, and adding the sums to the storage. All consumers add to the
-//! same keys, one for each minute and hour, so the size does not grow with their number.
+//! Sums outcomes in a consumer's memory, and adds the sums to the storage. All consumers add to the
+//! same keys, one for each minute and each hour, so the stored size does not grow with the number
+//! of consumers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -14,15 +15,18 @@ use crate::statistics::histogram::{Histogram, add_counts};
 use crate::statistics::sample::{Outcome, Sample};
 use crate::types::error::Result;
 
-/// Further names are summed under [`OTHERS`]. A forged message can have any name.
+/// The most task names in one period. Further names are summed under [`OTHERS`]. A limit is needed
+/// because a forged message can have any name.
 const MAX_NAMES: usize = 300;
 const OTHERS: &str = "(others)";
-/// Of completions, and as many of all other outcomes, which would otherwise be drowned.
+/// How many recent completions are stored, and also how many recent outcomes of other kinds. The
+/// two are limited separately, so that many completions do not push out the failures.
 const MAX_RECENT: usize = 50;
 pub(super) const RECENT: &str = "statistics/recent";
-const TRIES: usize = 20;
+const MAX_TRIES: usize = 20;
 
-/// The length of a period in seconds, and how many are kept.
+/// A resolution of the statistics: the length of a period in seconds, and how many periods are
+/// stored.
 #[derive(Clone, Copy)]
 pub(super) struct Scale {
     pub seconds: u64,
@@ -33,6 +37,7 @@ pub(super) const MINUTES: Scale = Scale { seconds: 60, periods: 120 };
 pub(super) const HOURS: Scale = Scale { seconds: 3600, periods: 7 * 24 };
 
 impl Scale {
+    /// The number of the period that contains `time`, counted from 1970.
     pub fn number(self, time: Time) -> u64 {
         time.since(Time::ZERO).as_secs() / self.seconds
     }
@@ -41,11 +46,13 @@ impl Scale {
         format!("{}{}/{number}", keys::STATISTICS, self.seconds)
     }
 
+    /// How long a period's key is stored.
     pub fn life(self) -> Duration {
         Duration::from_secs(self.seconds * self.periods)
     }
 }
 
+/// The outcomes and timings of one task name in one period.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Sum {
@@ -62,7 +69,7 @@ impl Sum {
     }
 }
 
-/// By the task's name.
+/// The sums of one period, by task name.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Sums(pub BTreeMap<String, Sum>);
 
@@ -73,11 +80,13 @@ impl Sums {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.0.iter().for_each(|(task, sum)| self.of(task).add(sum));
+        for (task, sum) in &other.0 {
+            self.of(task).add(sum);
+        }
     }
 }
 
-/// What a consumer has not yet added to the storage.
+/// The statistics that a consumer has not yet added to the storage.
 #[derive(Default)]
 pub struct StatisticsBuffer {
     sums: Sums,
@@ -115,21 +124,20 @@ impl StatisticsBuffer {
     /// Adds everything in another buffer.
     pub fn add(&mut self, other: Self) {
         self.sums.add(&other.sums);
-        other
-            .other_outcomes
-            .into_iter()
-            .chain(other.completions)
-            .for_each(|sample| self.remember(sample));
+        for sample in other.other_outcomes.into_iter().chain(other.completions) {
+            self.remember(sample);
+        }
     }
 
-    /// Adds this to the storage and empties it, unless other consumers keep coming between.
+    /// Adds the buffer to the storage and empties it. If other consumers win every try, the buffer
+    /// stays as it is until the next flush.
     pub fn flush(&mut self, client: &Client) -> Result<()> {
         if self.sums.0.is_empty() {
             return Ok(());
         }
         let now = client.time()?;
         let keys = [MINUTES.key(MINUTES.number(now)), HOURS.key(HOURS.number(now)), RECENT.into()];
-        for _ in 0..TRIES {
+        for _ in 0..MAX_TRIES {
             let mut txn = Txn::new();
             for ((key, old), scale) in
                 keys.iter().zip(client.get(&keys)?).zip([MINUTES, HOURS, HOURS])
@@ -157,7 +165,8 @@ impl StatisticsBuffer {
 
     fn recent_after(&self, stored: Option<&[u8]>) -> Vec<u8> {
         let mut all: Vec<Sample> = from_json_or_default(stored);
-        let (mut completions, mut others) = (0, 0);
+        let mut completions = 0;
+        let mut others = 0;
         all.extend(self.other_outcomes.iter().chain(&self.completions).cloned());
         all.sort_by_key(|sample| std::cmp::Reverse(sample.at));
         all.retain(|sample| {
@@ -189,11 +198,15 @@ mod tests {
         let activity = huey.activity(Duration::from_secs(600)).unwrap();
         assert!(activity.tasks.len() <= MAX_NAMES + 1);
         assert_eq!(
-            [Outcome::Completed, Outcome::Failed].map(|it| activity.total.count(it)),
+            [Outcome::Completed, Outcome::Failed].map(|outcome| activity.total.count(outcome)),
             [1930, 70]
         );
-        let ids: Vec<i64> =
-            huey.recent().unwrap().iter().map(|it| it.id.as_str().parse().unwrap()).collect();
+        let ids: Vec<i64> = huey
+            .recent()
+            .unwrap()
+            .iter()
+            .map(|recent| recent.id.as_str().parse().unwrap())
+            .collect();
         assert_eq!(ids, Vec::from_iter((20..70).chain(1950..2000).rev()));
     }
 }

@@ -16,40 +16,41 @@ use crate::types::record::Record;
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Consumer {
-    /// Its name in logs and records.
+    /// The consumer's name in logs and records.
     pub name: String,
-    /// The name of its machine or container.
+    /// The name of the consumer's machine or container.
     pub host: String,
-    /// Its process id there.
+    /// The consumer's process id on that machine.
     pub pid: u32,
-    /// When it started, by its own clock.
+    /// When the consumer started, by its own clock.
     #[serde(with = "rfc3339")]
     pub started: SystemTime,
-    /// Its last sign of life, by its own clock.
+    /// When the consumer last renewed its lease, by its own clock.
     #[serde(with = "rfc3339")]
     pub seen: SystemTime,
-    /// How many seconds after that it is taken for dead.
+    /// How many seconds after `seen` the consumer is presumed dead.
     pub lease: u64,
-    /// Its version of huey-rs.
+    /// The consumer's version of huey-rs.
     pub version: String,
-    /// `thread`, `process` or `async`.
+    /// The kind of worker: `thread`, `process` or `async`.
     pub kind: String,
-    /// How many tasks it can run at once.
+    /// How many tasks the consumer can run at once.
     pub workers: usize,
-    /// How many it is running.
+    /// How many tasks the consumer is running.
     pub busy: usize,
-    /// The queues that it serves; all if this is empty.
+    /// The queues that the consumer serves. If this is empty, it serves every queue.
     pub queues: Vec<String>,
-    /// Whether it enqueues periodic tasks.
+    /// Whether the consumer enqueues periodic tasks.
     pub periodic: bool,
-    /// Why it has made no progress for as long as its lease lasts, if it has not.
+    /// Set if the consumer has made no progress for the length of its lease. The text says why.
     pub stalled: Option<String>,
 }
 
 impl Consumer {
-    /// Whether it runs the tasks of a queue.
+    /// Whether the consumer runs the tasks of a queue.
     pub fn serves(&self, queue: &str) -> bool {
-        self.workers > 0 && (self.queues.is_empty() || self.queues.iter().any(|it| it == queue))
+        self.workers > 0
+            && (self.queues.is_empty() || self.queues.iter().any(|served| served == queue))
     }
 }
 

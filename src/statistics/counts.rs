@@ -12,31 +12,33 @@ use crate::format::subqueue::Subqueue;
 use crate::types::error::Result;
 use crate::types::task_state::TaskState;
 
-/// Counts of an instance's tasks. They are read one after another, not at one moment.
+/// Counts of an instance's tasks. The counts are read one after another, so they are not a snapshot
+/// of one moment.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Due, and waiting for a consumer.
+    /// Tasks that are due and are waiting for a consumer.
     pub pending: u64,
-    /// Waiting for their time.
+    /// Tasks that are not due yet.
     pub scheduled: u64,
-    /// Waiting for other steps of their workflow, or for a lock, a limit or their group.
+    /// Tasks that wait for other steps of their workflow, or for a lock, a limit or their group.
     pub waiting: u64,
-    /// Claimed by a consumer.
+    /// Tasks that a consumer has claimed.
     pub running: u64,
-    /// All that have ever completed.
+    /// All the tasks that have ever completed.
     pub completed: u64,
-    /// All that have ever failed for good.
+    /// All the tasks that have ever failed for good.
     pub failed: u64,
-    /// All that have ever been rejected as forged, unsigned or damaged.
+    /// All the tasks that have ever been rejected as forged, unsigned or damaged.
     pub rejected: u64,
-    /// All that have ever been revoked.
+    /// All the tasks that have ever been revoked.
     pub revoked: u64,
-    /// All that have ever expired.
+    /// All the tasks that have ever expired.
     pub expired: u64,
-    /// All that have ever been cancelled.
+    /// All the tasks that have ever been cancelled.
     pub cancelled: u64,
-    /// Those of the pending tasks whose name or arguments a consumer could not read.
+    /// The pending tasks that are set aside, because a consumer did not know their name or could
+    /// not read their arguments.
     pub set_aside: u64,
     /// The pending tasks in each queue, apart from any that have only just come due.
     pub queues: BTreeMap<String, u64>,

@@ -1,31 +1,32 @@
-//! Durations counted in buckets, eight to each doubling, so that sums from any consumers add up.
+//! A histogram of durations, with eight buckets for each doubling. The buckets are fixed, so the
+//! histograms of different consumers can be added together.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-const PER_DOUBLING: f64 = 8.0;
+const BUCKETS_PER_DOUBLING: f64 = 8.0;
 
-/// The seconds that so many of a hundred stayed within. Each is right to 5%, or to a microsecond.
+/// Percentiles of a duration, in seconds. Each is accurate to 5%, or to a microsecond.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Percentiles {
     /// The median.
     pub p50: f64,
-    /// 95 of a hundred.
+    /// The 95th percentile.
     pub p95: f64,
-    /// 99 of a hundred.
+    /// The 99th percentile.
     pub p99: f64,
 }
 
-/// Bucket `n` holds what is nearest to 2^(n/8) microseconds.
+/// Bucket `n` counts the durations that are nearest to 2^(n/8) microseconds.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(super) struct Histogram(BTreeMap<u16, u64>);
 
 impl Histogram {
     pub fn count(&mut self, time: Duration) {
-        let bucket = ((time.as_secs_f64() * 1e6).log2() * PER_DOUBLING).round();
+        let bucket = ((time.as_secs_f64() * 1e6).log2() * BUCKETS_PER_DOUBLING).round();
         *self.0.entry(bucket as u16).or_default() += 1;
     }
 
@@ -37,11 +38,13 @@ impl Histogram {
         let all: f64 = self.0.values().map(|count| *count as f64).sum();
         let at = |share: f64| {
             let mut seen = 0.0;
-            let (bucket, _) = self.0.iter().find(|(_, count)| {
-                seen += **count as f64;
-                seen >= all * share
-            })?;
-            Some((f64::from(*bucket) / PER_DOUBLING).exp2().round() / 1e6)
+            for (bucket, count) in &self.0 {
+                seen += *count as f64;
+                if seen >= all * share {
+                    return Some((f64::from(*bucket) / BUCKETS_PER_DOUBLING).exp2().round() / 1e6);
+                }
+            }
+            None
         };
         Some(Percentiles { p50: at(0.5)?, p95: at(0.95)?, p99: at(0.99)? })
     }

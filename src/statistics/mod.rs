@@ -1,8 +1,9 @@
 //! What an instance is doing: [`activity`](crate::Huey::activity), [`recent`](crate::Huey::recent)
 //! events, its [`queues`](crate::Huey::queues) and its [`consumers`](crate::Huey::consumers).
 //!
-//! Consumers sum what they run, and add that to the storage every two seconds. One that is killed
-//! loses those seconds, so these figures are for people; [`Stats`](crate::Stats) is exact.
+//! Each consumer counts its outcomes in memory, and adds the counts to the storage every two
+//! seconds. A consumer that is killed loses its latest counts, so these figures are approximate.
+//! The counts in [`Stats`](crate::Stats) are exact.
 
 pub(crate) mod activity;
 pub(crate) mod buffer;

@@ -12,26 +12,26 @@ use crate::types::task_state::TaskState;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Outcome {
-    /// It has a result.
+    /// The task completed with a result.
     Completed,
     /// The attempt failed or crashed, and there will be another.
     Retried,
-    /// It asked to be run again.
+    /// The task asked to be run again, which spends no retry.
     Postponed,
-    /// It failed for good.
+    /// The task failed for good.
     Failed,
-    /// Its message was forged, unsigned or damaged.
+    /// The task's message was forged, unsigned or damaged.
     Rejected,
-    /// It was revoked.
+    /// The task was revoked.
     Revoked,
-    /// It had expired.
+    /// The task had expired.
     Expired,
-    /// It was cancelled.
+    /// The task was cancelled.
     Cancelled,
 }
 
 impl Outcome {
-    /// Its name in lower case.
+    /// The outcome's name in lower case.
     pub fn name(self) -> &'static str {
         match self {
             Self::Completed => "completed",
@@ -45,8 +45,8 @@ impl Outcome {
         }
     }
 
-    pub(crate) fn of(ended: TaskState) -> Self {
-        match ended {
+    pub(crate) fn of(state: TaskState) -> Self {
+        match state {
             TaskState::Completed => Self::Completed,
             TaskState::Rejected => Self::Rejected,
             TaskState::Revoked => Self::Revoked,
@@ -68,6 +68,6 @@ pub struct Sample {
     pub outcome: Outcome,
     /// When the claim ended.
     pub at: Time,
-    /// From its due time to its start, and from there to its end.
+    /// If the task ran, how long it waited after it was due, and then how long it ran.
     pub times: Option<(Duration, Duration)>,
 }

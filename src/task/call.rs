@@ -18,9 +18,13 @@ use crate::types::moment::Moment;
 use crate::types::options::{Options, with_options};
 use crate::types::policies::{Delivery, Names, Rate, Until};
 
-/// One call of a task whose result is a `T`, or a workflow that ends in one. Nothing happens until
-/// it is [enqueued](crate::Huey::enqueue). In a workflow, options go to the last step so far.
+/// One call of a task whose result is a `T`, or a workflow whose last step returns a `T`. Nothing
+/// happens until the call is [enqueued](crate::Huey::enqueue).
+///
+/// An option that is set on a workflow applies only to the step that is last at that point. Set it
+/// on each call that needs it.
 #[must_use = "a call does nothing until it is enqueued"]
+#[doc(alias("Signature", "Job"))]
 pub struct Call<T> {
     pub(crate) untyped: UntypedCall,
     result: PhantomData<fn() -> T>,
@@ -37,7 +41,7 @@ pub struct Piped<I, T> {
 /// A call without its types. The list is flat, so a pipeline of any length needs no recursion.
 #[derive(Clone)]
 pub(crate) struct UntypedCall {
-    /// Each comes after those that it waits for.
+    /// Each step comes after the steps that it waits for.
     pub steps: Vec<Step>,
     /// The step whose result is the call's.
     pub main: usize,
@@ -46,7 +50,7 @@ pub(crate) struct UntypedCall {
 #[derive(Clone)]
 pub(crate) struct Step {
     pub target: Target,
-    /// Encoded, or why they cannot be stored.
+    /// The encoded arguments, or the reason why they cannot be stored.
     pub arguments: Result<Vec<u8>, String>,
     pub options: Options,
     pub start: Option<Start>,
@@ -54,13 +58,24 @@ pub(crate) struct Step {
     pub id: Option<TaskId>,
     pub headers: BTreeMap<String, String>,
     pub dependencies: Option<Dependencies>,
-    /// The steps that wait for this one: how far ahead each is, and which of its inputs this is.
-    pub dependents: Vec<(usize, usize)>,
+    pub dependents: Vec<StepDependent>,
 }
 
+/// A later step that waits for the step that lists it.
+#[derive(Clone, Copy)]
+pub(crate) struct StepDependent {
+    /// How far ahead the waiting step is in the list. An offset stays valid when calls are joined.
+    pub distance: usize,
+    /// Which of the waiting step's inputs the earlier step provides.
+    pub input: usize,
+}
+
+/// The task that a step calls.
 #[derive(Clone)]
 pub(crate) enum Target {
+    /// The task is compiled into this program.
     Linked(&'static Signature),
+    /// The task is known only by its name.
     Named(Cow<'static, str>),
 }
 
@@ -82,18 +97,16 @@ impl Target {
 
 impl UntypedCall {
     pub fn new(target: Target, arguments: Result<Vec<u8>, String>) -> Self {
-        let (options, start, expires_at, id, headers, dependencies, dependents) =
-            Default::default();
         let step = Step {
             target,
             arguments,
-            options,
-            start,
-            expires_at,
-            id,
-            headers,
-            dependencies,
-            dependents,
+            options: Options::new(),
+            start: None,
+            expires_at: None,
+            id: None,
+            headers: BTreeMap::new(),
+            dependencies: None,
+            dependents: Vec::new(),
         };
         Self { steps: vec![step], main: 0 }
     }
@@ -112,6 +125,7 @@ impl<T> Call<T> {
     ///
     /// `arguments` is a struct or map by parameter name, a tuple or array by position, or `()`.
     /// The consumer applies the task's own options, but the queue and priority are decided here.
+    #[doc(alias = "send_task")]
     pub fn named(name: impl Into<Cow<'static, str>>, arguments: impl Serialize) -> Self {
         Self::of(UntypedCall::new(Target::Named(name.into()), codec::encode(&arguments)))
     }
@@ -135,19 +149,21 @@ macro_rules! in_common {
     ($($name:ident<$($parameter:ident),*>)*) => {$(
         impl<$($parameter),*> $name<$($parameter),*> {
             /// Starts no sooner than this long after it is enqueued, or after the steps that it
-            /// waits for have ended.
+            /// waits for have finished.
+            #[doc(alias("countdown", "perform_in"))]
             pub fn delay(mut self, delay: Duration) -> Self {
                 self.untyped.main().start = Some(Start::After(delay));
                 self
             }
 
             /// Starts no sooner than this time, by the storage's clock.
+            #[doc(alias = "perform_at")]
             pub fn eta<K>(mut self, time: impl Moment<K>) -> Self {
                 self.untyped.main().start = Some(Start::At(time.time().into()));
                 self
             }
 
-            /// Ends as expired if no consumer has taken it by this time.
+            /// Makes the task finish as expired if no consumer has claimed it by this time.
             pub fn expires_at<K>(mut self, time: impl Moment<K>) -> Self {
                 self.untyped.main().expires_at = Some(time.time().into());
                 self

@@ -28,7 +28,7 @@ impl LoadedTask {
     pub(crate) fn open(config: &Config, stored: Stored) -> (Self, Option<OpenError>) {
         let (header, arguments, error) = match message::open(&config.sealer, &stored.task) {
             Ok((header, arguments)) => (header, arguments, None),
-            Err(error) => (message::holdings(&stored.task), Segment::EMPTY, Some(error)),
+            Err(error) => (message::held_resources(&stored.task), Segment::EMPTY, Some(error)),
         };
         let signature = config.registry.get(&stored.task.name).filter(|_| error.is_none());
         let options = config.options(signature, &header.options);

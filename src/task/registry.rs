@@ -30,9 +30,9 @@ pub struct Signature {
 
 #[derive(Default)]
 pub struct Registry {
-    /// In order of name.
+    /// The tasks, in order of name.
     tasks: Vec<&'static Signature>,
-    /// By name and by alias.
+    /// The same tasks, by name and by alias.
     names: HashMap<&'static str, &'static Signature>,
 }
 
@@ -56,19 +56,20 @@ impl Registry {
         self.get(name).map_or(name, |task| task.name)
     }
 
-    /// Finds a task by its name, or by an ending of it that is cut at `::` or `.`.
+    /// Finds a task by its name, or by a suffix of its name that starts after `::` or `.`.
     pub fn resolve(&self, typed: &str) -> Result<&'static Signature> {
         if let Some(task) = self.get(typed) {
             return Ok(task);
         }
         let tasks = || self.tasks.iter().copied();
         let matches: Vec<_> =
-            tasks().filter(|task| endings(task.name).any(|it| it == typed)).collect();
+            tasks().filter(|task| suffixes(task.name).any(|suffix| suffix == typed)).collect();
         let message = match matches[..] {
             [task] => return Ok(task),
             [] => {
                 let likeness = |task: &Signature| {
-                    let each = endings(task.name).map(|it| strsim::jaro_winkler(it, typed));
+                    let each =
+                        suffixes(task.name).map(|suffix| strsim::jaro_winkler(suffix, typed));
                     each.fold(0.0, f64::max)
                 };
                 let nearest = tasks().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
@@ -84,12 +85,13 @@ impl Registry {
         Err(Error::Invalid(message))
     }
 
-    /// Whether a consumer can start with these tasks.
+    /// Checks that a consumer can start: there must be tasks, with valid options and distinct
+    /// names.
     pub fn check(&self) -> Result<()> {
         if self.tasks.is_empty() {
             return Err(Error::Invalid(
                 "this program has no task: mark a function #[task], and if that is in another \
-                 crate, write `use that_crate as _;` so that it is linked"
+                 crate, write `use that_crate as _;` so that suffix is linked"
                     .into(),
             ));
         }
@@ -115,7 +117,7 @@ impl Signature {
     }
 }
 
-fn endings(name: &str) -> impl Iterator<Item = &str> {
+fn suffixes(name: &str) -> impl Iterator<Item = &str> {
     let cuts = name.match_indices("::").chain(name.match_indices("."));
     cuts.map(|(at, cut)| &name[at + cut.len()..]).chain([name])
 }

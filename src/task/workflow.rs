@@ -1,12 +1,12 @@
-//! Joining calls into pipelines and chords. All of them are one idea: a step waits for some others,
-//! and their outcomes fill its first parameter.
+//! Joins calls into pipelines and chords. Both work in the same way: a step waits for some other
+//! steps, and their outcomes become its first argument.
 
 use std::fmt;
 use std::marker::PhantomData;
 
 use crate::format::codec;
 use crate::format::message::{Dependencies, InputShape};
-use crate::task::call::{Call, Piped, Target, UntypedCall};
+use crate::task::call::{Call, Piped, StepDependent, Target, UntypedCall};
 use crate::types::error::Result;
 use crate::types::failure::Failure;
 
@@ -41,40 +41,67 @@ impl<I, T> Next<I> for Call<T> {
 }
 
 impl<T> Call<T> {
-    /// Runs `next` once this has completed. If this ends in any other way, `next` ends too, with
+    /// Makes a pipeline, which runs `next` once this call has completed. If this call finishes
+    /// without a result, `next` does not run, and finishes with
     /// [`FailureKind::Upstream`](crate::FailureKind::Upstream).
+    ///
+    /// ```
+    /// # #[huey::task] fn add(a: i64, b: i64) -> i64 { a + b }
+    /// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+    /// // The first step's result is the second step's first argument: (1 + 2) + 10.
+    /// let sum: huey::Handle<i64> = huey.enqueue(add::task(1, 2).then(add::piped(10)))?;
+    /// # Ok::<(), huey::Error>(())
+    /// ```
+    #[doc(alias = "chain")]
     pub fn then<N: Next<T>>(self, next: N) -> Call<N::Output> {
         next.after(self)
     }
 
-    /// Runs `handler` with the failure if this ends without a result, after any retries. In a
-    /// pipeline that covers every step so far. The call's own outcome stays what it was.
+    /// Runs `handler` with the failure if this call finishes without a result, after any retries.
+    /// In a pipeline, the handler covers every step so far. It does not change the call's own
+    /// outcome.
+    #[doc(alias = "link_error")]
     pub fn on_error<U>(self, handler: Piped<Failure, U>) -> Self {
         let main = self.untyped.main;
         Self::of(UntypedCall { main, ..join([self.untyped], handler.untyped, InputShape::Failure) })
     }
 }
 
-/// Calls that run side by side, waiting for a callback. See [`chord`].
+/// Calls that will run in parallel, and that still need a callback. See [`chord`].
 #[must_use = "a chord needs a callback: `then` or `then_results`"]
 pub struct Chord<T> {
     members: Vec<UntypedCall>,
     result: PhantomData<fn() -> T>,
 }
 
-/// Runs `members` side by side, and then one callback when all have ended, however they end.
-/// A member may be a pipeline or another chord.
+/// Runs `members` in parallel, and then one callback when all of them have finished, with or
+/// without a result. A member may be a pipeline or another chord.
+///
+/// ```
+/// # #[huey::task] fn add(a: i64, b: i64) -> i64 { a + b }
+/// #[huey::task]
+/// fn total(sums: Vec<i64>) -> i64 {
+///     sums.iter().sum()
+/// }
+///
+/// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+/// let members = add::map([(1, 2), (3, 4)]);
+/// let handle: huey::Handle<i64> = huey.enqueue(huey::chord(members).then(total::piped()))?;
+/// # Ok::<(), huey::Error>(())
+/// ```
+#[doc(alias = "batch")]
 pub fn chord<T>(members: impl IntoIterator<Item = Call<T>>) -> Chord<T> {
     Chord { members: members.into_iter().map(|call| call.untyped).collect(), result: PhantomData }
 }
 
 impl<T> Chord<T> {
-    /// The callback takes the members' results in order, and fails without running if one has none.
+    /// Adds a callback that takes the members' results in order. If any member has no result, the
+    /// callback fails without running.
     pub fn then<U>(self, callback: Piped<Vec<T>, U>) -> Call<U> {
         Call::of(join(self.members, callback.untyped, InputShape::Values))
     }
 
-    /// The callback takes each member's outcome in order, and always runs.
+    /// Adds a callback that takes each member's result or failure in order, and so always runs.
     pub fn then_results<U>(self, callback: Piped<Vec<Result<T, Failure>>, U>) -> Call<U> {
         Call::of(join(self.members, callback.untyped, InputShape::Results))
     }
@@ -86,13 +113,15 @@ impl<T> fmt::Debug for Chord<T> {
     }
 }
 
-/// Has the steps of `next` that wait for nothing wait for each of `before`.
+/// Joins calls into one workflow. Each step of `next` that has no dependencies yet is made to wait
+/// for the main step of every call in `before`.
 fn join(
     before: impl IntoIterator<Item = UntypedCall>,
     mut next: UntypedCall,
     shape: InputShape,
 ) -> UntypedCall {
-    let (mut steps, mut ends) = (Vec::new(), Vec::new());
+    let mut steps = Vec::new();
+    let mut ends = Vec::new();
     for mut untyped in before {
         ends.push(steps.len() + untyped.main);
         if steps.is_empty() { steps = untyped.steps } else { steps.append(&mut untyped.steps) }
@@ -102,11 +131,12 @@ fn join(
         next.steps.iter_mut().enumerate().filter(|(_, step)| step.dependencies.is_none())
     {
         for (index, &end) in ends.iter().enumerate() {
-            steps[end].dependents.push((start + at - end, index));
+            steps[end].dependents.push(StepDependent { distance: start + at - end, input: index });
         }
         if !ends.is_empty() {
             step.dependencies = Some(Dependencies { count: ends.len(), shape, read: false });
         } else if let (Target::Linked(signature), Ok(rest)) = (&step.target, &step.arguments) {
+            // A chord without members has nothing to wait for, so its callback gets an empty list.
             step.arguments = codec::with_first(signature.parameters, b"[]", rest);
         }
     }

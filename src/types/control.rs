@@ -11,8 +11,26 @@ use crate::types::moment::Moment;
 
 /// An error for a task to return in order to be retried, failed or cancelled.
 ///
-/// It is found anywhere in the chain of the returned error, so it works through `?`, anyhow's
-/// context and a `#[from]` variant. It is not found behind `#[error(transparent)]`, which hides it.
+/// A `Control` is found anywhere in the chain of the returned error, so it works through `?`,
+/// anyhow's context and a `#[from]` variant. It is not found behind `#[error(transparent)]`, which
+/// hides it.
+///
+/// ```
+/// use std::time::Duration;
+/// use huey::Control;
+///
+/// # fn post(url: &str) -> u16 { 200 }
+/// #[huey::task(retries = 5)]
+/// fn deliver(url: String) -> Result<(), Box<dyn std::error::Error>> {
+///     match post(&url) {
+///         200 => Ok(()),
+///         429 => Err(Control::retry_in(Duration::from_secs(60)).into()),
+///         404 => Err(Control::fail("the endpoint is gone").into()),
+///         status => Err(format!("status {status}").into()), // Spends one of the five retries.
+///     }
+/// }
+/// # Ok::<(), huey::Error>(())
+/// ```
 #[derive(Debug, Clone)]
 pub struct Control(Intent);
 
@@ -25,7 +43,7 @@ enum Intent {
 }
 
 impl Control {
-    /// Runs the task again at once, behind what is waiting. This spends no retry.
+    /// Runs the task again at once, at the back of its queue. This spends no retry.
     pub fn retry() -> Self {
         Self(Intent::Retry(Place::Now))
     }
@@ -40,8 +58,8 @@ impl Control {
         Self(Intent::Retry(Place::At(time.time().into())))
     }
 
-    /// Has every task of this one's [resource group](crate::Options::group) wait for `time`, and
-    /// then runs this one again. This spends no retry.
+    /// Pauses every task of this task's [resource group](crate::Options::group) for `time`, and
+    /// then runs this task again. This spends no retry.
     pub fn hold_group(time: Duration) -> Self {
         Self(Intent::Hold(time))
     }
@@ -77,7 +95,7 @@ impl Error for Control {
     }
 }
 
-/// What an attempt gives: the encoded result, or why there is none.
+/// The encoded result of an attempt, or the reason why it has none.
 pub type RunResult = std::result::Result<Vec<u8>, RunError>;
 
 /// Why an attempt gave no result. `lifecycle::complete` decides what follows from each.
@@ -109,7 +127,7 @@ impl RunError {
         Self::Final(Failure::revoked())
     }
 
-    /// What it means that a task returned `error`.
+    /// Classifies an error that a task returned, by looking for a [`Control`] in its chain.
     pub(crate) fn from_error(error: &(dyn Error + 'static)) -> Self {
         let failure = Failure::from_error(error);
         let mut chain = std::iter::successors(Some(error), |error| (*error).source()).take(100);

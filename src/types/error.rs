@@ -12,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The storage could not be opened or reached, or refused.
+    /// The storage could not be opened or reached, or it refused the operation.
     #[error(transparent)]
     Storage(#[from] huey_storage::Error),
 
@@ -20,15 +20,15 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
 
-    /// The task ended without a result. The error's sources are the task's own.
+    /// The task finished without a result. The error's sources are those of the task's own error.
     #[error(transparent)]
     Failed(#[from] Failure),
 
-    /// The task had not ended when the wait did. It may still run.
+    /// The wait timed out before the task finished. The task may still run.
     #[error("task {id} has not finished after {waited:?}; {}", timeout_hint(*is_set_aside))]
     #[non_exhaustive]
     Timeout {
-        /// The task.
+        /// The task's id.
         id: TaskId,
         /// How long the wait was.
         waited: Duration,
@@ -45,7 +45,7 @@ pub enum Error {
     #[error("the lock {0:?} is taken")]
     Locked(String),
 
-    /// Something stored is damaged, or not signed with this instance's secret.
+    /// A stored value is damaged, or is not signed with this instance's secret.
     #[error("{0}")]
     Untrusted(String),
 
@@ -53,9 +53,10 @@ pub enum Error {
     #[error("only the first {} tasks are known to be enqueued: {cause}", enqueued.len())]
     #[non_exhaustive]
     Partial {
-        /// The tasks that went in, in order.
+        /// The tasks that were stored, in order.
         enqueued: Vec<TaskId>,
-        /// What stopped the rest. If it is a lost connection, the next batch may have gone in too.
+        /// The error that stopped the rest. If it is a lost connection, the next batch may have
+        /// been stored too.
         cause: Box<Error>,
     },
 }

@@ -1,4 +1,4 @@
-//! What listeners are told of a task.
+//! The events that listeners receive about tasks.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,11 +15,11 @@ pub struct Event {
     pub id: TaskId,
     /// The task's name.
     pub task: String,
-    /// Its queue.
+    /// The task's queue.
     pub queue: String,
     /// The number of the attempt, from 1.
     pub attempt: u32,
-    /// Why it has no result, where that is what happened.
+    /// The failure, if this event reports one.
     pub failure: Option<Failure>,
 }
 
@@ -27,32 +27,35 @@ pub struct Event {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[doc(alias = "signal")]
 pub enum EventKind {
-    /// It was stored.
+    /// The task was stored.
     Enqueued,
-    /// It waits for a time: it was enqueued with a delay, or a retry has one.
+    /// The task is not due yet, because it was enqueued with a delay or its retry has a delay.
     Scheduled,
-    /// It is about to run.
+    /// The task is about to run.
     Executing,
-    /// It completed, and its result is stored.
+    /// The task completed, and its result is stored.
     Complete,
-    /// An attempt failed, or the task was rejected or failed with a step before it.
+    /// An attempt failed, the task was rejected, or a step that it waited for failed.
     Error,
-    /// It will run again. This follows `Error`, `Timeout` or `Locked`, unless the task asked for it.
+    /// The task will run again. This follows `Error`, `Timeout` or `Locked`, unless the task itself
+    /// asked for the retry.
     Retrying,
-    /// It ended as revoked.
+    /// The task finished as revoked.
     Revoked,
-    /// It ended as expired.
+    /// The task finished as expired.
     Expired,
-    /// It ended as cancelled.
+    /// The task finished as cancelled.
     Cancelled,
-    /// A stop or a crash of its worker cut it short, and it is back in its queue.
+    /// The task's worker was stopped or crashed during the attempt, and the task is back in its
+    /// queue.
     Interrupted,
     /// An attempt ran out of time.
     Timeout,
-    /// Its lock was taken, so it failed or waits.
+    /// Someone else holds the task's lock, so the attempt failed or the task waits for the lock.
     Locked,
-    /// It waits for a limit.
+    /// The task waits for a concurrency or rate limit.
     RateLimited,
 }
 

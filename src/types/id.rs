@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::names::check_name;
 
-/// Names one enqueued task, across its retries and any crash. Its text can be kept, and given to
-/// [`Huey::handle`](crate::Huey::handle) in another process.
+/// The id of an enqueued task, which stays the same across retries and crashes. You can save the id
+/// as text and pass it to [`Huey::handle`](crate::Huey::handle) in another process.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct TaskId(String);
 
@@ -17,7 +17,7 @@ impl TaskId {
         Self(uuid::Uuid::now_v7().into())
     }
 
-    /// Whether a task could have it. Any other must not reach a storage as part of a key.
+    /// Whether a task could have this id. An invalid id must not reach a storage as part of a key.
     pub(crate) fn is_valid(&self) -> bool {
         check_name("id", &self.0).is_ok()
     }

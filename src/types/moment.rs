@@ -7,9 +7,9 @@ use crate::types::error::Result;
 /// A point in time: a [`SystemTime`] or anything that converts into one, as chrono's `DateTime`
 /// does. With the `chrono` feature, also a `NaiveDateTime`, taken as local.
 ///
-/// The parameter only tells those cases apart, and is always inferred.
+/// The `Kind` parameter only keeps those implementations from overlapping, and is always inferred.
 pub trait Moment<Kind> {
-    /// The time that it stands for.
+    /// Converts this value to a `SystemTime`.
     fn time(self) -> SystemTime;
 }
 
@@ -19,7 +19,8 @@ impl<T: Into<SystemTime>> Moment<SystemTime> for T {
     }
 }
 
-/// A time in a skipped hour is taken as an hour later, and one in a repeated hour as the first.
+/// A time in an hour that a clock change skips is read as an hour later. A time in a repeated hour
+/// is read as its first occurrence.
 #[cfg(feature = "chrono")]
 impl Moment<chrono::NaiveDateTime> for chrono::NaiveDateTime {
     fn time(self) -> SystemTime {
@@ -29,27 +30,28 @@ impl Moment<chrono::NaiveDateTime> for chrono::NaiveDateTime {
         let local = jiff::Timestamp::try_from(as_if_utc)
             .and_then(|time| TimeZone::system().to_timestamp(TimeZone::UTC.to_datetime(time)))
             .and_then(SystemTime::try_from);
-        // Only a year beyond 9999 fails, and no zone matters to that.
+        // The conversion fails only for a year beyond 9999, where the zone makes no difference.
         local.unwrap_or(as_if_utc)
     }
 }
 
-/// A time in RFC 3339, or a date or time without an offset, which is taken in `zone`.
+/// Parses a time in RFC 3339. A date or time without an offset is read in `zone`.
 pub fn parse_time(text: &str, zone: &str) -> Result<SystemTime, String> {
-    let (text, zone) = (text.trim(), huey_cron::zone(zone)?);
+    let text = text.trim();
+    let zone = huey_cron::zone(zone)?;
     let time = text.parse().or_else(|_| zone.to_timestamp(text.parse()?));
     time.and_then(SystemTime::try_from)
         .map_err(|_| format!("{text:?} is not a time such as 2030-01-31T09:00:00Z"))
 }
 
-/// A time as people in `zone` would write it.
+/// Formats a time for people to read, in `zone`.
 pub fn local_time(time: SystemTime, zone: &str) -> String {
     let time = jiff::Timestamp::try_from(time).unwrap_or_default();
     let zone = huey_cron::zone(zone).unwrap_or(jiff::tz::TimeZone::UTC);
     time.to_zoned_datetime(zone).strftime("%a %d %b %Y %H:%M:%S %Z").to_string()
 }
 
-/// Times as RFC 3339 in UTC.
+/// Serializes times as RFC 3339 in UTC.
 pub(crate) mod rfc3339 {
     use std::time::SystemTime;
 

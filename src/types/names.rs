@@ -13,7 +13,7 @@ pub fn check_queue(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Names become parts of keys, where a control character serves as the separator.
+/// Checks any name. Names become parts of keys, where a control character is the separator.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
     if (1..=200).contains(&name.len()) && !name.contains(char::is_control) {
         return Ok(());

@@ -1,4 +1,4 @@
-//! How a task is queued, retried and kept, and what holds when nobody says.
+//! The options of a task, with their defaults and their validation.
 
 use std::borrow::Cow;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::types::policies::{Delivery, Names, Rate, Until};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
-/// The list of options, which it passes to another macro. Each line gives an option's name, the
+/// Passes the list of options to the macro `$callback`. Each line gives an option's name, the
 /// type that is stored, and the type that its setter takes. `Options`, `Call` and `Piped` get their
 /// setters from this list. To add an option, add a line here and one in `macros/src/settings.rs`.
 macro_rules! with_options {
@@ -19,22 +19,25 @@ macro_rules! with_options {
         $callback! {
             /// The queue. The default is `"default"`.
             queue: Cow<'static, str>, from impl Into<Cow<'static, str>>;
-            /// Within a queue, higher runs first, and equals run in order of arrival. The default is 0.
+            /// Within a queue, tasks with a higher priority run first, and tasks with equal
+            /// priority run in order of arrival. The default is 0.
             priority: i32, from i32;
             /// How many times a task that fails or panics is run again. The default is 0.
             retries: u32, from u32;
             /// The wait before the first retry. The default is none.
             #[serde(with = "seconds")]
             retry_delay: Duration, from Duration;
-            /// What the wait is multiplied by for each further retry: at least 1, which is the default.
+            /// The factor by which the wait grows with each further retry. It must be at least 1,
+            /// which is the default.
             retry_backoff: f64, from f64;
             /// The longest wait before a retry, however far it has backed off. The default is no limit.
             #[serde(with = "seconds")]
             retry_max_delay: Duration, from Duration;
-            /// The share of each wait, from 0 to 1, by which it may be shortened at random. The default is 0.
+            /// The fraction, from 0 to 1, by which each wait may be shortened at random. The
+            /// default is 0.
             retry_jitter: f64, from f64;
-            /// How long an attempt may wait for a consumer once it is due. After that the task ends as
-            /// expired. No limit by default, or if zero.
+            /// How long an attempt may wait for a consumer once it is due. After that the task
+            /// finishes as expired. There is no limit by default, or if this is zero.
             #[serde(with = "seconds")]
             expires: Duration, from Duration;
             /// How long one attempt may take; no limit by default, or if zero. An attempt that takes
@@ -46,7 +49,8 @@ macro_rules! with_options {
             /// if zero.
             #[serde(with = "seconds")]
             keep: Duration, from Duration;
-            /// How long the record of a task that ended without a result is kept. The default is 30 days.
+            /// How long the record of a task that finished without a result is kept. The default is
+            /// 30 days.
             #[serde(with = "seconds")]
             keep_failed: Duration, from Duration;
             /// How the task is delivered. The default is [`Delivery::Acknowledged`].
@@ -54,39 +58,42 @@ macro_rules! with_options {
             /// The resource group, such as `"twitter-api"`, whose tasks can be held together.
             group: Cow<'static, str>, from impl Into<Cow<'static, str>>;
 
-            /// Whether a call with the same name and arguments as an earlier one is a duplicate, which is
-            /// not enqueued and gets the first one's handle. The next six options turn this on.
+            /// Whether a call with the same name and arguments as an earlier call is a duplicate. A
+            /// duplicate is not enqueued, and gets the handle of the earlier task. Setting
+            /// `debounce` or any `unique_` option turns this on.
             unique: bool, from bool;
-            /// Compares only the arguments with these names.
+            /// Compares only the arguments with these names to find duplicates.
             unique_by: Names, from impl Into<Names>;
-            /// Compares this key in place of the arguments.
+            /// Compares this key, in place of the arguments, to find duplicates.
             unique_key: Cow<'static, str>, from impl Into<Cow<'static, str>>;
-            /// When a task stops having duplicates: at its end by default.
+            /// When a unique task releases its key. By default that is when the task has finished.
             unique_until: Until, from Until;
-            /// A task has duplicates for this long after its enqueue, whether or not it has ended.
+            /// Equal calls are duplicates for this long after a task is enqueued, whether or not it
+            /// has finished.
             #[serde(with = "seconds")]
             unique_for: Duration, from Duration;
-            /// A task has no duplicates once it is this old, even if it has not ended.
+            /// A unique task releases its key once it is this old, even if it has not finished.
             #[serde(with = "seconds")]
             unique_max_age: Duration, from Duration;
-            /// A duplicate replaces the arguments and start time of a task that is waiting, and runs once
-            /// after one that is running.
+            /// Whether a duplicate replaces the arguments and start time of a task that has not
+            /// started. If the task is already running, the duplicate runs once after it.
             debounce: bool, from bool;
-            /// A duplicate that is due sooner brings forward a task that is delayed or waits for a retry.
+            /// Whether a duplicate that is due sooner moves a delayed task, or a task that waits
+            /// for a retry, to that earlier time.
             pull_forward: bool, from bool;
 
-            /// The name of a [lock](crate::Huey::lock) that the task holds while it runs. If that is taken,
-            /// the attempt fails as [locked](crate::FailureKind::Locked).
+            /// The name of a [lock](crate::Huey::lock) that the task holds while it runs. If the
+            /// lock is taken, the attempt fails as [locked](crate::FailureKind::Locked).
             lock: Cow<'static, str>, from impl Into<Cow<'static, str>>;
-            /// Whether it waits its turn for the lock, and does not fail.
+            /// Whether the task waits for a lock that is taken, instead of failing.
             lock_wait: bool, from bool;
             /// The lock frees itself after this long, even if the task is still running.
             #[serde(with = "seconds")]
             lock_expires: Duration, from Duration;
 
-            /// The most of these tasks that run at once, across all consumers.
+            /// The maximum number of these tasks that run at once, across all consumers.
             concurrency: u32, from u32;
-            /// The most of these tasks that start in any period, across all consumers.
+            /// The maximum number of these tasks that start in a period, across all consumers.
             rate: Rate, from Rate;
             /// The name of an argument. Each of its values then has a `concurrency` and `rate` of its own.
             limit_by: Cow<'static, str>, from impl Into<Cow<'static, str>>;
@@ -139,7 +146,7 @@ macro_rules! declare_options {
 with_options!(declare_options);
 
 impl Options {
-    /// Options with nothing set.
+    /// Creates options with nothing set.
     pub fn new() -> Self {
         Self::default()
     }
@@ -152,6 +159,7 @@ impl Options {
         self.queue.as_deref().unwrap_or("default")
     }
 
+    /// How long a finished task's record is stored.
     pub(crate) fn keep_time(&self, completed: bool) -> Duration {
         if completed { self.keep.unwrap_or(DAY) } else { self.keep_failed.unwrap_or(30 * DAY) }
     }
@@ -162,13 +170,14 @@ impl Options {
             return Duration::ZERO;
         };
         let factor = self.retry_backoff.unwrap_or(1.0).powf(spent.into());
-        let longest = self.retry_max_delay.unwrap_or(Duration::MAX).as_secs_f64();
+        let max_delay = self.retry_max_delay.unwrap_or(Duration::MAX).as_secs_f64();
         let share = 1.0 - self.retry_jitter.unwrap_or(0.0) * fastrand::f64();
-        let seconds = (first.as_secs_f64() * factor).min(longest) * share;
+        let seconds = (first.as_secs_f64() * factor).min(max_delay) * share;
         Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
     }
 
-    /// The same, and that the arguments which it names are among `parameters`.
+    /// Like [`check`](Self::check), and also checks that the arguments which `unique_by` and
+    /// `limit_by` name are among `parameters`.
     pub(crate) fn check_for(&self, parameters: &[&str]) -> Result<()> {
         let named = self.unique_by.iter().flat_map(|names| names.0.iter().map(String::as_str));
         match named.chain(self.limit_by.as_deref()).find(|name| !parameters.contains(name)) {
@@ -186,15 +195,18 @@ impl Options {
         self.unique.unwrap_or(is_keyed || is_timed || self.debounce == Some(true))
     }
 
+    /// Refuses values that are out of range and names that are invalid.
     pub(crate) fn check(&self) -> Result<()> {
-        if let Some(factor) = self.retry_backoff.filter(|it| !(1.0..f64::INFINITY).contains(it)) {
+        if let Some(factor) =
+            self.retry_backoff.filter(|factor| !(1.0..f64::INFINITY).contains(factor))
+        {
             return Err(Error::Invalid(format!("retry_backoff is {factor}; it must be 1 or more")));
         }
-        if let Some(share) = self.retry_jitter.filter(|it| !(0.0..=1.0).contains(it)) {
+        if let Some(share) = self.retry_jitter.filter(|share| !(0.0..=1.0).contains(share)) {
             return Err(Error::Invalid(format!("retry_jitter is {share}; it must be from 0 to 1")));
         }
         if self.concurrency == Some(0)
-            || self.rate.is_some_and(|it| it.starts == 0 || it.period.is_zero())
+            || self.rate.is_some_and(|rate| rate.starts == 0 || rate.period.is_zero())
         {
             return Err(Error::Invalid(
                 "a concurrency, a rate and its period must be above 0".into(),
@@ -220,7 +232,8 @@ pub(crate) mod seconds {
     }
 
     pub fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<Option<Duration>, D::Error> {
-        let duration = |it: f64| Duration::try_from_secs_f64(it.max(0.0)).unwrap_or(Duration::MAX);
+        let duration =
+            |seconds: f64| Duration::try_from_secs_f64(seconds.max(0.0)).unwrap_or(Duration::MAX);
         Ok(Option::deserialize(from)?.map(duration))
     }
 }

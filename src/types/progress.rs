@@ -12,7 +12,7 @@ pub struct Progress {
     pub done: u64,
     /// How much there is in all, or 0 if that is not known.
     pub total: u64,
-    /// What it is doing, cut to 1,000 bytes.
+    /// What the task is doing, truncated to 1,000 bytes.
     pub message: String,
 }
 

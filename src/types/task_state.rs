@@ -7,35 +7,36 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::failure::{Failure, FailureKind};
 
-/// Where a task is in its life.
+/// The state of a task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum TaskState {
-    /// Due, and waiting for a consumer.
+    /// The task is due, and is waiting for a consumer.
     Pending,
-    /// Waiting for its time.
+    /// The task is not due yet.
     Scheduled,
-    /// Waiting for other steps of its workflow, or for a lock, a limit or its group.
+    /// The task is waiting for other steps of its workflow, or for a lock, a limit or its resource
+    /// group.
     Waiting,
-    /// Claimed by a consumer, which is running it or about to.
+    /// A consumer has claimed the task, and is running it or is about to.
     Running,
-    /// It has a result.
+    /// The task succeeded and has a result.
     Completed,
-    /// It is out of retries, or a step that it waited for failed.
+    /// The task failed and has no retries left, or a step that it waited for failed.
     Failed,
-    /// Its message was forged, unsigned or damaged.
+    /// The task's message was forged, unsigned or damaged, so the task never ran.
     Rejected,
-    /// It was revoked.
+    /// The task was revoked.
     Revoked,
-    /// No consumer took it in time.
+    /// The task expired before a consumer claimed it.
     Expired,
-    /// It was cancelled, or a step that it waited for was revoked or cancelled, or expired.
+    /// The task was cancelled, or a step that it waited for was revoked, was cancelled or expired.
     Cancelled,
 }
 
 impl TaskState {
-    /// Every state: first those of unfinished tasks, then the ways to end.
+    /// Every state, with the unfinished states before the final ones.
     pub const ALL: &[Self] = &[
         Self::Pending,
         Self::Scheduled,
@@ -49,7 +50,7 @@ impl TaskState {
         Self::Cancelled,
     ];
 
-    /// Its name in lower case.
+    /// The state's name in lower case.
     pub fn name(self) -> &'static str {
         match self {
             Self::Pending => "pending",
@@ -65,12 +66,12 @@ impl TaskState {
         }
     }
 
-    /// Whether the task has ended.
+    /// Whether this is a final state.
     pub fn is_finished(self) -> bool {
         !matches!(self, Self::Pending | Self::Scheduled | Self::Waiting | Self::Running)
     }
 
-    /// The state of a task that has ended with this failure, or without one.
+    /// The state of a task that has finished with this failure, or without one.
     pub(crate) fn after(failure: Option<&Failure>) -> Self {
         let Some(failure) = failure else { return Self::Completed };
         match (failure.kind(), failure.origin().kind()) {
@@ -84,6 +85,7 @@ impl TaskState {
         }
     }
 
+    /// The state of an unfinished task at the time `now`.
     pub(crate) fn of(stored: &Stored, now: Time) -> Self {
         match stored.state {
             State::Scheduled if stored.due > now => Self::Scheduled,

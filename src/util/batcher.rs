@@ -1,5 +1,5 @@
-//! Serves the requests of concurrent callers together. Those that come while one batch is being
-//! served form the next, so no timer is needed.
+//! Serves the requests of concurrent callers together. Requests that arrive while one batch is
+//! being served form the next batch, so no timer is needed.
 //!
 //! A batcher has a thread of its own, which ends when it has been idle for a while. It must not use
 //! a shared pool of threads: the callers that wait for it could fill that pool.
@@ -106,7 +106,8 @@ impl<R: Send + 'static> Batcher<R> {
             return self.has_work.notify_one();
         }
         drop(queue);
-        let (batcher, thread) = (self.clone(), std::thread::Builder::new());
+        let batcher = self.clone();
+        let thread = std::thread::Builder::new();
         if let Err(error) = thread.name(self.thread_name.into()).spawn(move || batcher.run()) {
             tracing::warn!(%error, "cannot start a thread, so a caller does its work");
             locked(&self.queue).has_thread = false;

@@ -1,6 +1,7 @@
 //! An async mutex for each name, which serves the callers of this process in order of arrival.
 //!
-//! Callers that compete for one thing in the storage take turns here first. If all of them asked the storage at once, each success would make all the others ask again.
+//! Callers that compete for one thing in the storage take turns here first. If all of them asked
+//! the storage at once, each success would make all the others ask again.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -10,13 +11,15 @@ use event_listener::{Event, EventListener};
 
 use crate::util::sync::locked;
 
-/// The queues by name. A queue exists only while someone has or awaits its turn.
+/// The queues by name, each with the number of its members. A queue exists only while someone has
+/// or awaits its turn.
 #[derive(Default)]
 pub(crate) struct KeyedMutex(Mutex<HashMap<String, (Arc<Queue>, usize)>>);
 
 struct Queue {
-    /// Has room for one message, and holds one while someone has the turn.
-    taken: (Sender<()>, Receiver<()>),
+    /// A channel with room for one message. Sending takes the turn, and receiving gives it up.
+    acquire: Sender<()>,
+    release: Receiver<()>,
     changed: Event,
 }
 
@@ -31,12 +34,15 @@ pub(crate) struct Turn<'a> {
 impl KeyedMutex {
     pub async fn lock(&self, name: String) -> Turn<'_> {
         let mut turn = self.join(name);
-        turn.has_come = turn.queue.taken.0.send(()).await.is_ok();
+        turn.has_come = turn.queue.acquire.send(()).await.is_ok();
         turn
     }
 
     fn join(&self, name: String) -> Turn<'_> {
-        let new = || Queue { taken: async_channel::bounded(1), changed: Event::new() };
+        let new = || {
+            let (acquire, release) = async_channel::bounded(1);
+            Queue { acquire, release, changed: Event::new() }
+        };
         let mut queues = locked(&self.0);
         let (queue, members) = queues.entry(name.clone()).or_insert_with(|| (new().into(), 0));
         *members += 1;
@@ -45,7 +51,9 @@ impl KeyedMutex {
 
     /// Tells whoever has the turn that it is worth asking the storage again.
     pub fn notify(&self, name: &str) {
-        locked(&self.0).get(name).inspect(|(queue, _)| _ = queue.changed.notify(usize::MAX));
+        if let Some((queue, _)) = locked(&self.0).get(name) {
+            queue.changed.notify(usize::MAX);
+        }
     }
 }
 
@@ -59,7 +67,7 @@ impl Turn<'_> {
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
         if self.has_come {
-            let _ = self.queue.taken.1.try_recv();
+            let _ = self.queue.release.try_recv();
         }
         let mut queues = locked(&self.mutex.0);
         match queues.get_mut(&self.name) {

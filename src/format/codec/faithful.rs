@@ -1,5 +1,6 @@
-//! Finds the values that JSON or MessagePack would change without a word: JSON's NaN is null,
-//! `Some(None)` becomes `None`, and what is nested too deeply cannot be read back.
+//! Refuses the values that would not survive a round trip through JSON or MessagePack. JSON writes
+//! NaN as null, `Some(None)` is read back as `None`, and a value that is nested too deeply cannot
+//! be read at all.
 
 use serde::Serialize;
 use serde::ser::{self, Error as _};
@@ -8,6 +9,7 @@ use serde_json::{Error, Result};
 /// serde_json reads 127 levels, and a message may wrap the value in one or two.
 const MAX_DEPTH: usize = 120;
 
+/// Which floating-point numbers the codec can represent.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Floats {
     Finite,
@@ -18,6 +20,7 @@ pub(super) fn check<T: Serialize + ?Sized>(value: &T, floats: Floats) -> Result<
     value.serialize(Check { depth: 0, in_some: false, floats })
 }
 
+/// A serializer that writes nothing, and fails at the first value that would change.
 #[derive(Clone, Copy)]
 struct Check {
     depth: usize,
@@ -41,7 +44,7 @@ impl Check {
     }
 }
 
-/// Methods whose answer does not depend on their arguments.
+/// Implements the serializer's methods whose result does not depend on their arguments.
 macro_rules! methods {
     ($check:ident => $body:expr, $returns:ty: $($method:ident($($argument:ty),*))*) => {$(
         fn $method(self $(, _: $argument)*) -> Result<$returns> {

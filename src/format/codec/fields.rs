@@ -1,4 +1,5 @@
-//! Writes each field of the struct of arguments by itself, with a codec.
+//! Encodes each argument separately with a codec, so that a workflow can later add one argument
+//! without decoding the others.
 
 use std::marker::PhantomData;
 
@@ -12,13 +13,20 @@ use crate::format::codec::tree;
 pub(crate) fn encode<C: Codec, T: Serialize>(
     arguments: &T,
 ) -> std::result::Result<Vec<u8>, String> {
-    arguments.serialize(Fields::<C>(Vec::new(), PhantomData)).map_err(|error| error.to_string())
+    arguments
+        .serialize(Fields::<C> { encoded: Vec::new(), codec: PhantomData })
+        .map_err(|error| error.to_string())
 }
 
 type Name = &'static str;
 
-struct Fields<C>(Vec<(Name, Vec<u8>)>, PhantomData<C>);
+/// A serializer that accepts only a struct, and collects its encoded fields.
+struct Fields<C> {
+    encoded: Vec<(Name, Vec<u8>)>,
+    codec: PhantomData<C>,
+}
 
+/// Implements the serializer's methods for everything other than a struct, as errors.
 macro_rules! refuse {
     ($($method:ident$(<$generic:ident>)?($($argument:ty),*) $(-> $returns:ident)?;)*) => {$(
         fn $method$(<$generic: Serialize + ?Sized>)?(self $(, _: $argument)*) -> Result<refuse!(@type $($returns)?)> {
@@ -64,11 +72,13 @@ impl<C: Codec> ser::SerializeStruct for Fields<C> {
     type Error = Error;
 
     fn serialize_field<T: Serialize + ?Sized>(&mut self, name: Name, value: &T) -> Result<()> {
-        self.0.push((name, tree::leaf::<C, T>(value).map_err(Error::custom)?));
+        self.encoded.push((name, tree::leaf::<C, T>(value).map_err(Error::custom)?));
         Ok(())
     }
 
     fn end(self) -> Result<Vec<u8>> {
-        Ok(tree::map(&self.0.iter().map(|(name, it)| (*name, &it[..])).collect::<Vec<_>>()))
+        Ok(tree::map(
+            &self.encoded.iter().map(|(name, value)| (*name, &value[..])).collect::<Vec<_>>(),
+        ))
     }
 }

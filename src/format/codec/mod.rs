@@ -1,5 +1,5 @@
-//! Arguments and results as bytes. JSON stands as it is, and anything else says which codec wrote
-//! it, so whoever reads needs no setting.
+//! Encodes and decodes arguments and results. JSON is stored as it is. Any other encoding starts
+//! with the name of its codec, so a reader needs no setting to decode it.
 
 mod faithful;
 pub(crate) mod fields;
@@ -25,7 +25,8 @@ pub(crate) fn decode<T: DeserializeOwned>(encoded: &[u8]) -> Result<T, String> {
     if tree::is_json(encoded) { json::decode(encoded) } else { tree::decode(encoded) }
 }
 
-/// A value as JSON. Without its type, that takes a codec that describes what it writes.
+/// Converts an encoded value to JSON for display. Without `convert` the value's type is unknown, so
+/// this works only for a self-describing codec such as MessagePack.
 pub(crate) fn shown(convert: Option<Convert>, encoded: &[u8]) -> Option<Box<RawValue>> {
     if tree::is_json(encoded) {
         return serde_json::from_slice(encoded).ok();
@@ -39,20 +40,21 @@ pub(crate) fn shown(convert: Option<Convert>, encoded: &[u8]) -> Option<Box<RawV
     }
 }
 
-/// Arguments as JSON, for a key. Those that JSON cannot hold are compared by their bytes.
+/// Converts arguments to JSON, from which unique keys and limit keys are made. Arguments that JSON
+/// cannot represent are compared by their encoded bytes.
 pub(crate) fn comparable<'a>(convert: Option<Convert>, arguments: &'a [u8]) -> Cow<'a, [u8]> {
     if tree::is_json(arguments) {
         return arguments.into();
     }
     let by_bytes = || {
         let entries = tree::entries(arguments).unwrap_or_default().into_iter();
-        encode(&entries.map(|(name, it)| (name, hex::encode(it))).collect::<BTreeMap<_, _>>())
+        encode(&entries.map(|(name, value)| (name, hex::encode(value))).collect::<BTreeMap<_, _>>())
     };
     let converted = convert.and_then(|convert| convert(arguments).ok());
     converted.unwrap_or_else(|| by_bytes().unwrap_or_default()).into()
 }
 
-/// The arguments `rest`, with `value` for the first of the parameters.
+/// Adds `value` to the arguments `rest`, as the argument for the first parameter.
 pub(crate) fn with_first(
     parameters: &[&str],
     value: &[u8],
@@ -61,20 +63,21 @@ pub(crate) fn with_first(
     let first = parameters.first().ok_or("it has no parameter for the step before it to fill")?;
     let mut named: BTreeMap<Cow<'_, str>, &[u8]> = if tree::is_json(rest) {
         let named: BTreeMap<Cow<'_, str>, &RawValue> =
-            serde_json::from_slice(rest).map_err(|it| it.to_string())?;
+            serde_json::from_slice(rest).map_err(|error| error.to_string())?;
         named.into_iter().map(|(name, json)| (name, json.get().as_bytes())).collect()
     } else {
-        tree::entries(rest)?.into_iter().map(|(name, it)| (name.into(), it)).collect()
+        tree::entries(rest)?.into_iter().map(|(name, value)| (name.into(), value)).collect()
     };
     named.insert((*first).into(), value);
-    Ok(object(&named.iter().map(|(name, it)| (&**name, *it)).collect::<Vec<_>>()))
+    Ok(object(&named.iter().map(|(name, value)| (&**name, *value)).collect::<Vec<_>>()))
 }
 
-/// `Ok` of an encoded value.
+/// Wraps an encoded value so that it decodes as `Ok(value)`.
 pub(crate) fn ok(value: &[u8]) -> Vec<u8> {
     object(&[("Ok", value)])
 }
 
+/// Joins encoded values into a map, which is plain JSON if all the values are.
 fn object(entries: &[(&str, &[u8])]) -> Vec<u8> {
     if !entries.iter().all(|(_, value)| tree::is_json(value)) {
         return tree::map(entries);
@@ -83,6 +86,7 @@ fn object(entries: &[(&str, &[u8])]) -> Vec<u8> {
     [b"{", &entries.iter().map(pair).collect::<Vec<_>>().join(&b',')[..], b"}"].concat()
 }
 
+/// Joins encoded values into a list, which is plain JSON if all the values are.
 pub(crate) fn list(items: &[Vec<u8>]) -> Vec<u8> {
     if items.iter().all(|item| tree::is_json(item)) {
         return [b"[", &items.join(&b',')[..], b"]"].concat();
@@ -90,7 +94,8 @@ pub(crate) fn list(items: &[Vec<u8>]) -> Vec<u8> {
     tree::list(items)
 }
 
-/// Arguments as an object by name, from that, an array by position, or null for none.
+/// Converts arguments to an object keyed by parameter name. The input may be such an object
+/// already, an array by position, or null for no arguments.
 pub(crate) fn by_name<'a>(parameters: &[&str], json: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
     if json.starts_with(b"{") || !tree::is_json(json) {
         return Ok(json.into());

@@ -9,10 +9,14 @@ use crate::format::codec::faithful::Floats;
 use crate::format::codec::{faithful, json};
 use crate::types::error::Result;
 
+/// Deeper nesting is refused, so that a damaged value cannot overflow the stack.
+const MAX_MESSAGEPACK_DEPTH: usize = 128;
+
 /// How a task's arguments and result are written: `#[task(codec = huey::MessagePack)]`.
 ///
-/// Each value is stored with its codec's name. A program reads the provided codecs, and every
-/// other that one of its tasks names, so a task can change its codec with a backlog waiting.
+/// Each value is stored with its codec's name. A program can read the provided codecs and every
+/// codec that one of its tasks names, so a task can change its codec while older messages are still
+/// queued.
 ///
 /// ```
 /// use std::error::Error;
@@ -38,6 +42,7 @@ use crate::types::error::Result;
 /// #[huey::task(codec = PrettyJson)]
 /// fn greet(names: Vec<String>) {}
 /// ```
+#[doc(alias = "serializer")]
 pub trait Codec {
     /// A name that no other codec has, and that never changes.
     const NAME: &str;
@@ -88,7 +93,7 @@ impl Codec for MessagePack {
         seed: S,
     ) -> Result<S::Value, Box<dyn Error>> {
         let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
-        reader.set_max_depth(128);
+        reader.set_max_depth(MAX_MESSAGEPACK_DEPTH);
         Ok(seed.deserialize(&mut reader)?)
     }
 }
@@ -101,7 +106,8 @@ pub struct Bincode;
 
 #[cfg(feature = "bincode")]
 impl Bincode {
-    /// The limit counts integers at their full size, so they are written at that size too.
+    /// bincode's size limit counts integers at their full width, so they are written at that width
+    /// too.
     fn config() -> impl bincode::config::Config {
         bincode::config::standard()
             .with_fixed_int_encoding()

@@ -1,5 +1,6 @@
-//! Values that are not plain JSON: one that a named codec wrote, or a map or list of values that
-//! may each come from another codec. The first byte says which, and no JSON starts with it.
+//! The encoding of values that are not plain JSON. Such a value is a *leaf*, which a named codec
+//! wrote, or a map or list whose items may each use a different codec. The first byte says which of
+//! the three it is. No JSON text starts with any of those bytes.
 
 use std::marker::PhantomData;
 
@@ -15,9 +16,9 @@ use crate::types::error::Result;
 const LEAF: u8 = 0;
 const MAP: u8 = 1;
 const LIST: u8 = 2;
-/// Arguments hold a list of results, each of which is an `Ok` of a value.
+/// The deepest value is a chord callback's arguments: a map that holds a list of `Ok`s of leaves.
 const MAX_DEPTH: u8 = 4;
-const CUT: &str = "it is cut short";
+const TRUNCATED: &str = "it is cut short";
 
 pub(crate) fn is_json(encoded: &[u8]) -> bool {
     !matches!(encoded.first(), Some(&(LEAF | MAP | LIST)))
@@ -29,18 +30,21 @@ pub(crate) fn leaf<C: Codec, T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>
 }
 
 pub(crate) fn map(entries: &[(&str, &[u8])]) -> Vec<u8> {
-    framed(&[MAP], &entries.iter().flat_map(|(name, it)| [name.as_bytes(), it]).collect::<Vec<_>>())
+    framed(
+        &[MAP],
+        &entries.iter().flat_map(|(name, value)| [name.as_bytes(), value]).collect::<Vec<_>>(),
+    )
 }
 
 pub(crate) fn list(items: &[Vec<u8>]) -> Vec<u8> {
     framed(&[LIST], &items.iter().map(Vec::as_slice).collect::<Vec<_>>())
 }
 
-/// The parts after the first byte, and how deep they lie.
+/// A reader of the length-prefixed parts that follow a value's first byte.
 struct Parts<'a> {
     rest: &'a [u8],
     depth: u8,
-    /// Of a map that is read as a struct, the names that it has use for.
+    /// If a map is being read as a struct, the names of that struct's fields.
     wanted: Option<&'static [&'static str]>,
 }
 
@@ -50,9 +54,9 @@ impl<'a> Parts<'a> {
     }
 
     fn part(&mut self) -> Result<&'a [u8], Error> {
-        let range = part_at(self.rest, 0).ok_or_else(|| Error::custom(CUT))?;
-        let (part, rest) = (&self.rest[range.clone()], &self.rest[range.end..]);
-        self.rest = rest;
+        let range = part_at(self.rest, 0).ok_or_else(|| Error::custom(TRUNCATED))?;
+        let part = &self.rest[range.clone()];
+        self.rest = &self.rest[range.end..];
         Ok(part)
     }
 
@@ -61,31 +65,40 @@ impl<'a> Parts<'a> {
     }
 }
 
+/// Splits a map into its names and their values, which stay encoded.
 pub(crate) fn entries(encoded: &[u8]) -> Result<Vec<(&str, &[u8])>, String> {
-    let (mut parts, mut entries) = (Parts::of(encoded, 0), Vec::new());
+    let mut parts = Parts::of(encoded, 0);
+    let mut entries = Vec::new();
     while !parts.rest.is_empty() {
-        entries.push(
-            parts.name().and_then(|name| Ok((name, parts.part()?))).map_err(|it| it.to_string())?,
-        );
+        let name = parts.name().map_err(|error| error.to_string())?;
+        let value = parts.part().map_err(|error| error.to_string())?;
+        entries.push((name, value));
     }
     Ok(entries)
 }
 
-/// Whoever wants a value, with its type erased so that each is compiled once for all codecs.
+/// A callback that reads a value from a deserializer. The deserializer's type is erased, so the
+/// code for each value type is compiled once and not once for each codec.
 type Visit<'v, 'a> = &'v mut dyn FnMut(&mut dyn Erased<'a>) -> Result<(), Error>;
 
 /// The codecs that this program's tasks name. `#[task(codec = ..)]` adds to it.
 #[linkme::distributed_slice]
 pub static CODECS: [Decoder];
 
-/// A codec, as something that can be found by name.
+/// A codec's name and its decoding function, so that the codec can be looked up at run time.
 #[derive(Clone, Copy)]
-pub struct Decoder(&'static str, for<'a> fn(&'a [u8], Visit<'_, 'a>) -> Result<(), Error>);
+pub struct Decoder {
+    name: &'static str,
+    decode: for<'a> fn(&'a [u8], Visit<'_, 'a>) -> Result<(), Error>,
+}
 
 impl Decoder {
-    /// The one for `C`.
+    /// The decoder for the codec `C`.
     pub const fn of<C: Codec>() -> Self {
-        Self(C::NAME, |bytes, visit| C::decode(bytes, Bridge(visit)).map_err(Error::custom))
+        Self {
+            name: C::NAME,
+            decode: |bytes, visit| C::decode(bytes, Bridge(visit)).map_err(Error::custom),
+        }
     }
 
     fn named(name: &str) -> Result<Self, Error> {
@@ -95,11 +108,12 @@ impl Decoder {
             Self::of::<crate::format::codec::provided::Bincode>(),
         ];
         let mut all = provided.into_iter().chain(CODECS.iter().copied());
-        all.find(|it| it.0 == name)
+        all.find(|decoder| decoder.name == name)
             .ok_or_else(|| Error::custom(format!("this program has no codec {name:?}")))
     }
 }
 
+/// Adapts a [`Visit`] callback to the `DeserializeSeed` that a codec takes.
 struct Bridge<'v, 'a>(Visit<'v, 'a>);
 
 impl<'a> DeserializeSeed<'a> for Bridge<'_, 'a> {
@@ -119,7 +133,8 @@ fn seeded<'a, S: DeserializeSeed<'a>>(
     depth: u8,
     seed: S,
 ) -> Result<S::Value, Error> {
-    let (mut seed, mut value) = (Some(seed), None);
+    let mut seed = Some(seed);
+    let mut value = None;
     read(encoded, depth, &mut |reader| {
         value = seed.take().map(|seed| seed.deserialize(reader)).transpose()?;
         Ok(())
@@ -131,10 +146,10 @@ fn read<'a>(encoded: &'a [u8], depth: u8, visit: Visit<'_, 'a>) -> Result<(), Er
     let mut parts = Parts::of(encoded, depth + 1);
     match encoded.first() {
         _ if depth > MAX_DEPTH => Err(Error::custom("it is nested too deeply")),
-        Some(&LEAF) => Decoder::named(parts.name()?)?.1(parts.part()?, visit),
+        Some(&LEAF) => (Decoder::named(parts.name()?)?.decode)(parts.part()?, visit),
         Some(&MAP) => Bridge(visit).deserialize(parts),
         Some(&LIST) => Bridge(visit).deserialize(SeqAccessDeserializer::new(parts)),
-        _ => Decoder::of::<Json>().1(encoded, visit),
+        _ => (Decoder::of::<Json>().decode)(encoded, visit),
     }
 }
 
@@ -145,7 +160,8 @@ impl<'a> de::Deserializer<'a> for Parts<'a> {
         visitor.visit_map(self)
     }
 
-    /// An argument whose parameter has gone is passed over here, since bincode cannot do that.
+    /// Skips the arguments whose parameters have been removed. That must happen here, because
+    /// bincode cannot skip a value of unknown type.
     fn deserialize_struct<V: Visitor<'a>>(
         self,
         _: &'static str,

@@ -1,4 +1,5 @@
-//! The frame around every message and record: a version, a signature, and some parts.
+//! The envelope around every message and record: a version, some length-prefixed parts, and a
+//! signature. To *seal* is to build an envelope, which signs it and may compress and encrypt it.
 //! `docs/formats.md` describes the bytes. The signature is checked before anything else is read.
 
 mod key;
@@ -8,7 +9,7 @@ mod tests;
 
 use std::ops::Range;
 
-use self::key::{Key, TAG};
+use self::key::{Key, TAG_BYTES};
 use crate::types::error::{Error, Result};
 
 const MAGIC: u8 = b'H';
@@ -16,7 +17,8 @@ const VERSION: u8 = 1;
 const SIGNED: u8 = 1;
 const ENCRYPTED: u8 = 2;
 const COMPRESSED: u8 = 4;
-const HEAD: usize = 3;
+/// An envelope starts with the magic byte, the version and the flags.
+const HEAD_BYTES: usize = 3;
 
 /// Why an envelope was not opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -35,17 +37,18 @@ pub(crate) enum OpenError {
     Encrypted,
 }
 
-/// What the builder has been told.
+/// The builder's settings for signing, encryption and compression.
 #[derive(Default)]
 pub(crate) struct SealOptions {
-    /// The first signs, and any may have signed.
+    /// The first secret signs new envelopes. A signature from any of the secrets is accepted.
     pub secrets: Option<Vec<Vec<u8>>>,
     pub accepts_unsigned: bool,
     pub encrypts: bool,
     pub compresses: bool,
 }
 
-/// Makes and opens one instance's envelopes. The default one signs and checks nothing.
+/// Seals and opens one instance's envelopes. The default sealer neither signs nor checks
+/// signatures.
 #[derive(Clone, Default)]
 pub(crate) struct Sealer {
     keys: Vec<Key>,
@@ -57,7 +60,9 @@ pub(crate) struct Sealer {
 /// One part of an envelope that has been opened.
 #[derive(Clone)]
 pub(crate) enum Segment {
+    /// The part is at this range of the envelope, so it need not be copied.
     Within(Range<usize>),
+    /// The part had to be decrypted or decompressed.
     Unpacked(Vec<u8>),
 }
 
@@ -90,43 +95,52 @@ impl Sealer {
         !self.keys.is_empty()
     }
 
-    /// For the start-up banner.
+    /// Describes the settings, for the consumer's start-up banner.
     pub fn describe(&self) -> String {
-        let traits = [
-            (self.signs(), "signed"),
-            (!self.signs(), "not signed"),
-            (self.encrypts, "encrypted"),
-            (self.compresses, "compressed"),
-            (self.signs() && self.accepts_unsigned, "accepting unsigned messages"),
-        ];
-        traits.iter().filter(|it| it.0).map(|it| it.1).collect::<Vec<_>>().join(", ")
+        let mut traits = vec![if self.signs() { "signed" } else { "not signed" }];
+        if self.encrypts {
+            traits.push("encrypted");
+        }
+        if self.compresses {
+            traits.push("compressed");
+        }
+        if self.signs() && self.accepts_unsigned {
+            traits.push("accepting unsigned messages");
+        }
+        traits.join(", ")
     }
 
-    /// `bound` is signed but not stored: it is what the envelope must not be moved away from.
+    /// Builds an envelope from `parts`. The `bound` fields, such as a task's id, are signed but not
+    /// stored in the envelope. An envelope that is copied to another task or key is therefore
+    /// rejected.
     pub fn seal(&self, bound: &[&[u8]], parts: &[&[u8]]) -> Vec<u8> {
-        self.seal_with_outline(bound, parts, Vec::new)
+        self.seal_with_summary(bound, parts, Vec::new)
     }
 
-    /// If the parts are packed, `outline` stands in the clear in the place of the first.
-    pub fn seal_with_outline(
+    /// Like [`seal`](Self::seal). If the parts are compressed or encrypted, the bytes from
+    /// `summary` are stored before them as plain text, for readers that cannot open the envelope.
+    pub fn seal_with_summary(
         &self,
         bound: &[&[u8]],
         parts: &[&[u8]],
-        outline: impl FnOnce() -> Vec<u8>,
+        summary: impl FnOnce() -> Vec<u8>,
     ) -> Vec<u8> {
-        let (signer, mut flags) = (self.keys.first(), u8::from(self.signs()));
+        let signer = self.keys.first();
+        let mut flags = if self.signs() { SIGNED } else { 0 };
         let mut packed = None;
         if self.compresses
             && let Some(smaller) = pack::compress(&framed(&[], parts))
         {
-            (packed, flags) = (Some(smaller), flags | COMPRESSED);
+            packed = Some(smaller);
+            flags |= COMPRESSED;
         }
         if let Some(key) = signer.filter(|_| self.encrypts) {
             let plain = packed.unwrap_or_else(|| framed(&[], parts));
-            (packed, flags) = (Some(key.encrypt(&plain)), flags | ENCRYPTED);
+            packed = Some(key.encrypt(&plain));
+            flags |= ENCRYPTED;
         }
         let mut envelope = match packed {
-            Some(packed) => framed(&[MAGIC, VERSION, flags], &[&outline(), &packed]),
+            Some(packed) => framed(&[MAGIC, VERSION, flags], &[&summary(), &packed]),
             None => framed(&[MAGIC, VERSION, flags], parts),
         };
         if let Some(key) = signer {
@@ -135,7 +149,8 @@ impl Sealer {
         envelope
     }
 
-    /// The first `N` parts. A later release may add more.
+    /// Checks an envelope and returns its first `N` parts. Further parts are ignored, because a
+    /// later release may add some.
     pub fn open<const N: usize>(
         &self,
         bound: &[&[u8]],
@@ -161,7 +176,8 @@ impl Sealer {
             (0 | VERSION, _) => return Err(OpenError::Malformed),
             (newer, _) => return Err(OpenError::Newer(newer)),
         }
-        let packed = || Some(&signed[part_at(signed, part_at(signed, HEAD)?.end)?]);
+        // The compressed or encrypted data is the second part, after the summary.
+        let packed = || Some(&signed[part_at(signed, part_at(signed, HEAD_BYTES)?.end)?]);
         let mut unpacked = None;
         if flags & ENCRYPTED != 0 {
             let key = key.ok_or(if flags & SIGNED == 0 {
@@ -169,13 +185,14 @@ impl Sealer {
             } else {
                 OpenError::Encrypted
             })?;
-            unpacked = Some(packed().and_then(|it| key.decrypt(it)).ok_or(OpenError::Malformed)?);
+            unpacked =
+                Some(packed().and_then(|bytes| key.decrypt(bytes)).ok_or(OpenError::Malformed)?);
         }
         if flags & COMPRESSED != 0 {
             let expanded = unpacked.as_deref().or_else(packed).and_then(pack::expand);
             unpacked = Some(expanded.ok_or(OpenError::Malformed)?);
         }
-        let mut at = if unpacked.is_some() { 0 } else { HEAD };
+        let mut at = if unpacked.is_some() { 0 } else { HEAD_BYTES };
         Ok(std::iter::from_fn(move || {
             let range = part_at(unpacked.as_deref().unwrap_or(signed), at)?;
             at = range.end;
@@ -186,7 +203,7 @@ impl Sealer {
         }))
     }
 
-    /// The envelope without its signature, and the key that made that.
+    /// Checks the signature. Returns the envelope without it, and the key that made it.
     fn check<'a>(
         &self,
         bound: &[&[u8]],
@@ -197,7 +214,9 @@ impl Sealer {
             let is_accepted = self.accepts_unsigned || !self.signs();
             return if is_accepted { Ok((envelope, None)) } else { Err(OpenError::Unsigned) };
         }
-        let split = envelope.split_last_chunk::<TAG>().filter(|(signed, _)| signed.len() >= HEAD);
+        let split = envelope
+            .split_last_chunk::<TAG_BYTES>()
+            .filter(|(signed, _)| signed.len() >= HEAD_BYTES);
         let (signed, tag) = split.ok_or(OpenError::Malformed)?;
         match self.keys.iter().find(|key| key.has_signed(bound, signed, tag)) {
             None if self.signs() => Err(OpenError::Forged),
@@ -205,8 +224,8 @@ impl Sealer {
         }
     }
 
-    /// Seals an envelope again, with all of its parts, if it is outdated or `revise` says that it
-    /// has changed them. `revise` gets at least one part, and also gives the outline.
+    /// Seals an envelope again if it is outdated or if `revise` has changed its parts. `revise`
+    /// gets at least one part. It returns the new summary, and whether it changed anything.
     pub fn renew(
         &self,
         bound: &[&[u8]],
@@ -214,23 +233,29 @@ impl Sealer {
         revise: impl FnOnce(&mut [Vec<u8>]) -> Result<(Vec<u8>, bool), OpenError>,
     ) -> Result<Option<Vec<u8>>, OpenError> {
         let mut parts: Vec<_> =
-            self.parts(bound, envelope)?.map(|it| it.of(envelope).to_vec()).collect();
-        let (outline, is_changed) =
-            if parts.is_empty() { Err(OpenError::Malformed) } else { revise(&mut parts) }?;
+            self.parts(bound, envelope)?.map(|part| part.of(envelope).to_vec()).collect();
+        if parts.is_empty() {
+            return Err(OpenError::Malformed);
+        }
+        let (summary, is_changed) = revise(&mut parts)?;
         let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
         let is_due = is_changed || self.is_outdated(bound, envelope);
-        Ok(is_due.then(|| self.seal_with_outline(bound, &parts, || outline)))
+        Ok(is_due.then(|| self.seal_with_summary(bound, &parts, || summary)))
     }
 
-    /// Whether an envelope that opens would be sealed otherwise now: with another secret, or with
-    /// or without encryption.
+    /// Whether a valid envelope would be sealed differently now, because the first secret or the
+    /// encryption setting has changed.
     pub fn is_outdated(&self, bound: &[&[u8]], envelope: &[u8]) -> bool {
         let (Some(first), Some(&flags)) = (self.keys.first(), envelope.get(2)) else {
             return false;
         };
-        let by_first = |(signed, tag): (_, &[u8; TAG])| first.has_signed(bound, signed, tag);
-        flags & (SIGNED | ENCRYPTED) != SIGNED | if self.encrypts { ENCRYPTED } else { 0 }
-            || self.keys.len() > 1 && !envelope.split_last_chunk().is_some_and(by_first)
+        let wanted_flags = if self.encrypts { SIGNED | ENCRYPTED } else { SIGNED };
+        if flags & (SIGNED | ENCRYPTED) != wanted_flags {
+            return true;
+        }
+        // With only one secret, a valid signature can only have come from that secret.
+        let by_first = |(signed, tag): (_, &[u8; TAG_BYTES])| first.has_signed(bound, signed, tag);
+        self.keys.len() > 1 && !envelope.split_last_chunk().is_some_and(by_first)
     }
 }
 
@@ -238,15 +263,16 @@ pub(crate) fn is_encrypted(envelope: &[u8]) -> bool {
     matches!(envelope, [MAGIC, _, flags, ..] if flags & ENCRYPTED != 0)
 }
 
-/// The first part, or the outline that stands for it, with nothing checked.
-pub(crate) fn outline(envelope: &[u8]) -> &[u8] {
-    part_at(envelope, HEAD).map_or(&[], |range| &envelope[range])
+/// Returns the first part, which is the summary if the envelope is compressed or encrypted. The
+/// signature is not checked.
+pub(crate) fn summary(envelope: &[u8]) -> &[u8] {
+    part_at(envelope, HEAD_BYTES).map_or(&[], |range| &envelope[range])
 }
 
-/// `head`, and then each part after its length.
+/// Concatenates `head` and the parts, each preceded by its length in 4 bytes.
 pub(crate) fn framed(head: &[u8], parts: &[&[u8]]) -> Vec<u8> {
     let size: usize = parts.iter().map(|part| 4 + part.len()).sum();
-    let mut bytes = Vec::with_capacity(head.len() + size + TAG);
+    let mut bytes = Vec::with_capacity(head.len() + size + TAG_BYTES);
     bytes.extend(head);
     for part in parts {
         bytes.extend((part.len() as u32).to_be_bytes());
@@ -255,7 +281,7 @@ pub(crate) fn framed(head: &[u8], parts: &[&[u8]]) -> Vec<u8> {
     bytes
 }
 
-/// Where the part lies whose length is at `at`.
+/// The range of the part whose length prefix starts at `at`.
 pub(crate) fn part_at(bytes: &[u8], at: usize) -> Option<Range<usize>> {
     let (length, rest) = bytes.get(at..)?.split_first_chunk()?;
     let part = rest.get(..u32::from_be_bytes(*length) as usize)?;

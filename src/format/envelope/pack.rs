@@ -1,4 +1,5 @@
-//! Compression: the plain length in 4 bytes, and then DEFLATE. Nothing expands past the limit.
+//! Compression. The stored form is the uncompressed length in 4 bytes, followed by DEFLATE data. A
+//! length over the payload limit is refused, so a small value cannot exhaust memory.
 
 use std::io::{Read, Write};
 
@@ -8,7 +9,7 @@ use flate2::write::DeflateEncoder;
 
 use crate::format::payload::MAX_PAYLOAD_BYTES;
 
-/// Below this there is little to gain.
+/// Values shorter than this are not compressed, because they would shrink very little.
 const MIN_COMPRESSED_BYTES: usize = 512;
 
 /// The compressed form, if that is smaller and could be expanded again.

@@ -1,7 +1,7 @@
 use super::*;
 
 fn sealer(instance: &str, secrets: &[&str], sealing: SealOptions) -> Sealer {
-    let secrets = Some(secrets.iter().map(|it| it.as_bytes().to_vec()).collect());
+    let secrets = Some(secrets.iter().map(|secret| secret.as_bytes().to_vec()).collect());
     Sealer::new(instance, &SealOptions { secrets, ..sealing }).unwrap()
 }
 
@@ -60,9 +60,9 @@ fn added_parts_are_passed_over_and_a_newer_version_is_named() {
 #[test]
 fn encryption_never_repeats_itself_and_needs_the_secret() {
     let hiding = sealer("app", &["old"], SealOptions { encrypts: true, ..SealOptions::default() });
-    let [one, two] = [(); 2].map(|()| hiding.seal_with_outline(&[], &[b"text"], || b"gist".into()));
+    let [one, two] = [(); 2].map(|()| hiding.seal_with_summary(&[], &[b"text"], || b"gist".into()));
     assert_ne!(one, two);
-    assert_eq!(outline(&one), b"gist");
+    assert_eq!(summary(&one), b"gist");
     assert_eq!(Sealer::default().open::<1>(&[], &one).err(), Some(OpenError::Encrypted));
     let rotated = sealer("app", &["new", "old"], SealOptions::default());
     assert_eq!(rotated.open::<1>(&[], &one).unwrap()[0].of(&one), b"text");

@@ -109,9 +109,9 @@ impl Originals {
     ) -> Option<Completion> {
         if let Some(token) = self.unfinished.get(id) {
             // A permit under the original's id ends whenever its claim does, which opens the gate.
-            let shut_gate = Txn::new().if_token(id, *token).take(waiters_line(id), id, None);
+            let close_gate = Txn::new().if_token(id, *token).take(waiters_line(id), id, None);
             let parked = requeue::park(job, waiters_line(id), Capacity::Gate, 0);
-            return Some(requeue::or_hand_back(&job.stored, parked.and(shut_gate)));
+            return Some(requeue::or_hand_back(&job.stored, parked.and(close_gate)));
         }
         let outcome = self.outcomes.get(id).filter(|_| *takes_outcome)?;
         self.copied_bytes += outcome.as_ref().map_or(0, Vec::len);

@@ -1,7 +1,7 @@
 //! Decides which of a claim's tasks may start. `steps` lists the checks in order.
 //!
 //! Each task leaves admission either as a job or with a completion. A task that cannot be decided,
-//! because the storage is away, is handed back.
+//! because the storage is unreachable, is handed back.
 
 pub(crate) mod duplicates;
 pub(crate) mod inputs;

@@ -52,7 +52,7 @@ impl Admission<'_> {
         self.admitted.completions.push(completion);
     }
 
-    /// The job, or `None` after ending its claim.
+    /// Returns the job, or ends its claim and returns `None`.
     pub fn job_or_end(&mut self, decided: Result<Job, Box<Completion>>) -> Option<Job> {
         decided.map_err(|completion| self.end(*completion)).ok()
     }
@@ -68,7 +68,8 @@ impl Admission<'_> {
         requeue::hand_back_to(job, self.waiting_place(job).as_ref())
     }
 
-    /// Keeps the jobs for which `check` gives no completion. A job is handed back if it fails.
+    /// Keeps the jobs for which `check` gives no completion. If `check` fails for a job, that job
+    /// is handed back.
     pub fn filter(
         &mut self,
         mut jobs: Vec<Job>,

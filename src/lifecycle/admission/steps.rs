@@ -25,7 +25,8 @@ use crate::types::policies::Delivery;
 /// is limited in stored bytes, so only compressed arguments can get this far.
 const MAX_ARGUMENT_BYTES: usize = 16 << 20;
 
-/// `notices` must have been read after the claim, so that one posted before it is always seen.
+/// `notices` must have been read after the claim, so that a notice that was posted before the claim
+/// is always seen.
 pub(crate) fn admit(
     store: &Store,
     facts: Facts<'_>,

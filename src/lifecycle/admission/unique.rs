@@ -66,7 +66,8 @@ impl Admission<'_> {
 
     /// Commits one transaction for each group, and removes the jobs that it covers from the group.
     fn merge_round(&mut self, groups: &mut [KeyGroup]) -> Result<()> {
-        let (store, facts) = (self.store, self.facts);
+        let store = self.store;
+        let facts = self.facts;
         let keys: Vec<_> = groups.iter().map(|group| group.jobs[0].1.key()).collect();
         let merges = Merge::read_all(store, &store.client, store.client.get(&keys)?)?;
         let (txns, completions): (Vec<_>, Vec<_>) =

@@ -1,5 +1,5 @@
-//! RedBeat's `definition` and `meta` JSON, to an entry and back. Whatever a person may leave out
-//! when writing one by hand has a default.
+//! Converts RedBeat's `definition` and `meta` JSON to an entry, and back. People also write this
+//! JSON by hand, so every optional field has a default.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -25,7 +25,7 @@ use crate::types::options::Options;
 type Read<T> = Result<T, String>;
 
 /// A shorter interval is lengthened to this, so that one entry cannot keep the scheduler busy.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const FREQUENCIES: [&str; 7] =
     ["YEARLY", "MONTHLY", "WEEKLY", "DAILY", "HOURLY", "MINUTELY", "SECONDLY"];
 const WEEKDAYS: [&str; 7] = ["MO", "TU", "WE", "TH", "FR", "SA", "SU"];
@@ -59,21 +59,21 @@ impl RedBeatEntry {
         meta: &[u8],
         settings: &RedBeat,
     ) -> Read<Self> {
-        let definition: Definition =
-            serde_json::from_slice(definition).map_err(|it| format!("its definition: {it}"))?;
+        let definition: Definition = serde_json::from_slice(definition)
+            .map_err(|error| format!("its definition: {error}"))?;
         let meta = if meta.trim_ascii().is_empty() { b"{}" } else { meta };
         let meta: Map<_, _> =
             serde_json::from_slice(meta).map_err(|error| format!("its meta: {error}"))?;
         let last_run_at =
-            meta.get("last_run_at").filter(|it| !it.is_null()).map(read_time).transpose()?;
+            meta.get("last_run_at").filter(|time| !time.is_null()).map(read_time).transpose()?;
 
         // Python's dots may stand for a Rust path's colons.
         let options = &definition.options;
         let known = registry
             .get(&definition.task)
             .or_else(|| registry.resolve(&definition.task.replace('.', "::")).ok());
-        let (args, mut kwargs) =
-            (definition.args.unwrap_or_default(), definition.kwargs.unwrap_or_default());
+        let args = definition.args.unwrap_or_default();
+        let mut kwargs = definition.kwargs.unwrap_or_default();
         let args = match known {
             _ if kwargs.is_empty() => serde_json::value::to_raw_value(&args),
             Some(task) if args.len() <= task.parameters.len() => {
@@ -88,7 +88,7 @@ impl RedBeatEntry {
                 ));
             }
         };
-        let priority = options["priority"].as_i64().and_then(|it| it.try_into().ok());
+        let priority = options["priority"].as_i64().and_then(|number| number.try_into().ok());
         let entry = Entry {
             name: name.into(),
             task: known.map_or(definition.task, |task| task.name.into()),
@@ -98,7 +98,7 @@ impl RedBeatEntry {
                 priority: priority.map(|priority| convert_priority(priority, settings)),
                 expires: options["expires"]
                     .as_f64()
-                    .and_then(|it| Duration::try_from_secs_f64(it).ok()),
+                    .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
                 ..Options::new()
             },
             rule: read_rule(&definition.schedule, &settings.tz)?,
@@ -108,7 +108,7 @@ impl RedBeatEntry {
             ..Entry::default()
         };
         let ticks = match entry.rule.every {
-            Some(every) => Ticks::Every(every.max(SHORTEST_INTERVAL)),
+            Some(every) => Ticks::Every(every.max(MIN_INTERVAL)),
             None => entry.rule.ticks()?,
         };
         let is_relative = definition.schedule["relative"] == true
@@ -117,7 +117,8 @@ impl RedBeatEntry {
         Ok(Self { entry, ticks, relative_to, meta })
     }
 
-    /// One that has never run is due at once, unless its rule has a start of its own.
+    /// The entry's next tick. An entry that has never run is due at once, unless its rule is an
+    /// RRULE, which has a start of its own.
     pub fn next(&self, now: Time) -> Option<Time> {
         match (self.entry.last_run_at.map(Time::from), &self.relative_to) {
             (Some(last), Some(zone)) => relative_tick(last, self.entry.rule.every?, zone),
@@ -127,7 +128,8 @@ impl RedBeatEntry {
         }
     }
 
-    /// Given that `first` is due: the ticks to enqueue, and the time to record as the last run.
+    /// Returns the ticks to enqueue, and the time to record as the last run. The tick `first` must
+    /// be due.
     pub fn due(&self, first: Time, now: Time) -> (Vec<Time>, Time) {
         match self.relative_to {
             Some(_) => (vec![first], now),
@@ -157,22 +159,23 @@ fn relative_tick(last: Time, every: Duration, zone: &TimeZone) -> Option<Time> {
         _ => 60,
     };
     let end = last.checked_add(every).ok()?;
-    let (second, offset) = (end.timestamp().as_second(), i64::from(end.offset().seconds()));
+    let second = end.timestamp().as_second();
+    let offset = i64::from(end.offset().seconds());
     Some(((second - (second + offset) % unit) * 1_000_000).into())
 }
 
-/// Converts a priority of Celery's to ours, or ours to Celery's.
+/// Converts a priority from Celery's scale to huey's, or back. The conversion is its own inverse.
 fn convert_priority(priority: i32, settings: &RedBeat) -> i32 {
     if settings.is_rabbitmq { priority } else { priority.saturating_neg() }
 }
 
 pub(super) fn meta(entry: &Entry) -> Map<String, Value> {
     let time = entry.last_run_at.and_then(|time| Timestamp::try_from(time).ok());
-    let time = time.map(|time| TimeZone::UTC.to_datetime(time)).map(|it| {
+    let time = time.map(|time| TimeZone::UTC.to_datetime(time)).map(|utc| {
         json!({
-            "__type__": "datetime", "year": it.year(), "month": it.month(), "day": it.day(),
-            "hour": it.hour(), "minute": it.minute(), "second": it.second(),
-            "microsecond": it.subsec_nanosecond() / 1000, "timezone": "UTC",
+            "__type__": "datetime", "year": utc.year(), "month": utc.month(), "day": utc.day(),
+            "hour": utc.hour(), "minute": utc.minute(), "second": utc.second(),
+            "microsecond": utc.subsec_nanosecond() / 1000, "timezone": "UTC",
         })
     });
     Map::from_iter([
@@ -189,16 +192,14 @@ fn read_time(time: &Value) -> Read<Time> {
         Value::String(name) => huey_cron::zone(name)?,
         seconds => TimeZone::fixed(
             Offset::from_seconds(seconds.as_f64().unwrap_or(0.0) as i32)
-                .map_err(|it| it.to_string())?,
+                .map_err(|error| error.to_string())?,
         ),
     };
     let read = || {
         let part = |name: &str| time.get(name).map_or(Some(0), Value::as_i64);
         let small = |name: &str| i8::try_from(part(name)?).ok();
-        let (year, nanos) = (
-            part("year")?.try_into().ok()?,
-            part("microsecond")?.checked_mul(1000)?.try_into().ok()?,
-        );
+        let year = part("year")?.try_into().ok()?;
+        let nanos = part("microsecond")?.checked_mul(1000)?.try_into().ok()?;
         let wall = DateTime::new(
             year,
             small("month")?,
@@ -213,13 +214,13 @@ fn read_time(time: &Value) -> Read<Time> {
     Ok(read().ok_or("its last_run_at is no datetime")?.as_microsecond().into())
 }
 
-/// A number, a text, a day of the week or a list of those, as one field.
+/// Converts a number, a string, a weekday or a list of those to the text of a cron or RRULE field.
 fn field(value: &Value, is_weekday: bool) -> Option<String> {
     let weekday = |number: &Value| WEEKDAYS.get(number.as_u64()? as usize).map(|day| (*day).into());
     match value {
-        Value::Array(all) => {
-            Some(all.iter().map(|it| field(it, is_weekday)).collect::<Option<Vec<_>>>()?.join(","))
-        }
+        Value::Array(all) => Some(
+            all.iter().map(|item| field(item, is_weekday)).collect::<Option<Vec<_>>>()?.join(","),
+        ),
         Value::String(text) => Some(text.clone()),
         Value::Number(_) if is_weekday => weekday(value),
         Value::Number(number) => Some(number.to_string()),
@@ -231,13 +232,14 @@ fn field(value: &Value, is_weekday: bool) -> Option<String> {
 fn read_rule(schedule: &Value, zone: &str) -> Read<Rule> {
     match schedule["__type__"].as_str() {
         Some("interval") => {
-            let every =
-                schedule["every"].as_f64().and_then(|it| Duration::try_from_secs_f64(it).ok());
+            let every = schedule["every"]
+                .as_f64()
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
             Ok(Rule::every(every.ok_or("its interval has no seconds in `every`")?))
         }
         Some("crontab") => {
             let [minute, hour, day, month, weekday] =
-                CRON_FIELDS.map(|it| field(&schedule[it], false).unwrap_or("*".into()));
+                CRON_FIELDS.map(|name| field(&schedule[name], false).unwrap_or("*".into()));
             Ok(crontab()
                 .minute(minute)
                 .hour(hour)
@@ -292,11 +294,12 @@ fn read_rrule(schedule: &Value) -> Read<Rule> {
     Ok(Rule::rrule(start.unwrap_or_default() + &rule).tz(offset))
 }
 
-/// The definition of an entry of ours, if RedBeat would fire it the same way.
+/// RedBeat's `definition` for an entry. It fails if RedBeat would not fire the entry in the same
+/// way.
 pub(super) fn definition(entry: &Entry, settings: &RedBeat) -> Read<String> {
     let zone = &settings.tz;
     let Entry { name, task, args, options, rule, enabled, .. } = entry;
-    let kept = Options {
+    let supported = Options {
         queue: options.queue.clone(),
         priority: options.priority,
         expires: options.expires,
@@ -306,7 +309,7 @@ pub(super) fn definition(entry: &Entry, settings: &RedBeat) -> Read<String> {
         name: name.clone(),
         task: task.clone(),
         args: args.clone(),
-        options: kept,
+        options: supported,
         rule: rule.clone(),
         ..Entry::default()
     };
@@ -336,14 +339,18 @@ pub(super) fn definition(entry: &Entry, settings: &RedBeat) -> Read<String> {
     Ok(format!("{{\"args\":{args},\"kwargs\":{kwargs},{}", &rest[1..]))
 }
 
+/// Converts a cron expression to Celery's crontab, unless it uses syntax that Celery lacks or reads
+/// differently.
 fn crontab_of(plain: &str) -> Option<Value> {
     let fields: [&str; 5] = plain.split(' ').collect::<Vec<_>>().try_into().ok()?;
     let [.., day, _, weekday] = fields;
     let means_both = day == "*" || weekday == "*" || weekday.starts_with('+');
     let is_simple = |item: &str| !item.contains('/') || item.contains(['*', '-']);
     let is_simple = plain.split([' ', ',']).all(is_simple) && !plain.contains(['l', 'w', '#', '?']);
-    let fields =
-        CRON_FIELDS.into_iter().zip(fields).map(|(name, it)| (name, it.trim_start_matches('+')));
+    let fields = CRON_FIELDS
+        .into_iter()
+        .zip(fields)
+        .map(|(name, text)| (name, text.trim_start_matches('+')));
     (means_both && is_simple && !weekday.contains('7'))
         .then(|| fields.chain([("__type__", "crontab")]).collect())
 }

@@ -1,6 +1,7 @@
-//! Moving entries between RedBeat and the built-in schedule. Each is written before it is deleted,
-//! and none is written over, so a move can be run again. While both have an entry of one name,
-//! this project's schedulers fire only the built-in one.
+//! Moves entries between RedBeat and the built-in schedule. Each entry is written to its
+//! destination before it is deleted from its source, and no entry is overwritten, so a move can be
+//! run again. While both schedules have an entry with the same name, huey's schedulers fire only
+//! the built-in entry.
 
 use huey_storage::Time;
 
@@ -11,10 +12,11 @@ use crate::schedule::redbeat::server::score;
 use crate::schedule::redbeat::settings::Moved;
 use crate::types::error::{Error, Result};
 
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 
 impl Moved {
-    /// Counts an entry, and says whether the other side has it now. Only an outage ends the move.
+    /// Counts an entry, and returns whether the destination now has it. Only a storage error stops
+    /// the move.
     fn note(&mut self, written: Result<bool>) -> Result<bool> {
         match written {
             Ok(true) => self.moved += 1,
@@ -31,12 +33,14 @@ impl Moved {
 
 impl RedBeatScheduler {
     pub(crate) fn move_from(self, delete: bool) -> Result<Moved> {
-        let (schedule, now, mut moved) =
-            (&self.schedule, self.schedule.store().client.time()?, Moved::default());
-        // All at once, since a scheduler that is running changes their order.
+        let schedule = &self.schedule;
+        let now = schedule.store().client.time()?;
+        let mut moved = Moved::default();
+        // All the keys are read at once, because a running scheduler changes their order between
+        // pages.
         let keys: Vec<_> =
             self.server.range(0, u32::MAX as usize)?.into_iter().map(|(key, _)| key).collect();
-        for page in keys.chunks(PAGE) {
+        for page in keys.chunks(PAGE_SIZE) {
             for row in self.server.rows(page)? {
                 let written = self.read(&row).and_then(|foreign| {
                     let entry =
@@ -58,9 +62,11 @@ impl RedBeatScheduler {
     }
 
     pub(crate) fn move_to(self, delete: bool) -> Result<Moved> {
-        let (schedule, mut moved, mut after) = (&self.schedule, Moved::default(), None);
+        let schedule = &self.schedule;
+        let mut moved = Moved::default();
+        let mut after = None;
         loop {
-            let page = schedule.list("", after.as_deref(), PAGE)?;
+            let page = schedule.list("", after.as_deref(), PAGE_SIZE)?;
             for entry in page.items.iter().filter(|entry| !entry.is_static) {
                 if moved.note(self.write(entry))? && delete {
                     schedule.remove(&entry.name)?;
@@ -75,13 +81,15 @@ impl RedBeatScheduler {
         let ticks = entry.ticks()?;
         let definition =
             layout::definition(entry, &self.server.settings).map_err(|why| entry.invalid(why))?;
-        // RedBeat counts from the last run, and fires at once an entry that has none.
+        // RedBeat counts from the last run, and fires an entry at once if it has never run. So
+        // every entry is given a last run.
         let now = self.schedule.store().client.time()?;
         let counted =
             entry.next_run.zip(entry.rule.every).and_then(|(next, every)| next.checked_sub(every));
         let last = counted.or(entry.last_run_at).map_or(now, Time::from);
         let meta = layout::meta(&Entry { last_run_at: Some(last.into()), ..entry.clone() });
-        let (key, meta) = (self.server.key(&entry.name), serde_json::Value::from(meta).to_string());
+        let meta = serde_json::Value::from(meta).to_string();
+        let key = self.server.key(&entry.name);
         self.server.create(&key, &definition, &meta, score(ticks.next(last)))
     }
 }

@@ -1,6 +1,10 @@
-//! Firing RedBeat's entries. Two storages cannot commit together, so a tick commits on the task
-//! storage with a mark that names the meta it came from. The meta is written afterwards, and
-//! whoever finds the mark still pending writes it in place of firing.
+//! Fires RedBeat's entries.
+//!
+//! RedBeat records an entry's last run in its `meta` field. That is in another storage than the
+//! tasks, and two storages cannot commit together. So a tick's tasks are committed with a *mark*
+//! that holds the meta from which they were fired, and the new meta is written afterwards. If a
+//! scheduler dies in between, the next scheduler finds the mark still pending, and writes the meta
+//! without firing again.
 
 use std::time::{Duration, Instant};
 
@@ -14,16 +18,16 @@ use crate::schedule::broken::BrokenEntries;
 use crate::schedule::editing::Schedule;
 use crate::schedule::firing::Firing;
 use crate::schedule::redbeat::layout::RedBeatEntry;
-use crate::schedule::redbeat::server::{Row, Server, score};
+use crate::schedule::redbeat::server::{Row, Server, Update, score};
 use crate::schedule::redbeat::settings::RedBeat;
 use crate::schedule::stored::entry_key;
 use crate::types::error::{Error, Result};
 use crate::types::names::check_name;
 
-const PAGE: usize = 500;
+const PAGE_SIZE: usize = 500;
 /// How many entries that are not due are read at each round, in case their meta has been edited.
-const PATROL: usize = 100;
-const MARK_LIFE: Duration = Duration::from_secs(30 * 24 * 3600);
+const RECHECKS_PER_ROUND: usize = 100;
+const MARK_TIME_TO_LIVE: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// Enqueues the ticks of the entries in RedBeat's schedule.
 pub struct RedBeatScheduler {
@@ -32,12 +36,14 @@ pub struct RedBeatScheduler {
     /// Whether the lock was this instance's at the last round.
     has_lock: Option<bool>,
     broken: BrokenEntries,
-    patrolled: usize,
+    /// The rank in RedBeat's sorted set at which the next round starts to recheck entries.
+    recheck_from: usize,
 }
 
+/// An entry's last firing, as the task storage records it.
 #[derive(Serialize, Deserialize)]
 struct Mark {
-    /// The meta that was fired from, until the new one has been written.
+    /// The meta from which the entry was fired. This is cleared once the new meta has been written.
     pending: Option<String>,
     ran_at: Time,
     runs: u64,
@@ -56,7 +62,7 @@ impl RedBeatScheduler {
             server: Server::new(settings)?,
             has_lock: None,
             broken: BrokenEntries::default(),
-            patrolled: 0,
+            recheck_from: 0,
         })
     }
 
@@ -70,37 +76,44 @@ impl RedBeatScheduler {
             return Ok(Duration::MAX);
         }
         self.broken.forget_old();
-        let (now, read) = (self.schedule.store().client.time()?, Instant::now());
+        let now = self.schedule.store().client.time()?;
+        let read_at = Instant::now();
         let (due, later) = self.server.due(now)?;
         let mut next = later.map_or(Time::MAX, |score| Time::from((score * 1e6) as i64));
-        let patrol = self.server.range(self.patrolled, PATROL)?;
-        self.patrolled = if patrol.len() < PATROL { 0 } else { self.patrolled + PATROL };
+        let rechecks = self.server.range(self.recheck_from, RECHECKS_PER_ROUND)?;
+        self.recheck_from = if rechecks.len() < RECHECKS_PER_ROUND {
+            0
+        } else {
+            self.recheck_from + RECHECKS_PER_ROUND
+        };
 
-        let patrol = patrol
+        let rechecks = rechecks
             .into_iter()
             .filter(|(_, score)| !(0.0..=now.micros() as f64 / 1e6).contains(score));
         let all: Vec<_> = due
             .into_iter()
             .map(|key| (key, None))
-            .chain(patrol.map(|it| (it.0, Some(it.1))))
+            .chain(rechecks.map(|(key, score)| (key, Some(score))))
             .collect();
-        for page in all.chunks(PAGE) {
+        for page in all.chunks(PAGE_SIZE) {
             next = next.min(self.fire(page, now)?);
         }
-        Ok(next.since(now).saturating_sub(read.elapsed()))
+        Ok(next.since(now).saturating_sub(read_at.elapsed()))
     }
 
+    /// Logs a warning for each common mistake in the setup of RedBeat's Redis.
     fn warn(&self) -> Result<()> {
-        let (right, wrong) = (self.server.key(":schedule"), self.server.key("schedule"));
+        let right = self.server.key(":schedule");
+        let wrong = self.server.key("schedule");
         if self.server.ask::<String>(cmd("TYPE").arg(&wrong))? == "zset" {
             tracing::warn!(
                 "{wrong} has members, but RedBeat's schedule is {right}; those in {wrong} do not fire"
             );
         }
         let memory = self.server.ask::<String>(cmd("INFO").arg("memory")).unwrap_or_default();
-        huey_storage::eviction_warning(&memory)
-            .into_iter()
-            .for_each(|it| tracing::warn!("RedBeat: {it}"));
+        if let Some(warning) = huey_storage::eviction_warning(&memory) {
+            tracing::warn!("RedBeat: {warning}");
+        }
         Ok(())
     }
 
@@ -126,11 +139,11 @@ impl RedBeatScheduler {
         let name = self.server.name(&row.key);
         let definition =
             row.definition.as_deref().ok_or("it has no definition; does Redis evict?".to_owned());
-        let read = definition.and_then(|it| {
+        let read = definition.and_then(|json| {
             RedBeatEntry::read(
                 &self.schedule.store().config.registry,
                 name,
-                it,
+                json,
                 &row.meta,
                 &self.server.settings,
             )
@@ -138,7 +151,8 @@ impl RedBeatScheduler {
         read.map_err(|why| Error::Invalid(format!("RedBeat's entry {name:?}: {why}")))
     }
 
-    /// Fires those of some entries that are due, mends their scores, and returns their next tick.
+    /// Fires the entries in `page` that are due, corrects the scores of the others, and returns
+    /// their earliest next tick.
     fn fire(&mut self, page: &[(String, Option<f64>)], now: Time) -> Result<Time> {
         let schedule = self.schedule.clone();
         let store = schedule.store();
@@ -154,77 +168,90 @@ impl RedBeatScheduler {
         };
         let (keys, scores): (Vec<_>, Vec<_>) = page.iter().filter(is_usable).cloned().unzip();
         let mark_keys: Vec<_> = keys.iter().map(|key| [keys::REDBEAT, key].concat()).collect();
-        // The marks before the metas: a meta is then never older than a mark that is not pending.
+        // The marks are read before the metas. Otherwise an old meta could be seen beside a mark
+        // that is no longer pending, and its tick would fire twice.
         let marks = store.client.get(&mark_keys)?;
+        // An entry that has been moved to the built-in schedule fires only from there.
         let moved = store
             .client
-            .get(&keys.iter().map(|it| entry_key(self.server.name(it))).collect::<Vec<_>>())?;
+            .get(&keys.iter().map(|key| entry_key(self.server.name(key))).collect::<Vec<_>>())?;
         let rows = self.server.rows(&keys)?;
 
-        let (mut firings, mut fired, mut changes, mut next) =
-            (Vec::new(), Vec::new(), Vec::new(), Time::MAX);
+        let mut firings = Vec::new();
+        let mut fired = Vec::new();
+        let mut changes = Vec::new();
+        let mut next = Time::MAX;
         for (at, row) in rows.iter().enumerate().filter(|(at, _)| moved[*at].is_none()) {
             let basis = Some(String::from_utf8_lossy(&row.meta).into_owned());
-            let pending = marks[at].as_ref().and_then(|it| serde_json::from_slice::<Mark>(it).ok());
+            let pending =
+                marks[at].as_ref().and_then(|json| serde_json::from_slice::<Mark>(json).ok());
             let pending = pending.filter(|mark| mark.pending == basis);
-            let decided = self.read(row).and_then(|foreign| {
+            let decided = self.read(row).and_then(|redbeat| {
                 let first =
-                    foreign.next(now).filter(|first| *first <= now && foreign.entry.enabled);
+                    redbeat.next(now).filter(|first| *first <= now && redbeat.entry.enabled);
                 let (firing, mark) = match (pending, first) {
                     (Some(mark), _) => (Firing::default(), mark),
-                    (None, None) => return Ok((foreign, None)),
+                    (None, None) => return Ok((redbeat, None)),
                     (None, Some(first)) => {
-                        let (ticks, ran_at) = foreign.due(first, now);
+                        let (ticks, ran_at) = redbeat.due(first, now);
                         let mark = Mark { pending: basis, ran_at, runs: ticks.len() as u64 };
-                        (Firing::new(store, &foreign.entry, &ticks)?, mark)
+                        (Firing::new(store, &redbeat.entry, &ticks)?, mark)
                     }
                 };
-                Ok((foreign, Some((firing, mark))))
+                Ok((redbeat, Some((firing, mark))))
             });
             match decided {
                 Err(error) => self.broken.report(&row.key, &error),
-                Ok((foreign, None)) => {
-                    let due = foreign.next(now);
+                Ok((redbeat, None)) => {
+                    let due = redbeat.next(now);
                     next = due.filter(|due| *due > now).map_or(next, |due| next.min(due));
-                    if foreign.entry.enabled && scores[at] != Some(score(due) as f64) {
-                        changes.push((row, None, score(due)));
+                    if redbeat.entry.enabled && scores[at] != Some(score(due) as f64) {
+                        changes.push(Update { row, meta: None, score: score(due) });
                     }
                 }
-                Ok((foreign, Some((mut firing, mark)))) => {
+                Ok((redbeat, Some((mut firing, mark)))) => {
                     let guard = Txn::new().if_key(&mark_keys[at], marks[at].clone());
-                    firing.txn =
-                        guard.put(&mark_keys[at], to_json(&mark), Some(MARK_LIFE)).and(firing.txn);
+                    firing.txn = guard
+                        .put(&mark_keys[at], to_json(&mark), Some(MARK_TIME_TO_LIVE))
+                        .and(firing.txn);
                     firings.push(firing);
-                    fired.push((at, foreign, mark));
+                    fired.push((at, redbeat, mark));
                 }
             }
         }
-        // Asked again, in case this process has been frozen since the round began.
+        // The lock is checked again, in case this process has been frozen since the round began.
         if !firings.is_empty() && !self.hold_lock()? {
             return Ok(Time::MAX);
         }
-        let mut settled = Vec::new();
-        for ((at, mut foreign, mark), _) in
-            fired.into_iter().zip(Firing::commit(store, firings)?).filter(|it| it.1)
+        let mut cleared_marks = Vec::new();
+        for ((at, mut redbeat, mark), _) in fired
+            .into_iter()
+            .zip(Firing::commit(store, firings)?)
+            .filter(|(_, is_applied)| *is_applied)
         {
-            let meta = foreign.ran(mark.ran_at, mark.runs);
-            changes.push((&rows[at], Some(meta), score(foreign.next(now))));
-            next = next.min(foreign.next(now).unwrap_or(Time::MAX));
+            let meta = redbeat.ran(mark.ran_at, mark.runs);
+            changes.push(Update {
+                row: &rows[at],
+                meta: Some(meta),
+                score: score(redbeat.next(now)),
+            });
+            next = next.min(redbeat.next(now).unwrap_or(Time::MAX));
             let guard = Txn::new().if_key(&mark_keys[at], Some(to_json(&mark)));
-            settled.push(guard.put(
+            cleared_marks.push(guard.put(
                 &mark_keys[at],
                 to_json(&Mark { pending: None, ..mark }),
-                Some(MARK_LIFE),
+                Some(MARK_TIME_TO_LIVE),
             ));
         }
         self.server.update(&changes)?;
-        store.client.commit_all(&settled)?;
+        store.client.commit_all(&cleared_marks)?;
         Ok(next)
     }
 }
 
 impl Drop for RedBeatScheduler {
-    /// Lets a Celery beat take over at once. Another scheduler of this instance takes it back.
+    /// Releases the lock, so that a Celery beat can take over at once. If this instance has another
+    /// scheduler, that scheduler takes the lock again.
     fn drop(&mut self) {
         if self.has_lock == Some(true) {
             let _ = self.server.lock(&self.owner(), 0);

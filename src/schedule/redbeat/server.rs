@@ -1,6 +1,6 @@
-//! RedBeat's keys in Redis: the sorted set of entries by their next tick, a hash for each entry,
-//! and the lock of whoever schedules. In a Cluster they can be on different masters, so no command
-//! there has more than one key.
+//! RedBeat's keys in Redis: a sorted set of the entries by their next tick, a hash for each entry,
+//! and the scheduler's lock. In a Redis Cluster these keys can be on different masters, so there
+//! every command uses only one key.
 
 use huey_storage::{Error as StorageError, ErrorKind, RedisServer, Time, redact};
 use redis::{Cmd, FromRedisValue, cmd};
@@ -23,6 +23,13 @@ pub(super) struct Row {
     pub key: String,
     pub definition: Option<Vec<u8>>,
     pub meta: Vec<u8>,
+}
+
+/// A new score for an entry, and a new meta if the entry has fired.
+pub(super) struct Update<'a> {
+    pub row: &'a Row,
+    pub meta: Option<String>,
+    pub score: i64,
 }
 
 /// RedBeat's score: whole seconds, or -1 for an entry with no tick left.
@@ -71,7 +78,7 @@ impl Server {
         self.ask(cmd("EVAL").arg(LOCK).arg(1).arg(key).arg(owner).arg(milliseconds))
     }
 
-    /// Keys and scores, by rank.
+    /// Up to `count` entries' keys and scores, starting at the rank `first`.
     pub fn range(&self, first: usize, count: usize) -> Result<Vec<(String, f64)>> {
         let index = self.key(":schedule");
         let found: Vec<(Vec<u8>, f64)> =
@@ -82,9 +89,10 @@ impl Server {
             .collect())
     }
 
-    /// The keys that are due by `now`, and the score after those.
+    /// The keys of the entries that are due by `now`, and the score of the first entry that is not.
     pub fn due(&self, now: Time) -> Result<(Vec<String>, Option<f64>)> {
-        let (index, now) = (self.key(":schedule"), now.micros() as f64 / 1e6);
+        let index = self.key(":schedule");
+        let now = now.micros() as f64 / 1e6;
         let due: Vec<Vec<u8>> = self.ask(cmd("ZRANGEBYSCORE").arg(&index).arg(0).arg(now))?;
         let later: Vec<(Vec<u8>, f64)> =
             self.ask(cmd("ZRANGEBYSCORE").arg(&index).arg(format!("({now}")).arg(&[
@@ -96,7 +104,7 @@ impl Server {
             ]))?;
         Ok((
             due.iter().map(|key| String::from_utf8_lossy(key).into()).collect(),
-            later.first().map(|it| it.1),
+            later.first().map(|(_, score)| *score),
         ))
     }
 
@@ -110,20 +118,21 @@ impl Server {
             .collect())
     }
 
-    /// Sets each entry's score, and its meta if there is one, unless it has changed since its row.
-    pub fn update(&self, changes: &[(&Row, Option<String>, i64)]) -> Result<()> {
+    /// Applies the updates. An entry that has changed since its row was read is left alone.
+    pub fn update(&self, changes: &[Update<'_>]) -> Result<()> {
         let index = self.key(":schedule");
         let key_count = if self.redis.is_cluster() { 1 } else { 2 };
-        let update = |(row, meta, score): &(&Row, Option<String>, i64)| {
+        let update = |Update { row, meta, score }: &Update<'_>| {
             let keys = &[&row.key, &index][..key_count];
             let mut script = cmd("EVAL").arg(UPDATE).arg(key_count).arg(keys).take();
             script.arg(&row.definition).arg(&row.meta).arg(score).arg(meta).take()
         };
         let needs_score: Vec<bool> =
             self.ask_each(&changes.iter().map(update).collect::<Vec<_>>())?;
-        // If these are lost, the next round that reads an entry corrects its score.
+        // In a cluster the scores are set by separate commands. If those are lost, the next round
+        // that reads an entry corrects its score.
         let unscored = changes.iter().zip(needs_score).filter(|(_, needs_score)| *needs_score);
-        let scores = unscored.map(|((row, _, score), _)| {
+        let scores = unscored.map(|(Update { row, score, .. }, _)| {
             cmd("ZADD").arg(&index).arg("XX").arg(score).arg(&row.key).take()
         });
         self.ask_each::<()>(&scores.collect::<Vec<_>>()).map(drop)

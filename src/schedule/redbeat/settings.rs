@@ -6,8 +6,9 @@ use std::time::Duration;
 use crate::format::envelope::Sealer;
 use crate::types::error::{Error, Result};
 
-/// Where RedBeat keeps its schedule. Give it to a consumer, which then fires those entries too,
-/// with their tasks on the instance's own storage. This needs the `redis` feature.
+/// The settings of a Celery RedBeat schedule in Redis. A consumer that is given them fires
+/// RedBeat's entries too, and enqueues their tasks on the instance's own storage. This needs the
+/// `redis` feature.
 #[derive(Clone)]
 #[must_use]
 #[cfg_attr(not(feature = "redis"), allow(dead_code))]
@@ -21,39 +22,39 @@ pub struct RedBeat {
     pub(super) is_rabbitmq: bool,
 }
 
-/// What moving entries did.
+/// The result of moving entries to or from RedBeat.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Moved {
-    /// How many were written.
+    /// How many entries were written to the destination.
     pub moved: usize,
-    /// How many had an entry of their name there already, as after an earlier try.
+    /// How many entries the destination already had under the same name, as after an earlier try.
     pub present: usize,
-    /// Why each of the others was left where it is.
+    /// For each of the other entries, why it was not moved.
     pub refused: Vec<String>,
 }
 
 impl RedBeat {
     /// RedBeat's `redbeat_redis_url`, with any user, password and database number.
     pub fn new(url: impl Into<String>) -> Self {
-        let (lock_timeout, timeout) = (Duration::from_secs(30), Duration::from_secs(5));
         Self {
             url: url.into(),
             prefix: "redbeat:".into(),
             tz: "UTC".into(),
-            lock_timeout,
-            timeout,
+            lock_timeout: Duration::from_secs(30),
+            timeout: Duration::from_secs(5),
             is_trusted: false,
             is_rabbitmq: false,
         }
     }
 
-    /// Its `redbeat_key_prefix`. The default is `redbeat:`.
+    /// RedBeat's `redbeat_key_prefix`. The default is `redbeat:`.
     pub fn prefix(self, prefix: impl Into<String>) -> Self {
         Self { prefix: prefix.into(), ..self }
     }
 
-    /// The zone of its crontabs, which is Celery's `timezone` and is not stored. The default is UTC.
+    /// The time zone of RedBeat's crontabs, which is Celery's `timezone` setting. RedBeat does not
+    /// store it. The default is UTC.
     pub fn tz(self, zone: impl Into<String>) -> Self {
         Self { tz: zone.into(), ..self }
     }
@@ -69,8 +70,8 @@ impl RedBeat {
         Self { timeout, ..self }
     }
 
-    /// RedBeat's entries are not signed, so an instance with a secret uses them only if this says
-    /// that whoever can write to that Redis may run its tasks.
+    /// Allows anyone who can write to RedBeat's Redis to run this instance's tasks. RedBeat's
+    /// entries are not signed, so an instance with a secret refuses them unless this is set.
     pub fn trusted(self, is_trusted: bool) -> Self {
         Self { is_trusted, ..self }
     }

@@ -6,7 +6,7 @@ use crate::schedule::editing::Schedule;
 use crate::schedule::redbeat::settings::{Moved, RedBeat};
 use crate::types::error::{Error, Result};
 
-/// It has no values, since it cannot be made without the `redis` feature.
+/// This type has no values, since a scheduler cannot be made without the `redis` feature.
 pub enum RedBeatScheduler {}
 
 impl RedBeatScheduler {

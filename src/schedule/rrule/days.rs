@@ -54,7 +54,8 @@ pub(super) fn allows(part: &[i64], value: i64) -> bool {
     part.is_empty() || part.contains(&value)
 }
 
-/// The same for a position among so many, which the part may count from either end.
+/// Like [`allows`], for a position that the part may count from either end. `position` returns the
+/// position from 1, and the number of positions.
 fn allows_position(part: &[i64], position: impl FnOnce() -> (i64, i64)) -> bool {
     part.is_empty() || {
         let (position, count) = position();
@@ -82,11 +83,12 @@ fn week_in_year(day: Date, week_start: Weekday) -> (i64, i64) {
 /// How many days `day` is after Easter Sunday of its year, by the Gregorian computus.
 fn from_easter(day: Date) -> i64 {
     let year = i64::from(day.year());
-    let (golden_number, century) = (year % 19, year / 100);
+    let golden_number = year % 19;
+    let century = year / 100;
     let correction = century - century / 4 - (8 * century + 13) / 25;
     let moon = (19 * golden_number + 15 + correction) % 30;
     let moon = moon - i64::from(moon == 29 || (moon == 28 && golden_number > 10));
-    // The Paschal full moon is so many days after 21 March, and Easter is the Sunday after it.
+    // The Paschal full moon is `moon` days after 21 March, and Easter is the Sunday after it.
     let full_moon = 80 + i64::from(day.in_leap_year()) + moon;
     let since_full_moon = i64::from(day.day_of_year()) - full_moon;
     let weekday = i64::from(day.weekday().to_sunday_zero_offset());

@@ -16,7 +16,7 @@ use self::text::Text;
 use self::times::Times;
 use crate::types::error::Result;
 
-/// The times of a rule with a count are counted from its start at every tick.
+/// The largest `COUNT`. It is limited because every tick counts the rule's times from its start.
 const MAX_COUNT: u32 = 100_000;
 /// A Monday at midnight.
 const DEFAULT_START: DateTime = date(2000, 1, 3).at(0, 0, 0, 0);
@@ -52,8 +52,14 @@ impl Rrule {
 
         let end = until.map(|until| format!(" until {until}")).unwrap_or_default();
         let words = format!("{}, from {start}{end}", parts.words(&written));
-        let (count, clock_change) = (parts.count, parts.clock_change());
-        Ok(Self { zone, times, count, until, clock_change, words })
+        Ok(Self {
+            zone,
+            times,
+            count: parts.count,
+            until,
+            clock_change: parts.clock_change(),
+            words,
+        })
     }
 
     /// The first time after `time`.

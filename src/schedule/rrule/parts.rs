@@ -8,15 +8,15 @@ use jiff::civil::Weekday;
 use crate::types::error::Result;
 
 const WEEKDAYS: [&str; 7] = ["MO", "TU", "WE", "TH", "FR", "SA", "SU"];
-/// Each frequency with its name in a rule, and its period's name in English.
-const FREQUENCIES: [(Frequency, &str, &str); 7] = [
-    (Frequency::Secondly, "SECONDLY", "second"),
-    (Frequency::Minutely, "MINUTELY", "minute"),
-    (Frequency::Hourly, "HOURLY", "hour"),
-    (Frequency::Daily, "DAILY", "day"),
-    (Frequency::Weekly, "WEEKLY", "week"),
-    (Frequency::Monthly, "MONTHLY", "month"),
-    (Frequency::Yearly, "YEARLY", "year"),
+/// Each frequency with its name in a rule.
+const FREQUENCIES: [(Frequency, &str); 7] = [
+    (Frequency::Secondly, "SECONDLY"),
+    (Frequency::Minutely, "MINUTELY"),
+    (Frequency::Hourly, "HOURLY"),
+    (Frequency::Daily, "DAILY"),
+    (Frequency::Weekly, "WEEKLY"),
+    (Frequency::Monthly, "MONTHLY"),
+    (Frequency::Yearly, "YEARLY"),
 ];
 
 /// The length of a rule's periods, from the shortest to the longest.
@@ -32,6 +32,19 @@ pub(super) enum Frequency {
 }
 
 impl Frequency {
+    /// The name of one period in English.
+    fn period_name(self) -> &'static str {
+        match self {
+            Self::Secondly => "second",
+            Self::Minutely => "minute",
+            Self::Hourly => "hour",
+            Self::Daily => "day",
+            Self::Weekly => "week",
+            Self::Monthly => "month",
+            Self::Yearly => "year",
+        }
+    }
+
     /// The length of a period in seconds, or of one of its days if it is longer than a day.
     pub fn unit(self) -> i64 {
         match self {
@@ -56,7 +69,7 @@ pub(super) struct Parts {
     pub days_of_month: Vec<i64>,
     /// Days after Easter Sunday. This is an extension by dateutil that RedBeat can store.
     pub days_from_easter: Vec<i64>,
-    /// Each with its number within the month or year, as in `2TU`, if it has one.
+    /// Each weekday with its position within the month or year, as in `2TU`, if it has one.
     pub weekdays: Vec<(Weekday, Option<i64>)>,
     pub hours: Vec<i64>,
     pub minutes: Vec<i64>,
@@ -77,7 +90,7 @@ impl Parts {
             months: numbers("BYMONTH", 1..=12)?,
             weeks: numbers("BYWEEKNO", -53..=53)?,
             days_of_year: numbers("BYYEARDAY", -366..=366)?,
-            // As in dateutil, day 0 of the month is passed over.
+            // As in dateutil, day 0 of the month is ignored.
             days_of_month: numbers("BYMONTHDAY", -31..=31)?
                 .into_iter()
                 .filter(|day| *day != 0)
@@ -115,7 +128,7 @@ impl Parts {
 
     /// The parts in English, in the order in which they were written.
     pub fn words(&self, written: &[(String, String)]) -> String {
-        let (.., period) = FREQUENCIES[self.frequency as usize];
+        let period = self.frequency.period_name();
         let mut words = match self.interval {
             1 => format!("Every {period}"),
             interval => format!("Every {interval} {period}s"),
@@ -153,9 +166,13 @@ impl Part<'_> {
     }
 
     fn frequency(&self) -> Result<Frequency, String> {
-        let found = FREQUENCIES.iter().find(|(_, name, _)| *name == self.text);
-        found.map(|(frequency, ..)| *frequency).ok_or_else(|| {
-            format!("FREQ={} is none of {}", self.text, FREQUENCIES.map(|it| it.1).join(", "))
+        let found = FREQUENCIES.iter().find(|(_, name)| *name == self.text);
+        found.map(|(frequency, _)| *frequency).ok_or_else(|| {
+            format!(
+                "FREQ={} is none of {}",
+                self.text,
+                FREQUENCIES.map(|(_, name)| name).join(", ")
+            )
         })
     }
 
@@ -174,19 +191,21 @@ impl Part<'_> {
     }
 
     fn number(&self, item: &str, range: &RangeInclusive<i64>) -> Result<i64, String> {
-        let (name, least, most) = (self.name, range.start(), range.end());
+        let name = self.name;
+        let min = range.start();
+        let max = range.end();
         match item.parse() {
-            Ok(0) if *least < 0 && !["BYEASTER", "BYMONTHDAY"].contains(&name) => {
+            Ok(0) if *min < 0 && !["BYEASTER", "BYMONTHDAY"].contains(&name) => {
                 Err(format!("{name} counts from 1, or back from -1, and cannot be 0"))
             }
             Ok(number) if range.contains(&number) => Ok(number),
-            _ => Err(format!("{name} has {item}, which is not a number from {least} to {most}")),
+            _ => Err(format!("{name} has {item}, which is not a number from {min} to {max}")),
         }
     }
 
     fn weekdays(&self) -> Result<Vec<(Weekday, Option<i64>)>, String> {
         let read = |item: &str| {
-            let name = item.trim_start_matches(|it: char| "+-0123456789".contains(it));
+            let name = item.trim_start_matches(|c: char| "+-0123456789".contains(c));
             let number = match &item[..item.len() - name.len()] {
                 "" | "0" => None,
                 number => Some(self.number(number, &(-53..=53))?),

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use crate::types::error::Result;
 
-/// What the lines say.
+/// The parsed lines of a rule.
 pub(super) struct Text {
     pub zone: TimeZone,
     pub start: Option<DateTime>,
@@ -36,7 +36,8 @@ impl Text {
             let other = others.find(|name| rule.contains(name)).unwrap_or("other");
             return Err(format!("it takes one rule and a DTSTART, and no {other} lines"));
         }
-        let (mut until, mut parts) = (None, Vec::new());
+        let mut until = None;
+        let mut parts = Vec::new();
         for part in rule.split(';').filter(|part| !part.is_empty()) {
             match part.split_once('=') {
                 Some(("UNTIL", time)) => until = end(time, &zone)?,

@@ -56,8 +56,10 @@ impl Times {
 
     /// The first time at or after `from`.
     fn search(&self, mut from: i64) -> Option<i64> {
-        let (unit, interval) = (self.parts.frequency.unit(), i64::from(self.parts.interval));
-        let (first_period, mut units_left) = (self.period_at(self.start)?, MAX_UNITS);
+        let unit = self.parts.frequency.unit();
+        let interval = i64::from(self.parts.interval);
+        let first_period = self.period_at(self.start)?;
+        let mut units_left = MAX_UNITS;
         while units_left > 0 {
             let number = self.period_at(from)?;
             let period = self.period(number + (first_period - number).rem_euclid(interval))?;
@@ -107,8 +109,8 @@ impl Times {
         starts.filter(|start| self.refused_until(*start).is_none())
     }
 
-    /// If the rule does not use the unit at `start`: the end of the day, hour, minute or second
-    /// that it leaves out.
+    /// If the rule excludes the unit at `start`, returns the end of the excluded day, hour, minute
+    /// or second, so that a search can skip to there.
     fn refused_until(&self, start: i64) -> Option<i64> {
         let end_of = |length: i64| start - start.rem_euclid(length) + length;
         let Some(time) = wall(start).filter(|time| self.parts.allows_day(time.date())) else {
