@@ -49,7 +49,8 @@ impl UniqueKey {
 
     /// Gives the key to task `id`, provided that the key's value is still `found`.
     pub fn take(&self, id: &str, options: &Options, found: Option<Vec<u8>>) -> Txn {
-        let time_to_live = options.unique_for.into_iter().chain(options.unique_max_age).min();
+        let max_age = options.unique_max_age.filter(|age| !age.is_zero());
+        let time_to_live = options.unique_for.into_iter().chain(max_age).min();
         Txn::new().if_key(self.key(), found).put(self.key(), id, time_to_live)
     }
 

@@ -72,7 +72,7 @@ impl Runner {
         &self.notices
     }
 
-    /// Step 1: moves ready tasks under this consumer's lease. The arguments are those of a [`Claim`].
+    /// Moves ready tasks under this consumer's lease. The arguments are those of a [`Claim`].
     /// It is not tried again, since the tasks of a claim whose reply was lost are already taken.
     pub fn claim(
         &self,
@@ -90,7 +90,7 @@ impl Runner {
         })
     }
 
-    /// Step 2: decides which of the claimed tasks may start. Each of the others gets a completion.
+    /// Decides which of the claimed tasks may start. Each of the others gets a completion.
     pub fn admit(&self, claimed: Claimed, workers: &dyn Workers) -> Admitted {
         if claimed.tasks.is_empty() {
             return Admitted::default();
@@ -113,7 +113,7 @@ impl Runner {
         }
     }
 
-    /// Step 3: starts the clock of a job's attempt, which the worker then runs.
+    /// Starts the clock of a job's attempt, which the worker then runs.
     pub fn begin(&self, worker: &Worker, job: Job) -> Attempt {
         let function = self.huey.app.functions[job.signature.name];
         let began = Instant::now();
@@ -133,7 +133,7 @@ impl Runner {
         }
     }
 
-    /// Step 4: runs the hooks after an attempt, and decides whether its task finishes or is retried.
+    /// Runs the hooks after an attempt, and decides whether its task finishes or is retried.
     pub fn complete(&self, attempt: &Attempt, returned: RunResult) -> Completion {
         let result = attempt.after(returned);
         let effects = std::mem::take(&mut *locked(&attempt.context.0.effects));
@@ -145,17 +145,17 @@ impl Runner {
         )
     }
 
-    /// Step 4 for a job whose worker process crashed or was killed.
+    /// Does what [`complete`](Self::complete) does, for a job whose worker process crashed or was killed.
     pub fn abort(&self, job: &Job, started: Time, error: RunError) -> Completion {
         complete::abort(self.facts(Some(started)), job, error)
     }
 
-    /// Step 4 for a job that will not start here after all. It goes back at no cost to it.
+    /// Does what [`complete`](Self::complete) does, for a job that will not start here after all. It goes back at no cost to it.
     pub fn hand_back(job: &Job) -> Completion {
         requeue::hand_back_admitted(job)
     }
 
-    /// Step 5: stores completions, and tries through an outage for as long as `should_retry` agrees.
+    /// Stores completions, and tries through an outage for as long as `should_retry` agrees.
     /// `notify` gets what must then be passed to [`deliver`](Self::deliver).
     pub fn commit(
         &self,
@@ -166,7 +166,7 @@ impl Runner {
         commit::commit_or_fail(self.store(), self.facts(None), completions, should_retry, notify)
     }
 
-    /// Step 6: calls the application's listeners.
+    /// Calls the application's listeners.
     pub fn deliver(&self, notifications: Notifications) {
         notifications.deliver(&self.store().config);
     }

@@ -61,6 +61,7 @@ pub(crate) fn without_record(
     task: &LoadedTask,
     outcome: Result<&[u8], &Failure>,
 ) -> Completion {
+    // The storage frees the permits under a task's id, for its lock and its limit, when it is removed.
     let mut txn = Txn::new().remove(task.id(), task.stored.token);
     if task.header.chosen {
         txn = txn.delete([keys::CHOSEN, task.id()].concat());

@@ -2,10 +2,10 @@
 //!
 //! `internal::runner` calls these steps in order, and is the place to start reading.
 //!
-//! 1. [`admission`] decides whether a claimed task may start. One that may becomes a `Job`.
-//! 2. A worker runs the job.
-//! 3. [`complete`] decides what follows from the result: the task finishes, is retried, or goes back.
-//! 4. [`commit`] stores that decision.
+//! - [`admission`] decides whether a claimed task may start. One that may becomes a `Job`.
+//! - A worker runs the job.
+//! - [`complete`] decides what follows from the result: the task finishes, is retried, or goes back.
+//! - [`commit`] stores that decision.
 //!
 //! Each claim ends in exactly one `Completion`. Three words are used for how it can end:
 //!

@@ -64,7 +64,11 @@ impl Permit {
     pub fn take(&self, job: &Job) -> Txn {
         let Self { line, .. } = self;
         match self.kind {
-            PermitKind::Lock => Txn::new().take(line, job.id(), job.options.lock_expires),
+            PermitKind::Lock => Txn::new().take(
+                line,
+                job.id(),
+                job.options.lock_expires.filter(|time| !time.is_zero()),
+            ),
             PermitKind::Concurrency => Txn::new().take(line, job.id(), None),
             PermitKind::Rate { period } => {
                 let time_to_live = period.saturating_add(MAX_WAIT_FOR_WORKER);

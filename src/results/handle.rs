@@ -168,7 +168,9 @@ impl<T: DeserializeOwned> Handle<T> {
                 if let (Some(results), Some(key)) = (&store.results, record.result_key()) {
                     // The record is gone, so the caller must get the result even if this fails.
                     // The key expires in any case.
-                    let _ = results.apply(Txn::new().delete(key));
+                    if let Err(error) = results.apply(Txn::new().delete(key)) {
+                        tracing::warn!(%error, "cannot delete a result that has been taken");
+                    }
                 }
                 return outcome;
             }

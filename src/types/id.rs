@@ -4,7 +4,10 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::names::check_name;
+/// Ids and names become parts of keys, where a control character is the separator.
+pub(super) fn is_valid_name(name: &str) -> bool {
+    (1..=200).contains(&name.len()) && !name.contains(char::is_control)
+}
 
 /// The id of an enqueued task, which stays the same across retries and crashes. You can save the id
 /// as text and pass it to [`Huey::handle`](crate::Huey::handle) in another process.
@@ -19,7 +22,7 @@ impl TaskId {
 
     /// Whether a task could have this id. An invalid id must not reach a storage as part of a key.
     pub(crate) fn is_valid(&self) -> bool {
-        check_name("id", &self.0).is_ok()
+        is_valid_name(&self.0)
     }
 
     /// The id as text.

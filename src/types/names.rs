@@ -1,6 +1,7 @@
 //! The rules for the names of tasks, queues, locks and the like.
 
 use crate::types::error::{Error, Result};
+use crate::types::id::is_valid_name;
 
 /// Checks a queue's name. The consumer's `-Q` flag separates names with commas and weights with
 /// equals signs, so a name can contain neither.
@@ -13,9 +14,9 @@ pub fn check_queue(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Checks any name. Names become parts of keys, where a control character is the separator.
+/// Checks any name.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
-    if (1..=200).contains(&name.len()) && !name.contains(char::is_control) {
+    if is_valid_name(name) {
         return Ok(());
     }
     let start = &name[..name.floor_char_boundary(60)];

@@ -72,7 +72,8 @@ macro_rules! with_options {
             /// has finished.
             #[serde(with = "seconds")]
             unique_for: Duration, from Duration;
-            /// A unique task releases its key once it is this old, even if it has not finished.
+            /// A unique task releases its key once it is this old, even if it has not finished. Zero
+            /// means no limit.
             #[serde(with = "seconds")]
             unique_max_age: Duration, from Duration;
             /// Whether a duplicate replaces the arguments and start time of a task that has not
@@ -87,7 +88,7 @@ macro_rules! with_options {
             lock: Cow<'static, str>, from impl Into<Cow<'static, str>>;
             /// Whether the task waits for a lock that is taken, instead of failing.
             lock_wait: bool, from bool;
-            /// The lock frees itself after this long, even if the task is still running.
+            /// The lock frees itself after this long, even if the task is still running. Zero means never.
             #[serde(with = "seconds")]
             lock_expires: Duration, from Duration;
 

@@ -159,3 +159,17 @@ fn a_blocking_caller_is_not_stuck_behind_a_future_on_its_own_thread() {
         blocked.join().unwrap().unwrap();
     });
 }
+
+#[test]
+fn a_lock_expiry_of_zero_means_none() {
+    let world = World::on("memory");
+    let _consumer = world.in_process(1);
+    world.enqueue(
+        huey_tests::app::hold::task("gate".into())
+            .lock("backup")
+            .lock_expires(std::time::Duration::ZERO),
+    );
+    world.await_notes("start", 1);
+    assert!(world.huey.lock("backup").is_locked().unwrap());
+    world.open("gate");
+}

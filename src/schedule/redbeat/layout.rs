@@ -288,8 +288,8 @@ fn read_rrule(schedule: &Value) -> Read<Rule> {
     let offset = format!(
         "{}{:02}:{:02}",
         if minutes < 0 { '-' } else { '+' },
-        minutes.abs() / 60,
-        minutes.abs() % 60
+        minutes.unsigned_abs() / 60,
+        minutes.unsigned_abs() % 60
     );
     Ok(Rule::rrule(start.unwrap_or_default() + &rule).tz(offset))
 }

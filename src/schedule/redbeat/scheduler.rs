@@ -253,8 +253,10 @@ impl Drop for RedBeatScheduler {
     /// Releases the lock, so that a Celery beat can take over at once. If this instance has another
     /// scheduler, that scheduler takes the lock again.
     fn drop(&mut self) {
-        if self.has_lock == Some(true) {
-            let _ = self.server.lock(&self.owner(), 0);
+        if self.has_lock == Some(true)
+            && let Err(error) = self.server.lock(&self.owner(), 0)
+        {
+            tracing::warn!(%error, "cannot release RedBeat's lock; it will expire");
         }
     }
 }
