@@ -107,6 +107,7 @@ pub use crate::schedule::rule::{Crontab, Rule, crontab};
 pub use crate::statistics::counts::Stats;
 pub use crate::task::call::{Call, Piped};
 pub use crate::task::workflow::{Chord, Next, chord};
+pub use crate::types::blocker::Blocker;
 pub use crate::types::control::Control;
 pub use crate::types::error::{Error, Result};
 pub use crate::types::event::{Event, EventKind};

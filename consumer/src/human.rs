@@ -1,12 +1,13 @@
-//! Formats numbers, times and records for people to read, in the terminal and in the dashboard.
+//! Formats numbers, times and records for people to read, and parses the durations that they type, in the terminal and in the dashboard.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use huey::Record;
 
 const MINUTE: f64 = 60.0;
 const HOUR: f64 = 60.0 * MINUTE;
 const DAY: f64 = 24.0 * HOUR;
+const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Formats a count with thousands separators, as in `2,000`.
 pub(crate) fn number(count: u64) -> String {
@@ -57,6 +58,27 @@ pub(crate) fn relative(time: SystemTime) -> String {
 /// Formats a time as RFC 3339 in UTC, to the second.
 pub(crate) fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_seconds(time).to_string()
+}
+
+/// Formats a time as RFC 3339 in UTC, to the millisecond.
+pub(crate) fn exact_time(time: SystemTime) -> String {
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+/// Formats a duration without rounding it, as in `1h 30m`. [`parse_duration`] reads that back.
+pub(crate) fn exact_duration(duration: Duration) -> String {
+    humantime::format_duration(duration).to_string()
+}
+
+/// Parses a number of seconds, or a duration such as `5m`.
+pub(crate) fn parse_duration(text: &str) -> Result<Duration, String> {
+    let parsed = match text.trim().parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text.trim()).ok(),
+    };
+    parsed
+        .filter(|it| *it <= MAX_DURATION)
+        .ok_or("give seconds, or a duration such as 90s or 5m".into())
 }
 
 /// Keeps the first `max_chars` characters, and replaces any others with `…`.

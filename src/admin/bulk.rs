@@ -3,8 +3,9 @@
 use huey_storage::{State, Stored, Txn};
 
 use crate::admin::finishing::commit_completions;
-use crate::admin::query::{Found, Query};
+use crate::admin::query::{Found, Query, header_of};
 use crate::admin::{retry, revoke};
+use crate::format::keys;
 use crate::format::record::StoredRecord;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::finish;
@@ -19,8 +20,6 @@ const PAGE_SIZE: usize = 1000;
 /// What to do with each task.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
-    /// Only count it.
-    Count,
     /// Enqueue it again, if it has ended without a result.
     Retry,
     /// Revoke it, if it has not ended.
@@ -29,41 +28,90 @@ pub enum Action {
     Purge,
 }
 
-/// Returns how many tasks were affected. `progress` is called with the count of each page.
+/// How many tasks a query matches.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Counted {
+    /// All that match.
+    pub total: u64,
+    /// Of those that are waiting or have finished: the steps that lack the results of earlier ones.
+    pub lacking_inputs: u64,
+    /// The count was stopped early, so there may be more.
+    pub is_partial: bool,
+}
+
+/// After each page, `go_on` is given the count so far and says whether to continue.
+pub(crate) fn count(
+    store: &Store,
+    query: &Query,
+    go_on: &mut dyn FnMut(u64) -> bool,
+) -> Result<Counted> {
+    let mut counted = Counted::default();
+    if let Some(total) = query.quick_count(&store.client)? {
+        if query.state == TaskState::Waiting {
+            let parked = store.client.counts(State::Parked)?;
+            counted.lacking_inputs = parked
+                .iter()
+                .filter(|(line, _)| line.starts_with(keys::GATES))
+                .map(|(_, count)| count)
+                .sum();
+        }
+        return Ok(Counted { total, ..counted });
+    }
+    let mut query = query.clone().limit(PAGE_SIZE);
+    loop {
+        let Found { unfinished, finished, next, .. } = query.run(store)?;
+        counted.total += (unfinished.len() + finished.len()) as u64;
+        let at_gates = unfinished.iter().filter(|stored| {
+            stored.state == State::Parked && stored.place.starts_with(keys::GATES)
+        });
+        let never_started = finished.iter().filter(|record| record.header.last.started.is_none());
+        let ended_waiting =
+            never_started.filter(|record| header_of(&store.config, &record.task()).is_waiting());
+        counted.lacking_inputs += (at_gates.count() + ended_waiting.count()) as u64;
+        let may_go_on = go_on(counted.total);
+        match next {
+            Some(next) if may_go_on => query = query.after(next),
+            next => return Ok(Counted { is_partial: next.is_some(), ..counted }),
+        }
+    }
+}
+
+/// Changes all the tasks that match, and returns how many.
+pub(crate) fn apply_to_all(store: &Store, action: Action, query: &Query) -> Result<usize> {
+    apply(store, action, query, usize::MAX, &mut drop)
+}
+
+/// Changes up to `max` tasks, and returns how many. `progress` is called with the count of each page.
 pub(crate) fn apply(
     store: &Store,
     action: Action,
     query: &Query,
+    max: usize,
     progress: &mut dyn FnMut(usize),
 ) -> Result<usize> {
-    if action == Action::Count
-        && let Some(count) = query.quick_count(&store.client)?
-    {
-        return Ok(count as usize);
-    }
-    let mut query = query.clone().limit(PAGE_SIZE);
+    let mut query = query.clone();
     let mut total = 0;
-    loop {
+    while total < max {
+        query = query.limit(PAGE_SIZE.min(max - total));
         let Found { unfinished, finished, next, .. } = query.run(store)?;
         let count = match action {
-            Action::Count => unfinished.len() + finished.len(),
             Action::Retry => retry::retry_records(store, finished)?,
             Action::Revoke => revoke::revoke_tasks(store, unfinished)?,
             Action::Purge => delete_tasks(store, unfinished)? + delete_records(store, &finished)?,
         };
         progress(count);
         total += count;
-        let Some(next) = next else { return Ok(total) };
+        let Some(next) = next else { break };
         query = query.after(next);
     }
+    Ok(total)
 }
 
 /// Deletes every task that is not running and every record, and returns how many.
 pub(crate) fn flush(store: &Store) -> Result<usize> {
     // Waiting steps go first. Otherwise they would be cancelled, and would leave records.
     let states = [TaskState::Waiting].iter().chain(TaskState::ALL);
-    let deleted =
-        states.map(|state| apply(store, Action::Purge, &Query::new(*state), &mut drop)).sum();
+    let deleted = states.map(|state| apply_to_all(store, Action::Purge, &Query::new(*state))).sum();
     crate::lifecycle::inputs::delete_discarded(&store.client)?;
     deleted
 }

@@ -2,16 +2,20 @@
 
 use huey_storage::{Cursor, State, Stored, Task, Time};
 
+use crate::admin::pattern::failure_pattern;
 use crate::client::Client;
-use crate::format::keys;
+use crate::format::message::Header;
 use crate::format::record::{RecordHeader, StoredRecord};
 use crate::format::subqueue::Subqueue;
+use crate::format::{keys, message};
 use crate::results::view;
 use crate::statistics::counts;
 use crate::store::Store;
+use crate::task::config::Config;
 use crate::types::error::{Error, Result};
+use crate::types::failure::Failure;
 use crate::types::moment::Moment;
-use crate::types::record::Page;
+use crate::types::record::{Origin, Page};
 use crate::types::task_state::TaskState;
 
 const PAGE_SIZE: usize = 200;
@@ -39,11 +43,31 @@ pub struct Query {
     task: Option<String>,
     group: Option<String>,
     error: Option<String>,
-    pattern: Option<String>,
+    extra: ExtraFilters,
     finished_before: Option<Time>,
     is_newest_first: bool,
     after: Option<String>,
     limit: usize,
+}
+
+/// The filters that only the command line and the dashboard have.
+#[derive(Debug, Clone, Default)]
+pub struct ExtraFilters {
+    /// Text in lower case that the task's name contains.
+    pub name_part: Option<String>,
+    /// The pattern of the task's latest error.
+    pub pattern: Option<String>,
+    /// The schedule entry that enqueued the task.
+    pub entry: Option<String>,
+    /// Leaves out the tasks that have come into their state after this time.
+    pub as_of: Option<Time>,
+}
+
+impl ExtraFilters {
+    /// Adds these filters to a query.
+    pub fn apply(self, query: Query) -> Query {
+        Query { extra: self, ..query }
+    }
 }
 
 /// What a query matched.
@@ -56,17 +80,17 @@ pub(crate) struct Found {
 }
 
 impl Query {
-    /// The tasks in a state, a hundred to a page. Waiting ones come in the order in which they
+    /// The tasks in a state, a hundred to a page. Unfinished ones come in the order in which they
     /// would leave each queue, and finished ones in the order of their ids, which is by age.
     pub fn new(state: TaskState) -> Self {
-        let (queue, task, group, error, pattern, finished_before, after) = Default::default();
+        let (queue, task, group, error, extra, finished_before, after) = Default::default();
         Self {
             state,
             queue,
             task,
             group,
             error,
-            pattern,
+            extra,
             finished_before,
             is_newest_first: false,
             after,
@@ -89,14 +113,10 @@ impl Query {
         Self { group: Some(group.into()), ..self }
     }
 
-    /// Only those that have ended with an error that holds this text, in any of its causes.
+    /// Only those whose latest error contains this text, in any case and in any of its causes. That
+    /// includes tasks which wait for a retry.
     pub fn error(self, text: impl Into<String>) -> Self {
-        Self { error: Some(text.into()), ..self }
-    }
-
-    /// Only those whose failure has this [pattern](Failure::pattern).
-    pub(crate) fn pattern(self, pattern: impl Into<String>) -> Self {
-        Self { pattern: Some(pattern.into()), ..self }
+        Self { error: Some(text.into().to_lowercase()), ..self }
     }
 
     /// Only those that ended before this time.
@@ -119,55 +139,88 @@ impl Query {
         Self { limit: limit.clamp(1, MAX_READ), ..self }
     }
 
-    fn matches(&self, name: &str, queue: &str, group: &str) -> bool {
-        let fits = |wanted: &Option<String>, found| wanted.as_ref().is_none_or(|it| it == found);
+    /// The filters on what is stored beside a task's message.
+    fn matches_routing(&self, name: &str, queue: &str, group: &str) -> bool {
+        let fits =
+            |wanted: &Option<String>, found| wanted.as_ref().is_none_or(|wanted| wanted == found);
         fits(&self.task, name)
             && fits(&self.queue, Subqueue::parse(queue).queue)
             && fits(&self.group, group)
+            && self.extra.name_part.as_ref().is_none_or(|part| name.to_lowercase().contains(part))
+    }
+
+    fn filters_by_error(&self) -> bool {
+        self.error.is_some() || self.extra.pattern.is_some()
+    }
+
+    fn matches_error(&self, failure: Option<&Failure>) -> bool {
+        let Some(failure) = failure else { return !self.filters_by_error() };
+        self.error.as_ref().is_none_or(|text| format!("{failure:#}").to_lowercase().contains(text))
+            && self
+                .extra
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| failure_pattern(failure) == *pattern)
+    }
+
+    fn matches_entry(&self, header: &Header) -> bool {
+        let is_from =
+            |entry| matches!(&header.origin, Some(Origin::Schedule(name)) if name == entry);
+        self.extra.entry.as_ref().is_none_or(is_from)
+    }
+
+    fn matches_task(&self, config: &Config, stored: &Stored) -> bool {
+        let Task { name, queue, group, .. } = &stored.task;
+        // A task that is due came into its state at its due time. For any other, the header says when.
+        let is_due = self.state != TaskState::Scheduled;
+        let as_of = self.extra.as_of.unwrap_or(Time::MAX);
+        if !self.matches_routing(name, queue, group) || is_due && stored.due > as_of {
+            return false;
+        }
+        if !self.filters_by_error() && self.extra.entry.is_none() && (is_due || as_of == Time::MAX)
+        {
+            return true;
+        }
+        let header = header_of(config, &stored.task);
+        let last = header.attempts.last();
+        self.matches_error(last.and_then(|attempt| attempt.failure.as_ref()))
+            && self.matches_entry(&header)
+            && (is_due || last.map_or(header.created, |attempt| attempt.finished) <= as_of)
+    }
+
+    fn matches_record(&self, config: &Config, record: &StoredRecord) -> bool {
+        let RecordHeader { task, queue, group, last, .. } = &record.header;
+        record.state() == self.state
+            && self.matches_routing(task, queue, group)
+            && self.finished_before.is_none_or(|time| last.finished < time)
+            && self.extra.as_of.is_none_or(|time| last.finished <= time)
+            && self.matches_error(last.failure.as_ref())
+            && (self.extra.entry.is_none()
+                || self.matches_entry(&header_of(config, &record.task())))
     }
 
     pub(crate) fn run(&self, store: &Store) -> Result<Found> {
         match self.state.is_finished() {
             true => self.finished(store),
-            false if self.needs_finished_tasks() => Ok(Found::default()),
+            false if self.finished_before.is_some() => Ok(Found::default()),
             false => self.unfinished(store),
         }
     }
 
-    fn needs_finished_tasks(&self) -> bool {
-        self.error.is_some() || self.pattern.is_some() || self.finished_before.is_some()
-    }
-
-    fn matches_record(&self, record: &StoredRecord) -> bool {
-        let RecordHeader { task, queue, group, last, .. } = &record.header;
-        let failure = last.failure.as_ref();
-        record.state() == self.state
-            && self.matches(task, queue, group)
-            && self.finished_before.is_none_or(|time| last.finished < time)
-            && self
-                .error
-                .as_ref()
-                .is_none_or(|text| failure.is_some_and(|it| format!("{it:#}").contains(text)))
-            && self
-                .pattern
-                .as_ref()
-                .is_none_or(|pattern| failure.is_some_and(|it| it.pattern() == *pattern))
-    }
-
-    /// How many it matches, if the storage can say that without reading them.
+    /// How many tasks match now, if the storage can say that without reading them.
     pub(crate) fn quick_count(&self, client: &Client) -> Result<Option<u64>> {
+        let filters = [&self.task, &self.group, &self.extra.name_part, &self.extra.entry];
         if self.state.is_finished()
-            || self.needs_finished_tasks()
-            || self.task.is_some()
-            || self.group.is_some()
+            || self.finished_before.is_some()
+            || self.filters_by_error()
+            || filters.iter().any(|filter| filter.is_some())
         {
             return Ok(None);
         }
-        let stats = counts::stats(client)?;
+        let stats = counts::without_overdue_queues(client)?;
+        let are_all_in_queues = stats.queues.values().sum::<u64>() == stats.pending;
         Ok(match (self.state, &self.queue) {
-            (TaskState::Pending, Some(queue))
-                if stats.queues.values().sum::<u64>() == stats.pending =>
-            {
+            (TaskState::Pending, Some(queue)) if are_all_in_queues => {
                 Some(stats.queues.get(queue).copied().unwrap_or(0))
             }
             (state, None) => Some(stats.count(state)),
@@ -192,10 +245,12 @@ impl Query {
                 if found.finished.len() == self.limit {
                     return Ok(Found { next: Some(after[prefix.len()..].into()), ..found });
                 }
-                // One that is not signed says nothing that could be shown.
+                // A record without a valid signature is left out, since nothing in it can be trusted.
                 let record =
                     StoredRecord::open(&store.config.sealer, &key[prefix.len()..], sealed).ok();
-                found.finished.extend(record.filter(|record| self.matches_record(record)));
+                found
+                    .finished
+                    .extend(record.filter(|record| self.matches_record(&store.config, record)));
                 after = key;
             }
             if is_last {
@@ -216,9 +271,9 @@ impl Query {
             let page = store.client.read(|it| it.list(state, place, after.as_ref(), PAGE_SIZE))?;
             let is_last = page.len() < PAGE_SIZE;
             for stored in page {
-                let (cursor, Task { name, queue, group, .. }) = (stored.cursor(), &stored.task);
+                let cursor = stored.cursor();
                 match TaskState::of(&stored, found.now) {
-                    same if same == self.state && self.matches(name, queue, group) => {
+                    same if same == self.state && self.matches_task(&store.config, &stored) => {
                         found.unfinished.push(stored)
                     }
                     TaskState::Scheduled if self.state == TaskState::Pending => return Ok(false),
@@ -270,6 +325,11 @@ impl Query {
             |place: &str| self.queue.as_ref().is_none_or(|it| it == Subqueue::parse(place).queue);
         Ok(places.filter(|(_, place)| is_wanted(place)).chain([scheduled]).collect())
     }
+}
+
+/// A message that cannot be trusted has an empty header.
+pub(super) fn header_of(config: &Config, task: &Task) -> Header {
+    message::open(&config.sealer, task).map(|(header, _)| header).unwrap_or_default()
 }
 
 pub(crate) fn list(store: &Store, query: &Query) -> Result<Page> {

@@ -139,6 +139,7 @@ fn plan_retry(store: &Store, first: StoredRecord, now: Time) -> Result<RetryPlan
             {
                 to_resume.push(next);
             } else {
+                header.former_dependents.push(dependent.to);
                 continue;
             }
             header.dependents.push(dependent);

@@ -40,21 +40,21 @@ impl Huey {
 
     /// Revokes every unfinished task that `query` matches, on all its pages, and returns how many.
     pub fn revoke_all(&self, query: &Query) -> Result<usize> {
-        bulk::apply(&self.store, Action::Revoke, query, &mut drop)
+        bulk::apply_to_all(&self.store, Action::Revoke, query)
     }
 
     /// [Retries](crate::Handle::retry) every task that `query` matches, on all its pages, and
     /// returns how many. A step that failed because an earlier step failed is resumed together with
     /// that earlier step.
     pub fn retry_all(&self, query: &Query) -> Result<usize> {
-        bulk::apply(&self.store, Action::Retry, query, &mut drop)
+        bulk::apply_to_all(&self.store, Action::Retry, query)
     }
 
     /// Deletes every task or record that `query` matches, on all its pages, and returns how many.
     /// Steps that wait for a deleted task are cancelled. Running tasks are never deleted.
     #[doc(alias = "delete")]
     pub fn purge(&self, query: &Query) -> Result<usize> {
-        bulk::apply(&self.store, Action::Purge, query, &mut drop)
+        bulk::apply_to_all(&self.store, Action::Purge, query)
     }
 
     /// Deletes every task that is not running and every record, and returns how many.

@@ -1,10 +1,14 @@
 //! Turns a call into the messages to store. Every mistake in a call is found here, before anything
 //! is stored.
 
+use std::collections::HashMap;
+
 use huey_storage::{Place, Task, Time, Txn, Verdict};
 
 use crate::format::envelope::Sealer;
-use crate::format::message::{Dependent, Header, InputShape, MAX_DEPENDENTS, Start};
+use crate::format::message::{
+    Dependent, Header, InputShape, MAX_DEPENDENTS, MAX_LISTED_STEPS, Start,
+};
 use crate::format::payload::MAX_PAYLOAD_BYTES;
 use crate::format::unique_key::UniqueKey;
 use crate::format::{codec, keys, message};
@@ -67,7 +71,12 @@ impl Plan {
         let ids: Vec<_> =
             steps.iter().map(|step| step.id.clone().unwrap_or_else(TaskId::fresh)).collect();
         let shapes: Vec<_> = steps.iter().map(|step| Some(step.dependencies?.shape)).collect();
+        let is_callback: Vec<_> = steps
+            .iter()
+            .map(|step| step.dependencies.is_some_and(|inputs| inputs.count > 1))
+            .collect();
         let mut origins = vec![origin.cloned(); steps.len()];
+        let mut members = HashMap::<usize, Vec<String>>::new();
         let mut common = Header { created: now, ..Header::default() };
         config.listeners.add_headers(&mut common.headers);
 
@@ -78,6 +87,7 @@ impl Plan {
         let mut plan = Self { main, messages: Vec::with_capacity(steps.len()), ..Self::default() };
         for (index, step) in steps.into_iter().enumerate() {
             let mut header = Header { origin: origins[index].take(), ..common.clone() };
+            header.members = members.remove(&index).unwrap_or_default();
             for &StepDependent { distance, input } in &step.dependents {
                 let later = index + distance;
                 let ignores_result =
@@ -87,6 +97,9 @@ impl Plan {
                     index: input,
                     ignores_result,
                 });
+                if input < MAX_LISTED_STEPS && is_callback[later] {
+                    members.entry(later).or_default().push(ids[index].to_string());
+                }
                 origins[later] = Some(Origin::Task(ids[index].clone()));
             }
             let convert = step.target.linked().map(|signature| signature.arguments_json);

@@ -119,6 +119,13 @@ impl Notices {
         self.by_subject.get(&subject)?.get(name).copied()
     }
 
+    /// Whether a claimed task is revoked by its id or by its name. A revocation of only the next task
+    /// of a name does not count, since admission must use that up.
+    pub(crate) fn revokes(&self, id: &str, created: Time, name: &str) -> bool {
+        self.get(Subject::Claim, id).is_some_and(|notice| notice.number == created.micros())
+            || self.get(Subject::Task, name).is_some_and(|notice| notice.number == 0)
+    }
+
     pub(crate) fn is_lost(&self, stored: &Stored) -> bool {
         !self.lost_claims.is_empty()
             && self.lost_claims.contains(&(stored.task.id.clone(), stored.token))

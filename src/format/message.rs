@@ -27,6 +27,8 @@ pub(crate) const MAX_DEPENDENTS: usize = 500;
 
 /// How many earlier attempts a message remembers.
 const MAX_ATTEMPTS: usize = 20;
+/// How many of its members a callback names.
+pub(crate) const MAX_LISTED_STEPS: usize = 100;
 
 /// Everything in a message other than the arguments. Readers ignore fields that they do not know,
 /// and writers omit fields that have their default value.
@@ -45,6 +47,9 @@ pub(crate) struct Header {
     /// The latest attempts that have ended, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<StoredAttempt>,
+    /// How many earlier runs are no longer listed in `attempts`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub dropped_attempts: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub expires_at: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
@@ -64,6 +69,12 @@ pub(crate) struct Header {
     pub dependencies: Option<Dependencies>,
     #[serde(rename = "feeds", skip_serializing_if = "is_default")]
     pub dependents: Vec<Dependent>,
+    /// The ids of the first members of the chord whose callback this is. They are only for showing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub members: Vec<String>,
+    /// The ids of steps that had finished when this one was retried. They are only for showing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_dependents: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub unique: Option<UniqueKey>,
     #[serde(rename = "twin", skip_serializing_if = "is_default")]
@@ -209,7 +220,8 @@ impl Header {
     /// Adds an attempt that has ended. Only the latest ones are kept, so that a message stays small.
     pub fn add_attempt(&mut self, attempt: StoredAttempt) {
         self.attempts.push(attempt);
-        self.attempts.drain(..self.attempts.len().saturating_sub(MAX_ATTEMPTS));
+        let dropped = self.attempts.drain(..self.attempts.len().saturating_sub(MAX_ATTEMPTS));
+        self.dropped_attempts += dropped.filter(|attempt| attempt.started.is_some()).count() as u32;
     }
 
     /// The gate of a step of the same workflow.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use huey_storage::{State, Txn};
 
-use crate::admin::bulk::Action;
+use crate::admin::bulk::{Action, Counted};
 use crate::admin::copy::Copied;
 use crate::admin::query::Query;
 use crate::admin::recovery::DeathCheck;
@@ -43,6 +43,9 @@ pub trait Core: Sized {
     /// Says whether messages are signed, encrypted and compressed, for the start-up banner.
     fn describe_sealing(&self) -> String;
 
+    /// Whether arguments and results are stored encrypted.
+    fn encrypts(&self) -> bool;
+
     /// Makes this the command line's instance, on the storage at `engine` if that is given.
     fn serve(self, engine: Option<&str>) -> Result<Self>;
 
@@ -66,22 +69,37 @@ pub trait Core: Sized {
 
     fn redbeat_scheduler(&self, settings: &RedBeat) -> Result<RedBeatScheduler>;
 
-    /// Acts on every task that a query matches, and returns how many. `progress` gets each page's count.
+    /// Saves what `change` makes of a stored entry, or of none. If someone else changes the entry
+    /// meanwhile, `change` is called again.
+    fn update_entry(
+        &self,
+        name: &str,
+        change: &dyn Fn(Option<Entry>) -> Result<Entry>,
+    ) -> Result<()>;
+
+    /// After each page, `go_on` is given the count so far and says whether to continue.
+    fn count(&self, query: &Query, go_on: &mut dyn FnMut(u64) -> bool) -> Result<Counted>;
+
+    /// Acts on up to `max` tasks that a query matches, and returns how many. `progress` gets each page's count.
     fn apply_to_all(
         &self,
         action: Action,
         query: &Query,
+        max: usize,
         progress: &mut dyn FnMut(usize),
     ) -> Result<usize>;
 
     /// Every lock, limit and resource group that makes tasks wait or could.
     fn constraints(&self) -> Result<Vec<Constraint>>;
 
+    /// The limits of 0 and the held groups for which tasks are waiting.
+    fn stopping_constraints(&self) -> Result<Vec<Constraint>>;
+
     /// The names under which this program's tasks share limits.
     fn shared_limit_names(&self) -> Vec<String>;
 
-    /// Frees a lock whoever holds it, and returns who did.
-    fn break_lock(&self, name: &str) -> Result<Option<String>>;
+    /// Frees a lock if `owner` holds it.
+    fn break_lock(&self, name: &str, owner: &str) -> Result<()>;
 
     /// Returns the tasks of dead consumers to their queues, and says how many.
     fn recover_from_dead(&self, check: DeathCheck<'_>) -> Result<usize>;
@@ -160,9 +178,30 @@ impl Core for Huey {
         &self,
         action: Action,
         query: &Query,
+        max: usize,
         progress: &mut dyn FnMut(usize),
     ) -> Result<usize> {
-        bulk::apply(&self.store, action, query, progress)
+        bulk::apply(&self.store, action, query, max, progress)
+    }
+
+    fn encrypts(&self) -> bool {
+        self.store.config.sealer.encrypts()
+    }
+
+    fn update_entry(
+        &self,
+        name: &str,
+        change: &dyn Fn(Option<Entry>) -> Result<Entry>,
+    ) -> Result<()> {
+        self.schedule().update(name, change)
+    }
+
+    fn count(&self, query: &Query, go_on: &mut dyn FnMut(u64) -> bool) -> Result<Counted> {
+        bulk::count(&self.store, query, go_on)
+    }
+
+    fn stopping_constraints(&self) -> Result<Vec<Constraint>> {
+        constraints::stopping(self.client(), &self.store.config)
     }
 
     fn constraints(&self) -> Result<Vec<Constraint>> {
@@ -173,12 +212,9 @@ impl Core for Huey {
         constraints::shared_limit_names(&self.store.config)
     }
 
-    fn break_lock(&self, name: &str) -> Result<Option<String>> {
-        let owner = self.lock(name).owner()?;
-        if let Some(owner) = &owner {
-            self.client().apply(Txn::new().release(lock_line(name), owner))?;
-        }
-        Ok(owner)
+    fn break_lock(&self, name: &str, owner: &str) -> Result<()> {
+        self.client().apply(Txn::new().release(lock_line(name), owner))?;
+        Ok(())
     }
 
     fn recover_from_dead(&self, check: DeathCheck<'_>) -> Result<usize> {

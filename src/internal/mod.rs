@@ -15,8 +15,9 @@ mod workers;
 pub use self::attempt::Attempt;
 pub use self::core::Core;
 pub use self::runner::Runner;
-pub use crate::admin::bulk::Action;
+pub use crate::admin::bulk::{Action, Counted};
 pub use crate::admin::copy::Copied;
+pub use crate::admin::query::ExtraFilters;
 pub use crate::admin::recovery::DeathCheck;
 pub use crate::admin::resign::Resigned;
 pub use crate::admin::scan::Observer;
@@ -35,21 +36,24 @@ pub use crate::types::control::RunError;
 
 /// Helpers that need no instance.
 pub mod util {
+    pub use crate::admin::pattern::failure_pattern;
+    pub use crate::flow::constraints::guard_start;
     pub use crate::types::moment::{local_time, parse_time};
     pub use crate::types::names::check_queue;
     pub use crate::types::panics::caught;
     pub use crate::util::backoff::Backoff;
     pub use crate::util::sync::locked;
-    use crate::{Context, Failure, Options, Query, Rule};
+    use crate::{Context, Options, Record, Rule};
 
-    /// A failure's text without the parts that vary, so that similar errors can be grouped.
-    pub fn failure_pattern(failure: &Failure) -> String {
-        failure.pattern()
+    /// Whether a task is a step that has not got the results of the steps before it. If it ends so,
+    /// it cannot be retried by itself.
+    pub fn lacks_inputs(record: &Record) -> bool {
+        record.lacks_inputs
     }
 
-    /// Narrows a query to the failures that have this [`failure_pattern`].
-    pub fn with_failure_pattern(query: Query, pattern: &str) -> Query {
-        query.pattern(pattern)
+    /// The options that are set, by name.
+    pub fn options_in(options: &Options) -> serde_json::Map<String, serde_json::Value> {
+        serde_json::from_slice(&crate::format::json::to_json(options)).unwrap_or_default()
     }
 
     /// What a valid rule does that its writer probably did not mean.

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use huey_storage::Txn;
 
-use crate::flow::notices::{Notices, Subject};
+use crate::flow::notices::Notices;
 use crate::format::codec;
 use crate::task::loaded::LoadedTask;
 use crate::task::registry::Signature;
@@ -42,12 +42,7 @@ impl Job {
         codec::comparable(Some(self.signature.arguments_json), self.arguments())
     }
 
-    /// Whether the task is revoked by its id or by its name. A revocation of only the next task of
-    /// a name does not count, since admission must use that up.
     pub(crate) fn is_revoked(&self, notices: &Notices) -> bool {
-        let by_id = notices.get(Subject::Claim, self.id());
-        let by_name = notices.get(Subject::Task, self.signature.name);
-        by_id.is_some_and(|notice| notice.number == self.header.created.micros())
-            || by_name.is_some_and(|notice| notice.number == 0)
+        notices.revokes(self.id(), self.header.created, self.signature.name)
     }
 }

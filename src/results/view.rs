@@ -1,20 +1,26 @@
 //! Builds the [`Record`] that users see from a stored task or a stored record.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use huey_storage::{State, Stored, Task, Time};
 use serde_json::value::RawValue;
 
+use crate::flow::constraints::split_key;
+use crate::flow::notices::NoticeCache;
 use crate::format::envelope::Segment;
 use crate::format::json::from_json_or_default;
 use crate::format::lease::ConsumerInfo;
-use crate::format::message::{Header, StoredAttempt};
+use crate::format::message::{Header, MAX_LISTED_STEPS, StoredAttempt};
 use crate::format::record::StoredRecord;
 use crate::format::subqueue::Subqueue;
 use crate::format::{codec, envelope, keys, message};
 use crate::store::Store;
 use crate::task::config::Config;
+use crate::task::loaded::LoadedTask;
+use crate::types::blocker::Blocker;
 use crate::types::error::Result;
+use crate::types::failure::Failure;
 use crate::types::id::TaskId;
 use crate::types::progress::Progress;
 use crate::types::record::{Attempt, Record};
@@ -40,6 +46,11 @@ pub(crate) fn of_unfinished(store: &Store, tasks: &[Stored], now: Time) -> Resul
     let claimed = || tasks.iter().filter(|stored| stored.state == State::Claimed);
     let mut reports =
         store.client.get(&claimed().map(Progress::key).collect::<Vec<_>>())?.into_iter();
+    let notices = if claimed().next().is_some() {
+        NoticeCache::default().refresh(&store.client)?
+    } else {
+        Arc::default()
+    };
     let mut leases = BTreeMap::<&str, ConsumerInfo>::new();
     for stored in claimed() {
         if !leases.contains_key(&*stored.place) {
@@ -52,10 +63,18 @@ pub(crate) fn of_unfinished(store: &Store, tasks: &[Stored], now: Time) -> Resul
     for stored in tasks {
         let mut record =
             of_message(&store.config, &stored.task, TaskState::of(stored, now), stored.due);
+        if stored.state == State::Parked {
+            record.waits_for = blocker(store, stored);
+        }
         if stored.state == State::Claimed {
             let started = leases[&*stored.place].running.get(&stored.task.id);
             let report = reports.next().flatten();
             record.consumer = stored.place.strip_prefix(keys::LEASES).map(Into::into);
+            record.stop_requested = notices.revokes(
+                &stored.task.id,
+                record.created.into(),
+                store.config.registry.current_name(&stored.task.name),
+            );
             record.started = started.map(|time| (*time).into());
             record.progress =
                 report.and_then(|value| Progress::open(&store.config.sealer, stored, &value));
@@ -65,12 +84,19 @@ pub(crate) fn of_unfinished(store: &Store, tasks: &[Stored], now: Time) -> Resul
     Ok(records)
 }
 
-/// It has no result if that is in the result storage.
+/// The record has no result if that is in the result storage.
 pub(crate) fn of_finished(config: &Config, record: &StoredRecord) -> Record {
     let header = &record.header;
     let last = &*header.last;
     let mut view = of_message(config, &record.task(), record.state(), header.due);
-    view.attempts.extend(attempt(last));
+    let number = view.attempts.last().map_or(1, |attempt| attempt.number + 1);
+    view.attempts.extend(attempt(last, number));
+    let failed_step = last.failure.as_ref().and_then(Failure::upstream_id);
+    if let Some(id) = failed_step
+        .filter(|id| view.previous.len() == MAX_LISTED_STEPS && !view.previous.contains(id))
+    {
+        view.previous.push(id);
+    }
     Record {
         started: last.started.map(Into::into),
         finished: Some(last.finished.into()),
@@ -90,7 +116,19 @@ fn of_message(config: &Config, task: &Task, state: TaskState, due: Time) -> Reco
     let untrusted = |_| (Header { created: due, ..Header::default() }, Segment::EMPTY);
     let (header, arguments) = message::open(&config.sealer, task).unwrap_or_else(untrusted);
     let convert = config.registry.get(&task.name).map(|signature| signature.arguments_json);
+    let runs = header.attempts.iter().filter(|attempt| attempt.started.is_some());
+    let attempts = runs
+        .zip(header.dropped_attempts + 1..)
+        .filter_map(|(run, number)| attempt(run, number))
+        .collect();
+    let dependents = header.dependents.iter().map(|dependent| &dependent.to);
     Record {
+        waits_for: None,
+        stop_requested: false,
+        // The stored copy of a running step still looks as it did while it waited.
+        lacks_inputs: header.is_waiting() && state != TaskState::Running,
+        previous: header.members.iter().map(|id| id.as_str().into()).collect(),
+        next: dependents.chain(&header.former_dependents).map(|id| id.as_str().into()).collect(),
         id: task.id.as_str().into(),
         task: task.name.clone(),
         state,
@@ -100,7 +138,6 @@ fn of_message(config: &Config, task: &Task, state: TaskState, due: Time) -> Reco
         arguments: codec::shown(convert, arguments.of(&task.body)),
         headers: header.headers,
         origin: header.origin,
-        next: header.dependents.into_iter().map(|dependent| dependent.to.into()).collect(),
         children: Vec::new(),
         encrypted: envelope::is_encrypted(&task.body),
         created: header.created.into(),
@@ -109,17 +146,38 @@ fn of_message(config: &Config, task: &Task, state: TaskState, due: Time) -> Reco
         finished: None,
         seconds: None,
         consumer: None,
-        attempts: header.attempts.iter().filter_map(attempt).collect(),
+        attempts,
         progress: None,
         result: None,
         failure: None,
     }
 }
 
+/// Reads what a parked task waits for from the name of its line.
+fn blocker(store: &Store, stored: &Stored) -> Option<Blocker> {
+    let line = &stored.place;
+    let (prefix, name) = line.split_at(line.find('/')? + 1);
+    let limit = || match split_key(name) {
+        (name, Some(key)) => format!("{name} for {key}"),
+        (name, None) => name.into(),
+    };
+    let header = || LoadedTask::new(&store.config, stored.clone()).header;
+    Some(match prefix {
+        keys::GATES => Blocker::Steps(header().dependencies?.count),
+        keys::LOCKS => Blocker::Lock(name.into()),
+        keys::LIMITS => Blocker::Concurrency(limit()),
+        keys::RATES => Blocker::Rate(limit()),
+        keys::GROUPS => Blocker::Group(name.into()),
+        keys::DUPLICATES => Blocker::Original(header().duplicate_of?.id.into()),
+        keys::STAGES => Blocker::Enqueue,
+        _ => return None,
+    })
+}
+
 /// `None` if the task did not run, as when it was revoked.
-fn attempt(stored: &StoredAttempt) -> Option<Attempt> {
+fn attempt(stored: &StoredAttempt, number: u32) -> Option<Attempt> {
     let StoredAttempt { started, finished, consumer, failure } = stored.clone();
-    Some(Attempt { started: started?.into(), finished: finished.into(), consumer, failure })
+    Some(Attempt { number, started: started?.into(), finished: finished.into(), consumer, failure })
 }
 
 fn result_as_json(config: &Config, record: &StoredRecord, result: &[u8]) -> Option<Box<RawValue>> {

@@ -110,6 +110,27 @@ impl Schedule {
         Ok(())
     }
 
+    /// Saves what `change` makes of a stored entry, or of none. If someone else changes the entry
+    /// meanwhile, `change` is called again.
+    pub(crate) fn update(
+        &self,
+        name: &str,
+        change: &dyn Fn(Option<Entry>) -> Result<Entry>,
+    ) -> Result<()> {
+        self.refuse_static(name)?;
+        let client = &self.store().client;
+        loop {
+            let seen = client.value(&entry_key(name))?;
+            let (entry, ticks) =
+                self.checked(change(seen.clone().map(|sealed| self.view(name, sealed)))?)?;
+            let now = client.time()?;
+            if client.apply(self.replacing(&entry, &ticks, seen, now).write(self.sealer(), now))? {
+                entry.log_warnings();
+                return Ok(());
+            }
+        }
+    }
+
     /// Says whether [`save`](Self::save) would accept an entry.
     pub(crate) fn check(&self, entry: Entry) -> Result<()> {
         self.checked(entry).map(drop)

@@ -1,4 +1,4 @@
-//! Reading the sums that consumers have stored.
+//! Reads the sums that consumers have stored.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -35,9 +35,10 @@ pub struct Activity {
 pub struct Figures {
     /// How often each outcome came, without zeros.
     pub outcomes: BTreeMap<Outcome, u64>,
-    /// Outcomes a minute, on average since the first period in which any task had one.
+    /// Outcomes a minute, on average since the first outcome of any task. Less than a minute counts as one.
     pub per_minute: f64,
-    /// The share of outcomes that were a failure, a retry or a rejection, from 0 to 1.
+    /// The share of runs that failed, from 0 to 1. A rejected message counts as a failed run. Tasks
+    /// that were revoked, cancelled or expired do not count.
     pub error_rate: f64,
     /// From when a task was due until it started.
     pub wait: Option<Percentiles>,
@@ -76,13 +77,14 @@ pub struct Recent {
 impl Figures {
     fn of(sum: &Sum, time: Duration) -> Self {
         let figures = Self { outcomes: sum.outcomes.clone(), ..Self::default() };
-        // A sum of no floats is -0.
-        let all = sum.outcomes.values().fold(0.0, |all, count| all + *count as f64);
-        let errors = [Outcome::Failed, Outcome::Retried, Outcome::Rejected];
+        let all: u64 = sum.outcomes.values().sum();
+        let count = |outcome| figures.count(outcome);
+        let failed_runs = count(Outcome::Failed).saturating_sub(sum.failed_without_run);
+        let errors = failed_runs + count(Outcome::Retried) + count(Outcome::Rejected);
+        let runs = errors + count(Outcome::Completed) + count(Outcome::Postponed);
         Self {
-            per_minute: all * 60.0 / time.as_secs_f64().max(60.0),
-            error_rate: errors.map(|it| figures.count(it) as f64).iter().sum::<f64>()
-                / all.max(1.0),
+            per_minute: all as f64 * 60.0 / time.as_secs_f64().max(60.0),
+            error_rate: errors as f64 / runs.max(1) as f64,
             wait: sum.wait.percentiles(),
             run: sum.run.percentiles(),
             ..figures
@@ -113,8 +115,10 @@ pub(crate) fn activity(client: &Client, last: Duration) -> Result<Activity> {
         all.add(&sums);
     }
     let first = periods.iter().find(|period| !period.outcomes.is_empty());
-    let time = first.map_or(Duration::ZERO, |period| now.since(period.start.into()));
     all.0.values().for_each(|sum| total.add(sum));
+    let time = first.map_or(Duration::ZERO, |period| {
+        now.since(total.first.unwrap_or(Time::ZERO).max(period.start.into()))
+    });
     let tasks = all.0.into_iter().map(|(task, sum)| (task, Figures::of(&sum, time))).collect();
     Ok(Activity { total: Figures::of(&total, time), tasks, period_seconds: scale.seconds, periods })
 }

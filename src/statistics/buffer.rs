@@ -9,7 +9,7 @@ use huey_storage::{Time, Txn, Verdict};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
-use crate::format::json::{from_json_or_default, to_json};
+use crate::format::json::{from_json_or_default, is_default, to_json};
 use crate::format::keys;
 use crate::statistics::histogram::{Histogram, add_counts};
 use crate::statistics::sample::{Outcome, Sample};
@@ -59,10 +59,22 @@ pub(super) struct Sum {
     pub outcomes: BTreeMap<Outcome, u64>,
     pub wait: Histogram,
     pub run: Histogram,
+    /// How many of the failed tasks did not run, such as the steps after one that failed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_without_run: u64,
+    /// When the first outcome came. A consumer of the first release does not record this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub first: Option<Time>,
 }
 
 impl Sum {
     pub fn add(&mut self, other: &Self) {
+        if !other.outcomes.is_empty() {
+            // `None` is the lesser, so a first time that is unknown stays unknown.
+            self.first =
+                if self.outcomes.is_empty() { other.first } else { self.first.min(other.first) };
+        }
+        self.failed_without_run += other.failed_without_run;
         add_counts(&mut self.outcomes, &other.outcomes);
         self.wait.add(&other.wait);
         self.run.add(&other.run);
@@ -100,6 +112,9 @@ impl StatisticsBuffer {
         for run in samples.chunk_by(|a, b| a.task == b.task) {
             let sum = self.sums.of(&run[0].task);
             for sample in run {
+                sum.first = Some(sum.first.map_or(sample.at, |first| first.min(sample.at)));
+                sum.failed_without_run +=
+                    u64::from(sample.outcome == Outcome::Failed && sample.times.is_none());
                 *sum.outcomes.entry(sample.outcome).or_default() += 1;
                 if let Some((wait, run)) = sample.times {
                     sum.wait.count(wait);

@@ -9,6 +9,7 @@ use crate::client::Client;
 use crate::format::json::from_json_or_default;
 use crate::format::keys;
 use crate::format::subqueue::Subqueue;
+use crate::statistics::overdue;
 use crate::types::error::Result;
 use crate::types::task_state::TaskState;
 
@@ -40,7 +41,7 @@ pub struct Stats {
     /// The pending tasks that are set aside, because a consumer did not know their name or could
     /// not read their arguments.
     pub set_aside: u64,
-    /// The pending tasks in each queue, apart from any that have only just come due.
+    /// The pending tasks in each queue.
     pub queues: BTreeMap<String, u64>,
 }
 
@@ -63,6 +64,17 @@ impl Stats {
 }
 
 pub(crate) fn stats(client: &Client) -> Result<Stats> {
+    let mut stats = without_overdue_queues(client)?;
+    if stats.queues.values().sum::<u64>() < stats.pending {
+        for (place, overdue) in overdue::by_queue(client)? {
+            *stats.queues.entry(Subqueue::parse(&place).queue.into()).or_default() += overdue.count;
+        }
+    }
+    Ok(stats)
+}
+
+/// Like [`stats`], but `queues` leaves out the delayed tasks that have come due, so no task is read.
+pub(crate) fn without_overdue_queues(client: &Client) -> Result<Stats> {
     let mut stats = Stats::default();
     for (place, count) in client.counts(State::Scheduled)? {
         if place == DUE {

@@ -18,3 +18,4 @@ pub use self::consumers::Consumer;
 pub use self::histogram::Percentiles;
 pub use self::queues::Queue;
 pub use self::sample::Outcome;
+mod overdue;

@@ -7,15 +7,13 @@ use serde::Serialize;
 
 use crate::flow::pause;
 use crate::format::subqueue::Subqueue;
-use crate::statistics::consumers;
+use crate::statistics::{consumers, overdue};
 use crate::store::Store;
 use crate::types::error::Result;
 
 /// The oldest task is looked for among the first few of each of the highest priorities.
 const FIRST: usize = 8;
 const PRIORITIES: usize = 16;
-/// With no consumer to move them, tasks that have come due stay among the scheduled.
-const MAX_OVERDUE: usize = 200;
 
 /// A queue that has pending tasks, is paused, or is named by one of this program's tasks.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -23,7 +21,8 @@ const MAX_OVERDUE: usize = 200;
 pub struct Queue {
     /// Its name.
     pub name: String,
-    /// Its tasks that are due.
+    /// Its tasks that are due. If no consumer runs and more than 20,000 delayed tasks have come due,
+    /// their division among the queues is an estimate.
     pub pending: u64,
     /// Those of them whose name or arguments a consumer could not read, by that name.
     pub set_aside: BTreeMap<String, u64>,
@@ -53,13 +52,8 @@ pub(crate) fn queues(store: &Store) -> Result<Vec<Queue>> {
     for (place, count) in client.read(|storage| storage.counts(State::Ready))? {
         note(&place, count, earliest_due(store, &place)?);
     }
-    let mut after = None;
-    for _ in 0..MAX_OVERDUE / FIRST {
-        let page = client.read(|it| it.list(State::Scheduled, "", after.as_ref(), FIRST))?;
-        let due: Vec<_> = page.iter().filter(|stored| stored.due <= now).collect();
-        due.iter().for_each(|stored| note(&stored.task.queue, 1, Some(stored.due)));
-        let Some(last) = due.get(FIRST - 1) else { break };
-        after = Some(last.cursor());
+    for (place, overdue) in overdue::by_queue(client)? {
+        note(&place, overdue.count, Some(overdue.earliest));
     }
     let (paused, consumers) = (pause::paused_queues(client)?, consumers::consumers(store)?);
     paused.iter().for_each(|queue| note(queue, 0, None));

@@ -10,6 +10,9 @@ use crate::types::id::TaskId;
 
 const MAX_MESSAGE_BYTES: usize = 4000;
 const MAX_CAUSES: usize = 12;
+/// The message of an upstream failure has the id of the step that failed between these two.
+const UPSTREAM_START: &str = "it waited for task ";
+const UPSTREAM_END: &str = ", which has no result";
 
 /// A task's error. [`source`](Error::source) walks the chain of causes that the task returned.
 ///
@@ -21,7 +24,7 @@ pub struct Failure {
     cause: Option<Box<Failure>>,
 }
 
-/// What sort of failure it was.
+/// The ways in which a task can fail.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -62,19 +65,10 @@ impl Failure {
             .map(|failure| failure.message.as_str())
     }
 
-    /// The whole chain, with `…` for what is quoted or holds a digit, so that like errors are equal.
-    pub(crate) fn pattern(&self) -> String {
-        let text = format!("{self:#}");
-        let unquoted = text.split('"').step_by(2).collect::<Vec<_>>().join("\"…\"");
-        let is_edge = |c: char| !c.is_alphanumeric();
-        let general = |word: &str| match word.trim_matches(is_edge) {
-            core if core.contains(|c: char| c.is_ascii_digit() || c == '@') => {
-                word.replacen(core, "…", 1)
-            }
-            _ => word.into(),
-        };
-        let pattern = unquoted.split_whitespace().map(general).collect::<Vec<_>>().join(" ");
-        pattern[..pattern.floor_char_boundary(300)].into()
+    /// The id of the step whose failure this one passes on.
+    pub(crate) fn upstream_id(&self) -> Option<TaskId> {
+        let id = self.message.strip_prefix(UPSTREAM_START)?.strip_suffix(UPSTREAM_END)?;
+        (self.kind == FailureKind::Upstream).then(|| id.into())
     }
 
     pub(crate) fn revoked() -> Self {
@@ -96,12 +90,13 @@ impl Failure {
         Self { kind, ..self }
     }
 
-    /// What this means for a step that waited for task `id`. It does not grow along a pipeline.
+    /// The failure of a step that waited for task `id`, which failed with this one. Further steps of
+    /// a pipeline get the same failure, so that its chain does not grow.
     pub(crate) fn passed_on(self, id: &str) -> Self {
         if self.kind == FailureKind::Upstream {
             return self;
         }
-        let message = format!("it waited for task {id}, which has no result");
+        let message = [UPSTREAM_START, id, UPSTREAM_END].concat();
         Self { cause: Some(Box::new(self)), ..Self::new(FailureKind::Upstream, message) }
     }
 
@@ -148,20 +143,5 @@ impl fmt::Display for Failure {
 impl Error for Failure {
     fn source(&self) -> Option<&(dyn Error + 'static)> {
         self.cause.as_deref().map(|cause| cause as &dyn Error)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn like_errors_have_one_pattern() {
-        let pattern = |text: &str| Failure::new(FailureKind::Error, text).pattern();
-        assert_eq!(
-            pattern("order 17 of ann@example.com: no file \"a b.txt\" (os error 2)"),
-            "order … of …: no file \"…\" (os error …)"
-        );
-        assert_ne!(pattern("connection refused"), pattern("connection reset"));
     }
 }

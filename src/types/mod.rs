@@ -1,5 +1,6 @@
 //! The plain values of the public API: options, errors, events and records. They do no I/O.
 
+pub(crate) mod blocker;
 pub(crate) mod control;
 pub(crate) mod error;
 pub(crate) mod event;

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use crate::types::blocker::Blocker;
 use crate::types::failure::Failure;
 use crate::types::id::TaskId;
 use crate::types::moment::rfc3339;
@@ -31,8 +32,12 @@ pub struct Record {
     pub id: TaskId,
     /// Its name.
     pub task: String,
-    /// Where it is in its life.
+    /// Its state.
     pub state: TaskState,
+    /// What it waits for, if its state is [`Waiting`](TaskState::Waiting).
+    pub waits_for: Option<Blocker>,
+    /// Whether it is running and has been revoked, so that its context tells it to stop.
+    pub stop_requested: bool,
     /// Its queue.
     pub queue: String,
     /// Its resource group.
@@ -45,7 +50,9 @@ pub struct Record {
     pub headers: BTreeMap<String, String>,
     /// Where it came from.
     pub origin: Option<Origin>,
-    /// The steps that wait for it.
+    /// For the callback of a chord: its first hundred members, and the one whose failure it got.
+    pub previous: Vec<TaskId>,
+    /// The steps that wait for it, or that did before it was retried.
     pub next: Vec<TaskId>,
     /// The first hundred tasks that it enqueued through its context, once it has completed.
     pub children: Vec<TaskId>,
@@ -73,14 +80,19 @@ pub struct Record {
     pub progress: Option<Progress>,
     /// Its result. A list leaves out those that are kept in another storage.
     pub result: Option<Box<RawValue>>,
-    /// Why it ended without one.
+    /// Why it ended without a result.
     pub failure: Option<Failure>,
+    /// Whether it is a step that has not got the results of the steps before it.
+    #[serde(skip)]
+    pub(crate) lacks_inputs: bool,
 }
 
 /// One run of a task.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Attempt {
+    /// Its position among all the runs of the task, from 1. Runs that spent no retry count too.
+    pub number: u32,
     /// When it started, by its consumer's clock.
     #[serde(with = "rfc3339")]
     pub started: SystemTime,

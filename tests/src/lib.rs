@@ -27,6 +27,8 @@ mod docs {
     struct Security;
     #[doc = include_str!("../../docs/operations.md")]
     struct Operations;
+    #[doc = include_str!("../../docs/dashboard.md")]
+    struct Dashboard;
     #[doc = include_str!("../../docs/transactions.md")]
     struct Transactions;
 }

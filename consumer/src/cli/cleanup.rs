@@ -141,20 +141,25 @@ fn rebuild(
 
 /// Deletes the selected tasks once the user has agreed, and returns how many.
 fn delete(huey: &Huey, selection: &Selection, flags: DeleteFlags) -> Result<u64> {
-    let mut total = None;
+    let mut selection = selection.clone();
+    let mut agreed = None;
     if !flags.yes {
+        selection = selection.frozen(huey)?;
         let count = with_progress(|progress| {
-            bulk::count(huey, selection, |done| progress("counting", done, None))
-        })?;
+            bulk::count(huey, &selection, None, |done| progress("counting", done, None))
+        })?
+        .total;
         if count == 0 {
             return Ok(0);
         }
         let states: Vec<_> = selection.states.iter().map(|state| state.name()).collect();
         ask_to_proceed(format!("delete {} ({})", counted(count, "task"), states.join(", ")))?;
-        total = Some(count);
+        agreed = Some(count);
     }
     let deleted = with_progress(|progress| {
-        bulk::apply(huey, selection, BulkAction::Delete, |done| progress("deleting", done, total))
+        bulk::apply(huey, &selection, BulkAction::Delete, agreed, |done| {
+            progress("deleting", done, agreed)
+        })
     })?;
     Ok(deleted)
 }

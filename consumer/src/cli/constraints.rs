@@ -1,5 +1,6 @@
 //! The `locks`, `limits` and `groups` commands.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use huey::Huey;
@@ -8,7 +9,7 @@ use serde_json::json;
 use super::output::{Format, ask_to_proceed};
 use super::values::{self, non_empty};
 use crate::Result;
-use crate::human::number;
+use crate::human::{number, relative};
 use crate::ops::constraints::{self, Constraint, LimitChange};
 
 #[derive(Debug, clap::Subcommand)]
@@ -112,8 +113,14 @@ impl Command {
         match self {
             Self::Locks { change: None, format } => {
                 let locks = constraints::list(huey)?.locks;
-                let header = ["LOCK", "OWNER", "WAITING"];
-                format.print_list(&locks, "there are no locks", header, lock_row)
+                let header = ["LOCK", "OWNER", "WAITING", "OWNER'S TASK", "TAKEN"];
+                let mut rows = BTreeMap::new();
+                for lock in &locks {
+                    rows.insert(&lock.name, lock_row(huey, lock)?);
+                }
+                format.print_list(&locks, "there are no locks", header, |lock| {
+                    rows[&lock.name].clone()
+                })
             }
             Self::Limits { change: None, format } => {
                 let limits = constraints::list(huey)?.limits;
@@ -122,7 +129,7 @@ impl Command {
             }
             Self::Groups { change: None, format } => {
                 let groups = constraints::list(huey)?.groups;
-                let header = ["GROUP", "STATE", "WAITING"];
+                let header = ["GROUP", "STATE", "WAITING", "HELD"];
                 format.print_list(&groups, "there are no groups", header, group_row)
             }
             Self::Locks { change: Some(change), format } => change.run(huey, format),
@@ -135,12 +142,19 @@ impl Command {
 impl LockCommand {
     fn run(self, huey: &Huey, format: Format) -> Result<()> {
         let Self::Release { name, yes } = self;
-        if !yes && let Some(owner) = constraints::lock_owner(huey, &name)? {
+        let seen_owner = if yes { None } else { constraints::lock_owner(huey, &name)? };
+        if let Some(owner) = &seen_owner {
             ask_to_proceed(format!(
                 "take the lock {name} from {owner}, which may still be running"
             ))?;
         }
-        let owner = constraints::release_lock(huey, &name)?;
+        // Without --yes, a lock that was free is left alone, even if it has been taken since.
+        let is_agreed = yes || seen_owner.is_some();
+        let owner = if is_agreed {
+            constraints::release_lock(huey, &name, seen_owner.as_deref())?
+        } else {
+            None
+        };
         let text = match &owner {
             Some(owner) => format!("took {name} from {owner}"),
             None => format!("{name} was free"),
@@ -189,8 +203,18 @@ fn describe_override(value: Option<u32>) -> String {
     value.map_or("as in the code".into(), |value| value.to_string())
 }
 
-fn lock_row(lock: &Constraint) -> [String; 3] {
-    [lock.name.clone(), lock.owner.clone().unwrap_or("(free)".into()), number(lock.waiting)]
+fn lock_row(huey: &Huey, lock: &Constraint) -> Result<[String; 5]> {
+    let owner =
+        lock.owner.as_deref().map(|owner| constraints::describe_owner(huey, owner)).transpose()?;
+    let since = owner.as_ref().and_then(|owner| owner.since).map(relative);
+    let task = owner.and_then(|owner| owner.task).map(|record| record.task);
+    Ok([
+        lock.name.clone(),
+        lock.owner.clone().unwrap_or("(free)".into()),
+        number(lock.waiting),
+        task.unwrap_or_default(),
+        since.unwrap_or_default(),
+    ])
 }
 
 fn limit_row(limit: &Constraint) -> [String; 5] {
@@ -203,7 +227,9 @@ fn limit_row(limit: &Constraint) -> [String; 5] {
     ]
 }
 
-fn group_row(group: &Constraint) -> [String; 3] {
-    let state = if constraints::is_held(group) { "held" } else { "open" };
-    [group.name.clone(), state.into(), number(group.waiting)]
+fn group_row(group: &Constraint) -> [String; 4] {
+    let is_held = constraints::is_held(group);
+    let (state, until) =
+        if is_held { ("held", constraints::describe_hold(group)) } else { ("open", String::new()) };
+    [group.name.clone(), state.into(), number(group.waiting), until]
 }

@@ -59,7 +59,7 @@ pub(super) enum Command {
 #[command(group = clap::ArgGroup::new("target").args(["ids", "all", "task"]).required(true).multiple(true))]
 pub(super) struct Targets {
     /// The ids of the tasks
-    #[arg(value_name = "ID", value_parser = non_empty, conflicts_with_all = ["all", "state", "queue", "task", "group", "error"])]
+    #[arg(value_name = "ID", value_parser = non_empty, conflicts_with_all = ["all", "state", "queue", "task", "group", "error", "entry"])]
     ids: Vec<String>,
     /// Apply to every task that the filters match
     #[arg(long)]
@@ -126,7 +126,7 @@ impl Targets {
         };
         let selection = self.filter.into_selection(bulk_action.default_states());
         let count = with_progress(|progress| {
-            bulk::apply(huey, &selection, bulk_action, |done| progress(step, done, None))
+            bulk::apply(huey, &selection, bulk_action, None, |done| progress(step, done, None))
         })?;
         self.format.print_count(past_tense(action), count)
     }
@@ -154,7 +154,11 @@ fn apply_or_explain(huey: &Huey, id: &str, action: TaskAction) -> huey::Result<(
     if tasks::apply(huey, id, action)? {
         return Ok(());
     }
-    let record = tasks::get(huey, id)?;
+    let record = tasks::find(huey, id)?;
+    // The id may have been typed in capitals or in quotes.
+    if record.id.as_str() != id {
+        return apply_or_explain(huey, record.id.as_str(), action);
+    }
     let verb = past_tense(action);
     let message = format!("task {} is {}, so it cannot be {verb}", record.id, record.state);
     Err(huey::Error::Invalid(message))

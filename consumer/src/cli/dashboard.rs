@@ -16,8 +16,17 @@ pub(super) struct Flags {
 
     /// Require this password, with any user name or as a bearer token. Other users of the machine
     /// can read a command line, so prefer the environment variable
-    #[arg(long, visible_alias = "token", env = env_var("HUEY_DASHBOARD_PASSWORD"), hide_env_values = true)]
+    #[arg(long, visible_alias = "token", env = "HUEY_DASHBOARD_PASSWORD", hide_env_values = true)]
     password: Option<String>,
+
+    /// A second password, with which every page can be seen but nothing can be changed
+    #[arg(
+        long,
+        value_name = "PASSWORD",
+        env = "HUEY_DASHBOARD_READ_ONLY_PASSWORD",
+        hide_env_values = true
+    )]
+    read_only_password: Option<String>,
 
     /// The host names to accept requests for, besides localhost and IP addresses
     #[arg(long, value_name = "HOST,..", env = env_var("HUEY_DASHBOARD_HOSTS"), value_delimiter = ',')]
@@ -40,8 +49,10 @@ impl Flags {
     pub fn run(self, huey: &Huey) -> Result<()> {
         use signal_hook::consts::{SIGINT, SIGTERM};
 
-        let password = self.password.filter(|password| !password.trim().is_empty());
-        if password.is_none() && !self.listen.ip().is_loopback() {
+        if self.password.is_none()
+            && self.read_only_password.is_none()
+            && !self.listen.ip().is_loopback()
+        {
             return Err(Error::new(format!(
                 "others could reach {}; set HUEY_DASHBOARD_PASSWORD",
                 self.listen
@@ -49,9 +60,13 @@ impl Flags {
         }
         let mut dashboard =
             crate::Dashboard::new(huey).read_only(self.read_only).allow_hosts(self.allow_host);
-        if let Some(password) = password {
+        if let Some(password) = self.password {
             dashboard = dashboard.password(password);
         }
+        if let Some(password) = self.read_only_password {
+            dashboard = dashboard.read_only_password(password);
+        }
+        dashboard.check().map_err(Error::new)?;
         let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM])?;
         let server = crate::util::http::Server::start(self.listen, dashboard.router())?;
         let address = server.address;

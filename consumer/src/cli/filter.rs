@@ -16,7 +16,8 @@ pub(super) struct Filter {
     #[arg(short = 'Q', long, value_parser = non_empty)]
     queue: Option<String>,
 
-    /// Only tasks with this name. A unique suffix is enough, such as send for mail::send
+    /// Only tasks with this name. A unique suffix is enough, such as send for mail::send. For list,
+    /// any part of a name is enough
     #[arg(short, long, value_parser = non_empty)]
     pub task: Option<String>,
 
@@ -24,9 +25,13 @@ pub(super) struct Filter {
     #[arg(short, long, value_parser = non_empty)]
     group: Option<String>,
 
-    /// Only tasks that finished with an error that contains this text
+    /// Only tasks whose latest error contains this text, in any case
     #[arg(long, value_name = "TEXT")]
     error: Option<String>,
+
+    /// Only the runs of this schedule entry
+    #[arg(long, value_name = "NAME", value_parser = non_empty)]
+    entry: Option<String>,
 }
 
 impl Filter {
@@ -36,12 +41,13 @@ impl Filter {
             || self.queue.is_some()
             || self.group.is_some()
             || self.error.is_some()
+            || self.entry.is_some()
     }
 
     /// Builds the selection. It has `default_states` if `--state` was not given.
     pub fn into_selection(self, default_states: &[TaskState]) -> Selection {
-        let Self { state, queue, task, group, error } = self;
+        let Self { state, queue, task, group, error, entry } = self;
         let states = if state.is_empty() { default_states.into() } else { state };
-        Selection { states, queue, task, group, error, ..Selection::default() }
+        Selection { states, queue, task, group, error, entry, ..Selection::default() }
     }
 }

@@ -16,7 +16,7 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  consumer my_app::huey doctor")]
     Doctor(Format),
 
-    /// Check that the storage answers and no consumer is stalled, as a container's health probe
+    /// Check that the storage can be read and written and that no consumer is stalled, as a container's health probe
     #[command(
         after_help = "Example:\n  HEALTHCHECK CMD [\"my-app-consumer\", \"health\", \"--local\"]"
     )]

@@ -11,7 +11,7 @@ use super::values::{self, non_empty};
 use super::{show, stats};
 use crate::human::{error_or_arguments, listed_time, relative, span, truncate};
 use crate::ops::enqueue::Json;
-use crate::ops::selection::Cursor;
+use crate::ops::selection::{Cursor, Selection};
 use crate::ops::tasks;
 use crate::{Error, Result};
 
@@ -89,7 +89,7 @@ impl Command {
                 list(huey, filter, limit, after.as_deref(), format)
             }
             Self::Show { id, format } => {
-                let record = tasks::get(huey, &id)?;
+                let record = tasks::find(huey, &id)?;
                 if format.json { print_json(&record) } else { show::print_task(huey, &record) }
             }
             Self::Result { id, wait, .. } => result(huey, &id, wait),
@@ -111,7 +111,8 @@ fn list(
     after: Option<&str>,
     format: Format,
 ) -> Result<()> {
-    let selection = filter.into_selection(TaskState::ALL);
+    let selection =
+        Selection { matches_part_of_name: true, ..filter.into_selection(TaskState::ALL) };
     let mut cursor: Option<Cursor> = after.map(str::parse).transpose()?;
     let mut remaining = limit.unwrap_or(if format.json { u64::MAX } else { DEFAULT_LIMIT });
     let mut is_first_page = true;
@@ -143,8 +144,8 @@ fn print_next_page_hint(next: &Cursor, format: Format) -> Result<()> {
 }
 
 fn result(huey: &Huey, id: &str, wait: Option<Duration>) -> Result<()> {
+    let Record { id, state, .. } = tasks::find(huey, id)?;
     let handle = huey.handle::<Json>(id);
-    let state = handle.record()?.state;
     if wait.is_none() && !state.is_finished() {
         let id = handle.id();
         return Err(Error::new(format!("task {id} is {state}; --wait SECONDS waits for it")));

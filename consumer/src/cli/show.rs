@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use huey::{Attempt, Handle, Huey, Origin, Record};
 
 use super::output::{print_json, print_line, print_table};
-use crate::human::{relative, span, time};
+use crate::human::{exact_time, relative, span, time};
 use crate::ops::enqueue::Json;
 use crate::ops::tasks;
 use crate::{Error, Result};
@@ -22,11 +22,12 @@ pub(super) fn print_result(handle: &Handle<Json>, timeout: Duration) -> Result<(
 }
 
 pub(super) fn print_task(huey: &Huey, record: &Record) -> Result<()> {
-    print_details(record)?;
+    let related = tasks::related(huey, record)?;
+    print_details(record, tasks::waiting_reason(record, &related))?;
     for (name, value) in &record.headers {
         print_field("header", &format!("{name}: {value}"))?;
     }
-    for related in tasks::related(huey, record)? {
+    for related in related {
         let summary = match &related.record {
             Some(record) => format!("{} {}", record.state, record.task),
             None => "(no record)".into(),
@@ -37,10 +38,13 @@ pub(super) fn print_task(huey: &Huey, record: &Record) -> Result<()> {
         return Ok(());
     }
     print_line("")?;
-    print_table(["STARTED", "TOOK", "CONSUMER", "OUTCOME"], record.attempts.iter().map(attempt_row))
+    print_table(
+        ["#", "STARTED", "TOOK", "CONSUMER", "OUTCOME"],
+        record.attempts.iter().map(attempt_row),
+    )
 }
 
-fn print_details(record: &Record) -> Result<()> {
+fn print_details(record: &Record, waiting_reason: Option<String>) -> Result<()> {
     let arguments = record.arguments.as_ref().map_or("(unreadable)", |json| json.get());
     let schedule_entry = match &record.origin {
         Some(Origin::Schedule(entry)) => Some(entry.clone()),
@@ -52,6 +56,8 @@ fn print_details(record: &Record) -> Result<()> {
         ("id", Some(record.id.to_string())),
         ("task", Some(record.task.clone())),
         ("state", Some(record.state.to_string())),
+        ("waits for", waiting_reason),
+        ("stopping", record.stop_requested.then(|| "it has been asked to stop".into())),
         ("queue", Some(record.queue.clone())),
         ("group", record.group.clone()),
         ("priority", Some(record.priority.to_string())),
@@ -83,11 +89,17 @@ fn timestamp(at: SystemTime) -> String {
     format!("{} ({})", time(at), relative(at))
 }
 
-fn attempt_row(attempt: &Attempt) -> [String; 4] {
+fn attempt_row(attempt: &Attempt) -> [String; 5] {
     let took = attempt.finished.duration_since(attempt.started).unwrap_or_default();
     let outcome = match &attempt.failure {
         Some(failure) => format!("{failure:#}"),
         None => "completed".into(),
     };
-    [time(attempt.started), span(took.as_secs_f64()), attempt.consumer.clone(), outcome]
+    [
+        attempt.number.to_string(),
+        exact_time(attempt.started),
+        span(took.as_secs_f64()),
+        attempt.consumer.clone(),
+        outcome,
+    ]
 }

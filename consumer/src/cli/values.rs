@@ -9,10 +9,8 @@ use std::time::Duration;
 use clap::builder::{FalseyValueParser, PossibleValue, RangedU64ValueParser, TypedValueParser};
 
 use crate::Kind;
+use crate::human::parse_duration;
 use crate::ops::{queues, storage};
-
-/// A century is longer than anyone needs, and short enough to add to any time without overflow.
-const MAX_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Returns `name` for clap's `env` setting, or `None` if that variable is empty. An empty variable
 /// counts as unset, because that is how Docker Compose passes one that is not set.
@@ -49,7 +47,7 @@ impl<P: TypedValueParser> TypedValueParser for Trimmed<P> {
 
 /// Parses bare seconds, or a duration with units such as `1m 30s`.
 pub(super) fn duration(text: &str) -> Result<Duration, String> {
-    let duration = interval(text)?;
+    let duration = parse_duration(text)?;
     if text.contains('M') {
         // This is printed and not logged, because logging is set up after the flags are parsed.
         super::output::print_note(format_args!(
@@ -57,17 +55,6 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
         ));
     }
     Ok(duration)
-}
-
-/// Parses a [`duration`] without warning about months, because a schedule rule warns by itself.
-pub(super) fn interval(text: &str) -> Result<Duration, String> {
-    let parsed = match text.trim().parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => humantime::parse_duration(text.trim()).ok(),
-    };
-    parsed
-        .filter(|it| *it <= MAX_DURATION)
-        .ok_or("give seconds, or a duration such as 90s or 5m".into())
 }
 
 pub(super) fn positive_duration(text: &str) -> Result<Duration, String> {

@@ -4,8 +4,6 @@ use std::str::FromStr;
 
 use huey::{Error, Result};
 
-use crate::human::counted;
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Action {
     // These apply to the task in the `id` field.
@@ -24,13 +22,18 @@ pub(super) enum Action {
     EnableEntry,
     DisableEntry,
     RunEntry,
+    AddEntry,
+    EditEntry,
+    RemoveEntry,
+    SetLimit,
+    UnsetLimit,
     HoldGroup,
     ReleaseGroup,
     ReleaseLock,
 }
 
 impl Action {
-    const ALL: [Self; 16] = [
+    const ALL: [Self; 21] = [
         Self::Retry,
         Self::Revoke,
         Self::Restore,
@@ -44,6 +47,11 @@ impl Action {
         Self::EnableEntry,
         Self::DisableEntry,
         Self::RunEntry,
+        Self::AddEntry,
+        Self::EditEntry,
+        Self::RemoveEntry,
+        Self::SetLimit,
+        Self::UnsetLimit,
         Self::HoldGroup,
         Self::ReleaseGroup,
         Self::ReleaseLock,
@@ -65,30 +73,14 @@ impl Action {
             Self::EnableEntry => "enable",
             Self::DisableEntry => "disable",
             Self::RunEntry => "run",
+            Self::AddEntry => "add-entry",
+            Self::EditEntry => "edit-entry",
+            Self::RemoveEntry => "remove-entry",
+            Self::SetLimit => "set-limit",
+            Self::UnsetLimit => "unset-limit",
             Self::HoldGroup => "hold",
             Self::ReleaseGroup => "release",
             Self::ReleaseLock => "unlock",
-        }
-    }
-
-    /// Returns the sentence that is shown after the action has changed `count` things.
-    pub fn success_message(self, count: u64) -> String {
-        let tasks = counted(count, "task");
-        match self {
-            Self::Retry | Self::RetryAll | Self::Restore | Self::RunEntry => {
-                format!("Enqueued {tasks}.")
-            }
-            Self::Revoke | Self::RevokeAll => format!("Revoked {tasks}."),
-            Self::Purge => format!("Deleted {tasks}."),
-            Self::RevokeName => "Tasks of that name will end as revoked.".into(),
-            Self::RestoreName => "Tasks of that name may run again.".into(),
-            Self::PauseQueue => "The queue is paused.".into(),
-            Self::ResumeQueue => "The queue is served again.".into(),
-            Self::EnableEntry => "The entry is enabled.".into(),
-            Self::DisableEntry => "The entry is disabled.".into(),
-            Self::HoldGroup => "The group is held.".into(),
-            Self::ReleaseGroup => "The group is released.".into(),
-            Self::ReleaseLock => "The lock is free.".into(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The buttons that make changes. A read-only dashboard shows none of them.
 
 use huey::Record;
+use huey::internal::util::lacks_inputs;
 use maud::{Markup, html};
 
 use super::action::Action;
@@ -26,13 +27,24 @@ pub(super) fn button_returning_to(
     fields: &[(&str, &str)],
     return_url: &str,
 ) -> Markup {
+    form(request, action, fields, return_url, html! { button { (label) } })
+}
+
+/// A form whose `controls` are sent together with the hidden `fields`.
+pub(super) fn form(
+    request: &Request,
+    action: Action,
+    fields: &[(&str, &str)],
+    return_url: &str,
+    controls: Markup,
+) -> Markup {
     html! {
-        @if !request.is_read_only {
+        @if !request.is_read_only() {
             form method="post" action="act" {
                 @for (name, value) in [("do", action.name()), ("back", return_url)].iter().chain(fields) {
                     input type="hidden" name=(name) value=(value);
                 }
-                button { (label) }
+                (controls)
             }
         }
     }
@@ -49,7 +61,7 @@ pub(super) fn confirm_button(
     let mut query = vec![("do", action.name()), ("back", &return_url)];
     query.extend(fields);
     html! {
-        @if !request.is_read_only {
+        @if !request.is_read_only() {
             a.button.danger href=(Page::Confirmation.url(query)) { (label) "…" }
         }
     }
@@ -59,6 +71,15 @@ pub(super) fn confirm_button(
 pub(super) fn task_button(request: &Request, record: &Record) -> Markup {
     let (label, action) = match tasks::available_action(record) {
         Some(TaskAction::Retry) => ("Retry", Action::Retry),
+        // Such a revocation cannot be undone.
+        Some(TaskAction::Revoke) if lacks_inputs(record) => {
+            return confirm_button(
+                request,
+                "Revoke",
+                Action::Revoke,
+                &[("id", record.id.as_str())],
+            );
+        }
         Some(TaskAction::Revoke) => ("Revoke", Action::Revoke),
         Some(TaskAction::Restore) => ("Restore", Action::Restore),
         None => return html! {},

@@ -2,60 +2,75 @@
 
 use maud::{DOCTYPE, Markup, html};
 
-use super::perform;
+use super::guard::Access;
 use super::request::Request;
 use super::routes::Page;
 
-/// Wraps a page's content in a whole HTML document. With `auto_refresh`, the script fetches the
-/// page again every few seconds.
-pub(super) fn document(request: &Request, content: Markup, auto_refresh: bool) -> Markup {
+#[derive(Default)]
+pub(super) struct Frame<'a> {
+    /// Whether the script fetches the page again every few seconds.
+    pub refreshes: bool,
+    /// The outcome of the action that led here.
+    pub message: Option<Markup>,
+    /// The way from this page's directory to the dashboard's. It is empty for every real page.
+    pub root: &'a str,
+    /// A title for something that is not one of the pages.
+    pub title: Option<&'a str>,
+}
+
+/// Wraps a page's content in a whole HTML document.
+pub(super) fn document(request: &Request, frame: Frame<'_>, content: Markup) -> Markup {
     let instance = request.huey.name();
-    // A question must not change while the user is reading it.
-    let auto_refresh = auto_refresh && request.page != Page::Confirmation;
+    let root = frame.root;
+    let current_tab = request.page.tab().filter(|_| frame.title.is_none());
     html! {
         (DOCTYPE)
         html lang="en" {
             head {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
-                title { (request.page.title()) " · " (instance) }
-                link rel="icon" href="icon.svg";
-                link rel="stylesheet" href="style.css";
-                script src="script.js" {}
+                title { (frame.title.unwrap_or(request.page.title())) " · " (instance) }
+                link rel="icon" href={ (root) "icon.svg" };
+                link rel="stylesheet" href={ (root) "style.css" };
+                script src={ (root) "script.js" } {}
             }
             body {
                 a.skip href="#main" { "Skip to the content" }
                 header {
-                    a.brand href="overview" { img src="icon.svg" alt=""; (instance) }
+                    a.brand href={ (root) "overview" } { img src={ (root) "icon.svg" } alt=""; (instance) }
                     nav aria-label="Pages" {
                         @for page in Page::ALL.into_iter().filter(|page| page.tab() == Some(*page)) {
-                            a href=(page.path()) aria-current=[(request.page.tab() == Some(page)).then_some("page")] { (page.title()) }
+                            a href={ (root) (page.path()) } aria-current=[(current_tab == Some(page)).then_some("page")] { (page.title()) }
                         }
                     }
-                    form role="search" action="task" {
-                        input #find type="search" name="id" placeholder="Task id  ( / )" aria-label="Find a task by its id" required;
+                    form role="search" action={ (root) "task" } {
+                        input #find type="search" name="id" placeholder="Task id or name  ( / )" aria-label="Find a task by its id or name" required;
                     }
                     div.switches {
-                        @if request.is_read_only { span.badge { "read-only" } }
+                        @match request.access {
+                            Access::Full => {}
+                            Access::ReadOnly => { span.badge { "read-only" } }
+                            Access::ReadOnlyLogin => { a.badge href={ (root) "login" } title="Log in to make changes" { "read-only" } }
+                        }
                         button #live type="button" aria-pressed="true" hidden { "Live" }
                         button #theme type="button" aria-label="Switch between light and dark" hidden { "◐" }
                     }
                 }
-                p #offline .banner.bad role="alert" hidden { "The dashboard does not answer. This is the last that it showed." }
-                @if let Some(message) = perform::result_message(request) { p.banner.good role="status" { (message) } }
-                main #main data-live=[auto_refresh.then(|| request.current_url())] { (content) }
+                p #offline .banner.bad.floating role="alert" hidden { "The dashboard does not answer. This is the last that it showed." }
+                @if let Some(message) = frame.message { p #outcome .banner.good.floating role="status" { (message) } }
+                main #main data-live=[frame.refreshes.then(|| request.current_url())] { (content) }
             }
         }
     }
 }
 
-/// The content of an error page.
-pub(super) fn error_message(heading: &str, error: &huey::Error, will_retry: bool) -> Markup {
+/// The content of an error page. Without a `root` to link to, it says that the page keeps trying.
+pub(super) fn error_message(heading: &str, message: &str, root: Option<&str>) -> Markup {
     html! {
         section.empty.trouble {
             h1 { (heading) }
-            p { (error) }
-            @if will_retry { p { "This page keeps trying." } } @else { a.button href="overview" { "To the overview" } }
+            p { (message) }
+            @if let Some(root) = root { a.button href={ (root) "overview" } { "To the overview" } } @else { p { "This page keeps trying." } }
         }
     }
 }

@@ -9,9 +9,12 @@
 mod action;
 mod buttons;
 mod chart;
+mod entry_form;
 mod guard;
 mod handlers;
+mod json;
 mod layout;
+mod outcome;
 mod pages;
 mod perform;
 mod request;
@@ -24,7 +27,7 @@ use huey::Huey;
 
 use self::guard::AccessPolicy;
 
-/// The web dashboard that `consumer APP dashboard` serves, for mounting in an axum application.
+/// The web dashboard that `consumer APP dashboard` serves, for mounting in an application's own server.
 ///
 /// By default it asks for no login. Put it behind the application's own, or give it a
 /// [`password`](Self::password).
@@ -66,7 +69,7 @@ impl Dashboard {
     }
 
     /// Requires this password, either by HTTP Basic authentication with any user name or as a
-    /// bearer token. White space around it is ignored, and an empty password lets nobody in.
+    /// bearer token. White space around it is ignored. With an empty password, every request gets an error.
     ///
     /// ```
     /// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
@@ -77,6 +80,32 @@ impl Dashboard {
     pub fn password(mut self, password: impl Into<String>) -> Self {
         self.policy.password = Some(password.into().trim().into());
         self
+    }
+
+    /// Adds a second password, with which every page can be seen but nothing can be changed.
+    pub fn read_only_password(mut self, password: impl Into<String>) -> Self {
+        self.policy.read_only_password = Some(password.into().trim().into());
+        self
+    }
+
+    /// Fails if a password is empty, or if the two passwords are the same.
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        self.policy.check_passwords()
+    }
+
+    /// Returns a router that serves the dashboard under `path`, such as `/admin/queue`. It is a tower
+    /// service that needs no particular runtime, so any server can pass it the requests for that path.
+    ///
+    /// ```
+    /// # let huey = huey::Huey::builder("my-app").storage("memory://").build()?;
+    /// let service = huey_consumer::Dashboard::new(&huey).router_at("/admin/queue");
+    /// # Ok::<(), huey::Error>(())
+    /// ```
+    pub fn router_at(self, path: &str) -> Router {
+        match path.trim_matches('/') {
+            "" => self.router(),
+            path => Router::new().nest_service(&format!("/{path}"), self.router()),
+        }
     }
 
     /// Returns the router, which can be nested under any path.
@@ -91,7 +120,8 @@ impl Dashboard {
     /// | 401 | The password is missing or wrong |
     /// | 403 | The host name is not allowed |
     /// | 403 | A change came from another site, or the dashboard is read-only |
-    /// | 404 | There is no such task |
+    /// | 404 | There is no such page, task or schedule entry |
+    /// | 500 | A password is empty, or the two passwords are the same |
     /// | 503 | The storage failed or cannot be reached |
     pub fn router(self) -> Router {
         handlers::router(self.huey, self.policy)

@@ -1,32 +1,44 @@
-//! Performs the action that a form asks for, and reports the result on the next page.
-//!
-//! The result travels in the redirect's URL, as the action's name in `done` and a number in
-//! `count`. The URL never carries the message itself, so a crafted link cannot make the dashboard
-//! show arbitrary text.
+//! Performs the action that a form asks for.
 
-use huey::{Result, Revocation};
+use huey::{Error, Result, Revocation};
 
 use super::action::Action;
+use super::entry_form;
 use super::request::Request;
+use super::routes::Page;
+use crate::human::parse_duration;
 use crate::ops::bulk::{self, BulkAction};
+use crate::ops::constraints::LimitChange;
 use crate::ops::tasks::{self, TaskAction};
 use crate::ops::{constraints, queues, schedule};
 
-/// Performs the request's action, and returns the URL to redirect to.
+/// Performs the request's action, and returns the URL of the page that reports its outcome.
 pub(super) fn perform(request: &Request) -> Result<String> {
     let action = request.action()?;
-    let count = apply(request, action)?;
-    Ok(request.return_url(&[("done", action.name()), ("count", &count.to_string())]))
+    let count = apply(request, action)?.to_string();
+    let what = subject(request);
+    let mut outcome = vec![("done", action.name()), ("count", &count)];
+    outcome.extend(request.field("max").map(|agreed| ("of", agreed)));
+    outcome.extend((!what.is_empty()).then_some(("what", what.as_str())));
+    Ok(match action {
+        Action::AddEntry | Action::EditEntry => {
+            Page::Entry.url([("name", what.as_str())].into_iter().chain(outcome))
+        }
+        Action::RemoveEntry => Page::Schedule.url(outcome),
+        _ => request.return_url(&outcome),
+    })
 }
 
-/// Returns the message about the action that redirected to this page, if one did.
-pub(super) fn result_message(request: &Request) -> Option<String> {
-    let done = request.field("done")?;
-    let count: u64 = request.field("count")?.parse().ok()?;
-    if count == 0 {
-        return Some("Nothing was left to change.".into());
+/// The id or the name that the action applies to, or else its filters.
+fn subject(request: &Request) -> String {
+    match (request.field("id").or(request.field("name")), request.field("key")) {
+        (Some(name), Some(key)) => format!("{name} for {key}"),
+        (Some(name), None) => name.into(),
+        (None, _) => {
+            Vec::from_iter(request.filters().iter().map(|(name, value)| format!("{name} {value}")))
+                .join(", ")
+        }
     }
-    Some(done.parse::<Action>().ok()?.success_message(count))
 }
 
 /// Returns how many things the action changed.
@@ -49,9 +61,21 @@ fn apply(request: &Request, action: Action) -> Result<u64> {
         Action::EnableEntry => schedule::enable(huey, name()?).map(|()| 1),
         Action::DisableEntry => schedule::disable(huey, name()?).map(|()| 1),
         Action::RunEntry => schedule::run_now(huey, name()?).map(|_| 1),
-        Action::HoldGroup => constraints::hold_group(huey, name()?, None).map(|()| 1),
+        Action::AddEntry => entry_form::changes(request)?.save_as_new(huey, name()?).map(|()| 1),
+        Action::EditEntry => entry_form::changes(request)?.save(huey, name()?).map(|()| 1),
+        Action::RemoveEntry => huey.schedule().remove(name()?).map(u64::from),
+        Action::SetLimit | Action::UnsetLimit => change_limit(request, action),
+        Action::HoldGroup => {
+            let duration = request.parsed_field("for", parse_duration)?;
+            if duration.is_some_and(|duration| duration.is_zero()) {
+                return Err(Error::Invalid("a hold must last for more than 0 seconds".into()));
+            }
+            constraints::hold_group(huey, name()?, duration).map(|()| 1)
+        }
         Action::ReleaseGroup => constraints::release_group(huey, name()?).map(u64::from),
-        Action::ReleaseLock => Ok(constraints::release_lock(huey, name()?)?.is_some().into()),
+        Action::ReleaseLock => {
+            Ok(constraints::release_lock(huey, name()?, request.field("owner"))?.is_some().into())
+        }
     }
 }
 
@@ -61,5 +85,29 @@ fn apply_to_task(request: &Request, action: TaskAction) -> Result<u64> {
 
 fn apply_to_selection(request: &Request, action: BulkAction) -> Result<u64> {
     let selection = request.selection(action.default_states())?;
-    bulk::apply(&request.huey, &selection, action, |_| {})
+    bulk::apply(&request.huey, &selection, action, request.parsed_field("max", str::parse)?, |_| {})
+}
+
+/// Changes either the concurrency or the rate of a limit, as the `kind` field says.
+fn change_limit(request: &Request, action: Action) -> Result<u64> {
+    let number = match action {
+        Action::SetLimit => Some(
+            request
+                .parsed_field("number", str::parse)?
+                .ok_or(Error::Invalid("give the limit a number".into()))?,
+        ),
+        _ => None,
+    };
+    let change = match request.required_field("kind")? {
+        "concurrency" => LimitChange::Concurrency(number),
+        "rate" => LimitChange::Rate(number),
+        other => return Err(Error::Invalid(format!("{other:?} is neither concurrency nor rate"))),
+    };
+    constraints::change_limit(
+        &request.huey,
+        request.required_field("name")?,
+        request.field("key"),
+        change,
+    )
+    .map(|_| 1)
 }

@@ -1,26 +1,42 @@
 //! One request to the dashboard: its page, and the fields of its query string or form.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
+use huey::internal::Core;
 use huey::{Error, Huey, Result, TaskState};
 
 use super::action::Action;
+use super::guard::Access;
 use super::routes::Page;
 use crate::ops::selection::{Selection, parse_state};
+use crate::ops::write_probe::WriteProbe;
 
 pub(super) type Fields = BTreeMap<String, String>;
 
 /// The fields that select tasks.
-const FILTER_FIELDS: [&str; 6] = ["state", "task", "queue", "group", "error", "pattern"];
+const FILTER_FIELDS: [&str; 7] = ["state", "task", "queue", "group", "error", "pattern", "entry"];
+/// The fields that report the last action.
+const OUTCOME_FIELDS: [&str; 4] = ["done", "count", "of", "what"];
 
 pub(super) struct Request {
     pub huey: Huey,
-    pub is_read_only: bool,
+    pub access: Access,
+    pub write_probe: WriteProbe,
     pub page: Page,
     pub fields: Fields,
 }
 
 impl Request {
+    pub fn is_read_only(&self) -> bool {
+        self.access != Access::Full
+    }
+
+    /// Whether the instance stores arguments encrypted.
+    pub fn is_encrypted(&self) -> bool {
+        self.huey.encrypts()
+    }
+
     /// Returns a field's trimmed value. A field that was left empty counts as absent.
     pub fn field(&self, name: &str) -> Option<&str> {
         self.fields.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
@@ -28,6 +44,16 @@ impl Request {
 
     pub fn required_field(&self, name: &str) -> Result<&str> {
         self.field(name).ok_or_else(|| Error::Invalid(format!("the field {name:?} is missing")))
+    }
+
+    /// Parses a field that may be absent. An error names the field.
+    pub fn parsed_field<T, E: Display>(
+        &self,
+        name: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<Option<T>> {
+        let invalid = |error| Error::Invalid(format!("the field {name:?} is wrong: {error}"));
+        self.field(name).map(parse).transpose().map_err(invalid)
     }
 
     /// Returns the action that the `do` field names.
@@ -51,6 +77,10 @@ impl Request {
             states,
             queue: filter("queue"),
             task: filter("task"),
+            // A group on the Failures page has a whole name, which this program may not know.
+            matches_part_of_name: self.field("pattern").is_none(),
+            entry: filter("entry"),
+            as_of: self.parsed_field("as_of", str::parse::<i64>)?.map(Into::into),
             group: filter("group"),
             error: filter("error"),
             pattern: filter("pattern"),
@@ -60,8 +90,19 @@ impl Request {
 
     /// Returns this page's URL, without the fields that report the last action.
     pub fn current_url(&self) -> String {
-        let names = self.fields.keys().filter(|name| !matches!(name.as_str(), "done" | "count"));
-        self.page.url(names.filter_map(|name| Some((name.as_str(), self.field(name)?))))
+        self.url_with(&[])
+    }
+
+    /// Returns this page's URL with some fields replaced. An empty value removes its field.
+    pub fn url_with(&self, changes: &[(&str, &str)]) -> String {
+        let mut fields: BTreeMap<&str, &str> =
+            self.fields.iter().map(|(name, value)| (&**name, &**value)).collect();
+        fields.extend(changes.iter().copied());
+        self.page.url(
+            fields
+                .into_iter()
+                .filter(|(name, value)| !value.is_empty() && !OUTCOME_FIELDS.contains(name)),
+        )
     }
 
     /// Returns the URL in the `back` field, with `extra` fields added. The result is always one of

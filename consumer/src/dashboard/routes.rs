@@ -10,12 +10,14 @@ pub(super) enum Page {
     Consumers,
     Constraints,
     Task,
+    Entry,
+    EntryForm,
     Confirmation,
 }
 
 impl Page {
     /// Every page, in the order of the navigation bar.
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 11] = [
         Self::Overview,
         Self::Tasks,
         Self::Failures,
@@ -24,6 +26,8 @@ impl Page {
         Self::Consumers,
         Self::Constraints,
         Self::Task,
+        Self::Entry,
+        Self::EntryForm,
         Self::Confirmation,
     ];
 
@@ -42,6 +46,8 @@ impl Page {
             Self::Consumers => "consumers",
             Self::Constraints => "flow",
             Self::Task => "task",
+            Self::Entry => "entry",
+            Self::EntryForm => "edit-entry",
             Self::Confirmation => "confirm",
         }
     }
@@ -56,6 +62,7 @@ impl Page {
             Self::Consumers => "Consumers",
             Self::Constraints => "Locks & limits",
             Self::Task => "Task",
+            Self::Entry | Self::EntryForm => "Schedule entry",
             Self::Confirmation => "Confirm",
         }
     }
@@ -64,9 +71,15 @@ impl Page {
     pub fn tab(self) -> Option<Self> {
         match self {
             Self::Task => Some(Self::Tasks),
+            Self::Entry | Self::EntryForm => Some(Self::Schedule),
             Self::Confirmation => None,
             page => Some(page),
         }
+    }
+
+    /// A question or a form must not change while the user is reading it.
+    pub fn refreshes_itself(self) -> bool {
+        !matches!(self, Self::Confirmation | Self::EntryForm)
     }
 
     /// Returns the page's relative URL, with `fields` as its query string.

@@ -33,7 +33,7 @@ impl TimeWindow {
         html! {
             nav.tabs aria-label="How far back" {
                 @for window in Self::ALL {
-                    a href={ (request.page.path()) "?hours=" (window.hours) } aria-current=[(window == self).then_some("true")] { (window.label) }
+                    a href=(request.url_with(&[("hours", &window.hours.to_string())])) aria-current=[(window == self).then_some("true")] { (window.label) }
                 }
             }
         }

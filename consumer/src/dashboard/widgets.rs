@@ -2,11 +2,12 @@
 
 use std::time::SystemTime;
 
-use huey::TaskId;
+use huey::{Record, TaskId};
 use maud::{Markup, html};
 
 use super::routes::Page;
 use crate::human;
+use crate::ops::doctor::Finding;
 
 /// What a card shows in place of an empty table or list.
 pub(super) fn empty_state(heading: &str, hint: &str) -> Markup {
@@ -20,11 +21,20 @@ pub(super) fn table<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [Markup; N]>,
 ) -> Markup {
+    table_with_headings(header, |heading| html! { (heading) }, rows)
+}
+
+/// Like [`table`], with a function that renders each heading.
+pub(super) fn table_with_headings<const N: usize>(
+    header: [&str; N],
+    heading: impl Fn(&str) -> Markup,
+    rows: impl IntoIterator<Item = [Markup; N]>,
+) -> Markup {
     let columns =
         header.map(|it| (it.trim_start_matches('#'), it.starts_with('#').then_some("number")));
     html! {
         div.scroll { table {
-            thead { tr { @for (name, class) in columns { th scope="col" class=[class] { (name) } } } }
+            thead { tr { @for (name, class) in columns { th scope="col" class=[class] { (heading(name)) } } } }
             tbody {
                 @for row in rows {
                     tr { @for (cell, (name, class)) in row.iter().zip(columns) { td class=[class] data-label=(name) { (cell) } } }
@@ -46,6 +56,25 @@ pub(super) fn number(count: u64) -> Markup {
 /// A coloured label for a state or an outcome. Its name is also its CSS class.
 pub(super) fn badge(name: &'static str) -> Markup {
     html! { span class={ "badge " (name) } { (name) } }
+}
+
+/// A task's state, with a mark if it has been asked to stop.
+pub(super) fn state_badges(record: &Record) -> Markup {
+    html! { (badge(record.state.name())) @if record.stop_requested { " " span.badge.warn { "asked to stop" } } }
+}
+
+/// A banner for each problem, with its remedy.
+pub(super) fn problems(problems: &[Finding]) -> Markup {
+    html! {
+        @for problem in problems {
+            p.banner.warn { strong.sentence { (problem.detail) "." } " " @if let Some(remedy) = &problem.remedy { span.sentence { (remedy) "." } } }
+        }
+    }
+}
+
+/// A list of names and values, without those that have no value.
+pub(super) fn details<'a>(details: impl IntoIterator<Item = (&'a str, Option<Markup>)>) -> Markup {
+    html! { dl { @for (name, value) in details { @if let Some(value) = value { dt { (name) } dd { (value) } } } } }
 }
 
 /// A time such as "5 min ago", with the exact time as its tooltip.

@@ -1,5 +1,8 @@
 //! Counting and changing every task of a [`Selection`].
 
+use std::time::Instant;
+
+pub(crate) use huey::internal::Counted;
 use huey::internal::{Action, Core};
 use huey::{Huey, Result, TaskState};
 
@@ -30,37 +33,41 @@ impl BulkAction {
     }
 }
 
-/// Counts the selected tasks. `on_progress` is called with the count so far.
+/// Counts the selected tasks, and stops early at `deadline`. `on_progress` is called with the count
+/// so far.
 pub(crate) fn count(
     huey: &Huey,
     selection: &Selection,
-    on_progress: impl FnMut(u64),
-) -> Result<u64> {
-    run(huey, selection, Action::Count, on_progress)
+    deadline: Option<Instant>,
+    mut on_progress: impl FnMut(u64),
+) -> Result<Counted> {
+    let mut all = Counted::default();
+    for state in selection.ordered_states() {
+        let counted = huey.count(&selection.query(huey, state), &mut |so_far| {
+            on_progress(all.total + so_far);
+            deadline.is_none_or(|deadline| Instant::now() < deadline)
+        })?;
+        all.total += counted.total;
+        all.lacking_inputs += counted.lacking_inputs;
+        all.is_partial |= counted.is_partial;
+    }
+    Ok(all)
 }
 
-/// Applies `action` to the selected tasks, and returns how many it changed. `on_progress` is called
-/// with the count so far.
+/// Applies `action` to the selected tasks, but to no more than `max`, and returns how many it changed.
+/// `on_progress` is called with the count so far.
 pub(crate) fn apply(
     huey: &Huey,
     selection: &Selection,
     action: BulkAction,
-    on_progress: impl FnMut(u64),
+    max: Option<u64>,
+    mut on_progress: impl FnMut(u64),
 ) -> Result<u64> {
     let action = match action {
         BulkAction::Retry | BulkAction::Restore => Action::Retry,
         BulkAction::Revoke => Action::Revoke,
         BulkAction::Delete => Action::Purge,
     };
-    run(huey, selection, action, on_progress)
-}
-
-fn run(
-    huey: &Huey,
-    selection: &Selection,
-    action: Action,
-    mut on_progress: impl FnMut(u64),
-) -> Result<u64> {
     // Waiting tasks go first. Revoking or deleting a workflow step cancels the steps that wait for
     // it, and those would then no longer match the selection.
     let mut states = selection.ordered_states();
@@ -68,12 +75,14 @@ fn run(
 
     let mut total = 0;
     for state in states {
+        let left = max.map_or(usize::MAX, |max| (max - total) as usize);
         let mut so_far = total;
         let mut on_page = |count: usize| {
             so_far += count as u64;
             on_progress(so_far);
         };
-        total += huey.apply_to_all(action, &selection.query(huey, state), &mut on_page)? as u64;
+        total +=
+            huey.apply_to_all(action, &selection.query(huey, state), left, &mut on_page)? as u64;
     }
     Ok(total)
 }

@@ -1,13 +1,14 @@
 //! Operations on the constraints that make tasks wait: locks, limits and resource groups.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use huey::internal::Core;
+use huey::internal::util::guard_start;
 pub(crate) use huey::internal::{Constraint, ConstraintKind};
-use huey::{Error, Huey, Result, TaskId, Usage};
+use huey::{Error, Huey, Record, Result, Usage};
 
 use super::registry;
-use crate::human::{number, span};
+use crate::human::{number, relative, span, time};
 
 /// The constraints that are holding tasks back, or could.
 #[derive(Debug, Default)]
@@ -36,11 +37,32 @@ fn list_all(huey: &Huey) -> Result<Vec<Constraint>> {
     huey.constraints()
 }
 
-/// Returns the task that holds a lock, or `None` if the lock is free or a
-/// [`LockGuard`](huey::LockGuard) holds it.
-pub(crate) fn owning_task(lock: &Constraint) -> Option<TaskId> {
-    let owner = lock.owner.as_deref()?;
-    (!owner.starts_with("process ")).then(|| owner.into())
+/// Returns the limits of 0 and the held groups for which tasks are waiting.
+pub(crate) fn stopping(huey: &Huey) -> Result<Vec<Constraint>> {
+    huey.stopping_constraints()
+}
+
+/// Returns a constraint's name together with its key, as in `send for tenant-7`.
+pub(crate) fn full_name(constraint: &Constraint) -> String {
+    match &constraint.key {
+        Some(key) => format!("{} for {key}", constraint.name),
+        None => constraint.name.clone(),
+    }
+}
+
+/// Who holds a lock.
+pub(crate) struct LockOwner {
+    /// The task, unless a [`LockGuard`](huey::LockGuard) holds the lock.
+    pub task: Option<Record>,
+    pub since: Option<SystemTime>,
+}
+
+pub(crate) fn describe_owner(huey: &Huey, owner: &str) -> Result<LockOwner> {
+    if let Some(since) = guard_start(owner) {
+        return Ok(LockOwner { task: None, since: Some(since) });
+    }
+    let task = huey.record(owner)?;
+    Ok(LockOwner { since: task.as_ref().and_then(|task| task.started), task })
 }
 
 /// Returns the holder of the lock with this name, or `None` if it is free.
@@ -49,8 +71,21 @@ pub(crate) fn lock_owner(huey: &Huey, name: &str) -> Result<Option<String>> {
 }
 
 /// Frees a lock and returns who held it. The holder is not told, and may still be running.
-pub(crate) fn release_lock(huey: &Huey, name: &str) -> Result<Option<String>> {
-    huey.break_lock(name)
+///
+/// If `seen_owner` is given and someone else holds the lock by now, this refuses.
+pub(crate) fn release_lock(
+    huey: &Huey,
+    name: &str,
+    seen_owner: Option<&str>,
+) -> Result<Option<String>> {
+    let Some(owner) = lock_owner(huey, name)? else { return Ok(None) };
+    if let Some(seen) = seen_owner.filter(|seen| *seen != owner) {
+        return Err(Error::Invalid(format!(
+            "the lock {name} has passed from {seen} to {owner}, so it was not freed"
+        )));
+    }
+    huey.break_lock(name, &owner)?;
+    Ok(Some(owner))
 }
 
 /// Describes what a limit allows, as in `2 at once` or `100 per 1 min (changed)`.
@@ -68,6 +103,10 @@ pub(crate) fn describe_limit(limit: &Constraint) -> String {
 pub(crate) enum LimitChange {
     /// Overrides the numbers in the code. A number that is `None` stays as it is.
     Set { concurrency: Option<u32>, rate: Option<u32> },
+    /// Overrides only the concurrency, or with `None` removes that override.
+    Concurrency(Option<u32>),
+    /// The same for the rate.
+    Rate(Option<u32>),
     /// Removes both overrides.
     Unset,
     /// Forgets the starts that count towards the rate.
@@ -108,6 +147,8 @@ pub(crate) fn change_limit(
                 limit.set_rate(rate)?;
             }
         }
+        LimitChange::Concurrency(number) => limit.set_concurrency(number)?,
+        LimitChange::Rate(number) => limit.set_rate(number)?,
         LimitChange::Unset => {
             limit.set_concurrency(None)?;
             limit.set_rate(None)?;
@@ -119,6 +160,14 @@ pub(crate) fn change_limit(
 
 pub(crate) fn is_held(group: &Constraint) -> bool {
     group.used > 0
+}
+
+/// Says when the holds on a group end.
+pub(crate) fn describe_hold(group: &Constraint) -> String {
+    match group.until {
+        Some(until) => format!("until {} ({})", time(until), relative(until)),
+        None => "until it is released".into(),
+    }
 }
 
 /// Makes a group's tasks wait for `duration`, or until the group is released.

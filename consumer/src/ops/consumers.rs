@@ -4,6 +4,7 @@ use huey::Huey;
 use huey::internal::Core;
 
 use super::doctor::{self, Finding};
+use super::write_probe::WriteProbe;
 use crate::error::Result;
 use crate::identity;
 use crate::maintenance::cleaner::WITHOUT_GRACE;
@@ -11,19 +12,19 @@ use crate::maintenance::cleaner::WITHOUT_GRACE;
 #[derive(Debug)]
 pub(crate) enum Health {
     /// No consumer is stalled. The count includes the consumers on other hosts.
-    Healthy {
-        consumers: usize,
-    },
+    Healthy { consumers: usize },
     /// A local check found no consumer on this host.
-    NoLocalConsumer {
-        host: String,
-    },
+    NoLocalConsumer { host: String },
+    /// A consumer is stalled, or the storage takes no writes.
     Stalled(Finding),
 }
 
 /// Checks every consumer or, with `local_only`, just the ones on this host.
 pub(crate) fn health(huey: &Huey, local_only: bool) -> huey::Result<Health> {
     let mut consumers = huey.consumers()?;
+    if let Some(problem) = doctor::blocked_writes(huey, &WriteProbe::default()) {
+        return Ok(Health::Stalled(problem));
+    }
     let total = consumers.len();
     if local_only {
         let host = identity::host();

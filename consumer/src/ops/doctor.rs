@@ -9,7 +9,9 @@ use huey::storage::{self, ErrorKind, FORMAT, Time};
 use huey::{Huey, Query, Result, TaskState};
 use serde::{Serialize, Serializer};
 
+use super::constraints::{self, ConstraintKind};
 use super::registry;
+use super::write_probe::WriteProbe;
 use crate::human::{counted, span};
 
 /// How many seconds a clock may differ from the storage's clock.
@@ -25,10 +27,12 @@ const UNKNOWN_TASK_REMEDY: &str =
 pub(crate) enum Check {
     Connection,
     Format,
+    Writes,
     Clocks,
     Server,
     Consumers,
     Queues,
+    Limits,
     Tasks,
     Messages,
     Schedule,
@@ -39,10 +43,12 @@ impl Check {
         match self {
             Self::Connection => "connection",
             Self::Format => "format",
+            Self::Writes => "writes",
             Self::Clocks => "clocks",
             Self::Server => "server",
             Self::Consumers => "consumers",
             Self::Queues => "queues",
+            Self::Limits => "limits",
             Self::Tasks => "tasks",
             Self::Messages => "messages",
             Self::Schedule => "schedule",
@@ -75,7 +81,7 @@ impl Finding {
     }
 }
 
-/// Runs every check. If the storage cannot be read, that is the only finding.
+/// Runs every check. If the storage cannot be read or written, that is the only problem reported.
 pub(crate) fn run_all(huey: &Huey) -> Result<Vec<Finding>> {
     if let Err(error) = super::storage::time(huey) {
         return Ok(vec![unreadable_storage(&error)]);
@@ -92,6 +98,11 @@ pub(crate) fn run_all(huey: &Huey) -> Result<Vec<Finding>> {
         Finding::ok(Check::Connection, connection),
         Finding::ok(Check::Format, format!("version {FORMAT}")),
     ];
+    if let Some(problem) = blocked_writes(huey, &WriteProbe::default()) {
+        findings.push(problem);
+        return Ok(findings);
+    }
+    findings.push(Finding::ok(Check::Writes, "the storage accepts them"));
     let mut report = |check, problems: Vec<Finding>, if_none: &str| {
         if problems.is_empty() {
             findings.push(Finding::ok(check, if_none));
@@ -104,11 +115,16 @@ pub(crate) fn run_all(huey: &Huey) -> Result<Vec<Finding>> {
     report(Check::Server, server, "no sign of eviction, vacuum lag or a network file system");
     report(Check::Consumers, stalled_consumers(&consumers), "none is stalled");
     report(Check::Queues, unserved_queues(&queues), "each that has tasks is served");
+    report(Check::Limits, stopping_constraints(huey)?, "no limit of 0 or held group stops a task");
     let mut tasks = unroutable_tasks(&queues);
     tasks.extend(unknown_tasks(huey, &queues)?);
     report(Check::Tasks, tasks, "none is unknown");
     report(Check::Messages, rejected_messages(huey)?, "none has been rejected");
-    report(Check::Schedule, missing_scheduler(huey, &consumers)?, "no entry lacks a scheduler");
+    report(
+        Check::Schedule,
+        schedule_problems(huey, &consumers)?,
+        "no entry lacks a scheduler or has a revoked task",
+    );
     Ok(findings)
 }
 
@@ -116,13 +132,50 @@ pub(crate) fn run_all(huey: &Huey) -> Result<Vec<Finding>> {
 /// problems.
 pub(crate) fn quick_problems(
     huey: &Huey,
+    probe: &WriteProbe,
     queues: &[Queue],
     consumers: &[Consumer],
 ) -> Result<Vec<Finding>> {
+    if let Some(problem) = blocked_writes(huey, probe) {
+        return Ok(vec![problem]);
+    }
     let mut problems = stalled_consumers(consumers);
     problems.extend(unserved_queues(queues));
     problems.extend(unroutable_tasks(queues));
-    problems.extend(missing_scheduler(huey, consumers)?);
+    problems.extend(stopping_constraints(huey)?);
+    problems.extend(schedule_problems(huey, consumers)?);
+    Ok(problems)
+}
+
+pub(crate) fn blocked_writes(huey: &Huey, probe: &WriteProbe) -> Option<Finding> {
+    let detail = format!(
+        "the storage can be read but not written, so no task can run: {}",
+        probe.problem(huey)?
+    );
+    let remedy =
+        "look for a program that holds a lock on it, or for a server that is full or read-only";
+    Some(Finding::problem(Check::Writes, detail, remedy))
+}
+
+/// Finds the limits of 0 and the held groups for which tasks are waiting.
+fn stopping_constraints(huey: &Huey) -> Result<Vec<Finding>> {
+    let mut problems = Vec::new();
+    for constraint in constraints::stopping(huey)? {
+        let name = constraints::full_name(&constraint);
+        let tasks = counted(constraint.waiting, "task");
+        let (detail, remedy) = if constraint.kind == ConstraintKind::Group {
+            (
+                format!(
+                    "the group {name} is held {}, which stops {tasks}",
+                    constraints::describe_hold(&constraint)
+                ),
+                "release it",
+            )
+        } else {
+            (format!("the limit of {name} is 0, which stops {tasks}"), "raise it or unset it")
+        };
+        problems.push(Finding::problem(Check::Limits, detail, remedy));
+    }
     Ok(problems)
 }
 
@@ -252,17 +305,45 @@ fn rejected_messages(huey: &Huey) -> Result<Vec<Finding>> {
     Ok(vec![Finding::problem(Check::Messages, detail, remedy)])
 }
 
-/// Reports a problem if a schedule entry is enabled but no consumer runs a scheduler.
-fn missing_scheduler(huey: &Huey, consumers: &[Consumer]) -> Result<Vec<Finding>> {
-    if consumers.iter().any(|consumer| consumer.periodic) {
+/// Finds the enabled entries that cannot run, because no consumer runs a scheduler or because their
+/// task is revoked by name.
+pub(crate) fn schedule_problems(huey: &Huey, consumers: &[Consumer]) -> Result<Vec<Finding>> {
+    let has_scheduler = consumers.iter().any(|consumer| consumer.periodic);
+    let revoked = huey.revoked_tasks()?;
+    if has_scheduler && revoked.is_empty() {
         return Ok(Vec::new());
     }
-    let entries = huey.schedule().list("", None, SAMPLE_SIZE)?.items;
-    let Some(entry) = entries.iter().find(|entry| entry.enabled) else {
-        return Ok(Vec::new());
-    };
-    let cause =
-        if consumers.is_empty() { "no consumer runs" } else { "every consumer has --no-periodic" };
-    let detail = format!("entries such as {} do not fire, since {cause}", entry.name);
-    Ok(vec![Finding::problem(Check::Schedule, detail, "run a consumer without --no-periodic")])
+    let mut entries = huey.schedule().list("", None, SAMPLE_SIZE)?.items;
+    entries.retain(|entry| entry.enabled);
+
+    let mut problems = Vec::new();
+    if let Some(entry) = entries.first().filter(|_| !has_scheduler) {
+        let cause = if consumers.is_empty() {
+            "no consumer runs"
+        } else {
+            "every consumer has --no-periodic"
+        };
+        let detail = format!("entries such as {} do not fire, since {cause}", entry.name);
+        problems.push(Finding::problem(
+            Check::Schedule,
+            detail,
+            "run a consumer without --no-periodic",
+        ));
+    }
+    for task in &revoked {
+        if let Some(entry) =
+            entries.iter().find(|entry| registry::current_name(huey, &entry.task) == task)
+        {
+            let detail = format!(
+                "the runs of entry {} end as revoked, since the task {task} is revoked by name",
+                entry.name
+            );
+            problems.push(Finding::problem(
+                Check::Schedule,
+                detail,
+                "restore the task, or disable the entry",
+            ));
+        }
+    }
+    Ok(problems)
 }

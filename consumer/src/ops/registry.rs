@@ -33,3 +33,8 @@ pub(crate) fn declaration(huey: &Huey, name: &str) -> Option<Declaration> {
 pub(crate) fn resolve(huey: &Huey, name: &str) -> Result<&'static str> {
     Ok(huey.registry().resolve(name)?.name)
 }
+
+/// Returns a task's present name, given that name or an alias. An unknown name stays as it is.
+pub(crate) fn current_name<'a>(huey: &Huey, name: &'a str) -> &'a str {
+    huey.registry().get(name).map_or(name, |task| task.name)
+}

@@ -14,7 +14,7 @@ use super::registry;
 /// How many entries are read or saved at once.
 const PAGE_SIZE: usize = 1000;
 
-fn not_found(name: &str) -> Error {
+pub(super) fn not_found(name: &str) -> Error {
     Error::Invalid(format!("there is no schedule entry {name:?}"))
 }
 
@@ -181,6 +181,15 @@ impl Preview {
     pub fn local_time(&self, time: SystemTime) -> String {
         huey::internal::util::local_time(time, &self.zone)
     }
+}
+
+/// The next `count` times at which a stored entry fires. There are none if it is disabled.
+pub(crate) fn next_runs(entry: &Entry, count: usize) -> Vec<SystemTime> {
+    let Some(next) = entry.next_run else { return Vec::new() };
+    // After the next run, the times of such an entry depend on when its task completes.
+    let count = if entry.from_last_success { 1 } else { count };
+    let later = entry.rule.after(next).into_iter().flatten();
+    [next].into_iter().chain(later).take(count).collect()
 }
 
 /// Works out the first `count` times after `after` at which a rule fires.

@@ -8,6 +8,8 @@ use std::str::FromStr;
 use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use huey::internal::ExtraFilters;
+use huey::storage::Time;
 use huey::{Error, Huey, Query, Record, Result, TaskState};
 
 use super::{registry, storage};
@@ -35,12 +37,18 @@ pub(crate) struct Selection {
     pub queue: Option<String>,
     /// A task's full name, or a unique suffix of a name that this program knows.
     pub task: Option<String>,
+    /// Whether a `task` that is neither of those matches every name that contains it.
+    pub matches_part_of_name: bool,
     pub group: Option<String>,
-    /// Text that the task's error contains.
+    /// Text that the task's latest error contains, in any case.
     pub error: Option<String>,
     /// The error pattern of a [`FailureGroup`](super::failures::FailureGroup).
     pub pattern: Option<String>,
+    /// The schedule entry that enqueued the task.
+    pub entry: Option<String>,
     pub finished_before: Option<SystemTime>,
+    /// Leaves out the tasks that have come into their state after this time.
+    pub as_of: Option<Time>,
 }
 
 /// One page of a listing.
@@ -57,6 +65,11 @@ impl Selection {
         Ok(Self { finished_before: Some(now - age), ..self })
     }
 
+    /// Narrows the selection to the tasks that it has now, so that a later change leaves others alone.
+    pub fn frozen(self, huey: &Huey) -> Result<Self> {
+        Ok(Self { as_of: Some(storage::time(huey)?), ..self })
+    }
+
     /// Returns each selected state once, in the order of [`TaskState::ALL`].
     pub(super) fn ordered_states(&self) -> Vec<TaskState> {
         TaskState::ALL.iter().copied().filter(|state| self.states.contains(state)).collect()
@@ -68,7 +81,8 @@ impl Selection {
         if let Some(queue) = &self.queue {
             query = query.queue(queue);
         }
-        if let Some(task) = &self.task {
+        let name_part = self.name_part(huey);
+        if let Some(task) = self.task.as_ref().filter(|_| name_part.is_none()) {
             // A stored task can have a name that this program does not know.
             query = query.task(registry::resolve(huey, task).unwrap_or(task));
         }
@@ -78,13 +92,23 @@ impl Selection {
         if let Some(error) = &self.error {
             query = query.error(error);
         }
-        if let Some(pattern) = &self.pattern {
-            query = huey::internal::util::with_failure_pattern(query, pattern);
-        }
         if let Some(time) = self.finished_before {
             query = query.finished_before(time);
         }
-        query
+        let extra = ExtraFilters {
+            name_part: name_part.map(str::to_lowercase),
+            pattern: self.pattern.clone(),
+            entry: self.entry.clone(),
+            as_of: self.as_of,
+        };
+        extra.apply(query)
+    }
+
+    /// Returns the `task` filter if it is matched as a part of a name.
+    pub fn name_part(&self, huey: &Huey) -> Option<&str> {
+        self.task
+            .as_deref()
+            .filter(|task| self.matches_part_of_name && registry::resolve(huey, task).is_err())
     }
 
     /// Lists up to `limit` tasks, starting at `start`. Finished tasks are listed newest first.

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use huey::internal::util::lacks_inputs;
 use huey::{
-    Error, FailureKind, Handle, Huey, Origin, Record, Result, Revocation, Revoked, TaskId,
-    TaskState,
+    Blocker, Error, Handle, Huey, Origin, Record, Result, Revocation, Revoked, TaskId, TaskState,
 };
 use serde_json::value::RawValue;
 
@@ -18,9 +18,18 @@ pub(crate) enum TaskAction {
     Restore,
 }
 
-/// Returns a task's record, or [`Error::NotFound`].
-pub(crate) fn get(huey: &Huey, id: &str) -> Result<Record> {
-    huey.handle::<()>(id).record()
+/// Returns a task's record, or [`Error::NotFound`]. An id that was pasted with quotes around it, or
+/// typed in capitals, is found too.
+pub(crate) fn find(huey: &Huey, id: &str) -> Result<Record> {
+    let unquoted = id.trim().trim_matches(['"', '\'', '`', '“', '”', '‘', '’']);
+    let mut spellings = vec![id.to_owned(), unquoted.to_owned(), unquoted.to_lowercase()];
+    spellings.dedup();
+    for spelling in spellings {
+        if let Some(record) = huey.record(spelling)? {
+            return Ok(record);
+        }
+    }
+    Err(Error::NotFound(unquoted.into()))
 }
 
 /// Applies `action` to a task. Returns false if the task's state does not allow it.
@@ -37,17 +46,12 @@ pub(crate) fn apply(huey: &Huey, id: &str, action: TaskAction) -> Result<bool> {
 pub(crate) fn available_action(record: &Record) -> Option<TaskAction> {
     match record.state {
         TaskState::Completed => None,
-        _ if failed_upstream(record) => None,
+        state if state.is_finished() && lacks_inputs(record) => None,
+        _ if record.stop_requested => None,
         TaskState::Revoked => Some(TaskAction::Restore),
         state if state.is_finished() => Some(TaskAction::Retry),
         _ => Some(TaskAction::Revoke),
     }
-}
-
-/// Returns whether the task finished because a workflow step that it waited for gave no result.
-/// Such a task runs again only when that step is retried.
-pub(crate) fn failed_upstream(record: &Record) -> bool {
-    record.failure.as_ref().is_some_and(|failure| failure.kind() == FailureKind::Upstream)
 }
 
 /// Waits for a task's result and returns it as JSON, whichever codec stored it.
@@ -87,14 +91,19 @@ pub(crate) struct RelatedTask {
     pub record: Option<Record>,
 }
 
-/// Returns a task's parent, the next steps of its workflow, and its children, in that order.
+/// Returns a task's parents, the next steps of its workflow, and its children, in that order.
 pub(crate) fn related(huey: &Huey, record: &Record) -> Result<Vec<RelatedTask>> {
     let mut related = Vec::new();
     let mut add = |relation, id: &TaskId| -> Result<()> {
         related.push(RelatedTask { relation, id: id.clone(), record: huey.record(id)? });
         Ok(())
     };
-    if let Some(Origin::Task(id)) = &record.origin {
+    for id in &record.previous {
+        add(Relation::Parent, id)?;
+    }
+    if let Some(Origin::Task(id)) = &record.origin
+        && !record.previous.contains(id)
+    {
         add(Relation::Parent, id)?;
     }
     for id in &record.next {
@@ -104,6 +113,25 @@ pub(crate) fn related(huey: &Huey, record: &Record) -> Result<Vec<RelatedTask>> 
         add(Relation::Child, id)?;
     }
     Ok(related)
+}
+
+/// Says what a waiting task waits for. For a step of a workflow, it names the first of the steps
+/// before it that has not finished.
+pub(crate) fn waiting_reason(record: &Record, related: &[RelatedTask]) -> Option<String> {
+    let blocker = record.waits_for.as_ref()?;
+    let mut parents = related
+        .iter()
+        .filter(|it| it.relation == Relation::Parent)
+        .filter_map(|it| it.record.as_ref());
+    Some(match parents.find(|parent| !parent.state.is_finished()) {
+        Some(step) if matches!(blocker, Blocker::Steps(1)) => {
+            format!("the step {} ({}), which is {}", step.task, step.id, step.state)
+        }
+        Some(step) if matches!(blocker, Blocker::Steps(_)) => {
+            format!("{blocker}, such as {} ({}), which is {}", step.task, step.id, step.state)
+        }
+        _ => blocker.to_string(),
+    })
 }
 
 /// Expands a task name for [`revoke_name`] or [`restore_name`].

@@ -1,6 +1,7 @@
 //! A service that counts words in the background. `POST /reports` with a text gives a task's id,
 //! and `GET /reports/ID` gives that task's record.
 
+pub mod actix_dashboard;
 pub mod trace;
 pub mod with_actix;
 pub mod with_axum;

@@ -5,12 +5,13 @@ use actix_web::web::{self, Data, Json, Path};
 use actix_web::{App, HttpServer, Result};
 use huey::{Huey, Record, TaskId};
 
-use crate::count_words;
+use crate::{actix_dashboard, count_words};
 
 pub async fn serve(huey: Huey, listener: std::net::TcpListener) -> std::io::Result<()> {
     let app = move || {
         App::new()
             .app_data(Data::new(huey.clone()))
+            .service(actix_dashboard::scope(&huey, "/admin/queue"))
             .route("/reports", web::post().to(order))
             .route("/reports/{id}", web::get().to(show))
     };

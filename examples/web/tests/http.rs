@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use huey_test_support::eventually;
+use huey_test_support::http::{get, send};
 use huey_test_support::process::Process;
 use serde_json::Value;
 
@@ -45,4 +46,23 @@ fn axum_enqueues_and_the_request_s_trace_reaches_the_worker() {
 #[test]
 fn actix_enqueues() {
     assert_eq!(report("actix")[0], 3);
+}
+
+#[test]
+fn actix_serves_the_dashboard() {
+    let directory = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_web"));
+    command.args(["actix", "127.0.0.1:0"]).current_dir(&directory);
+    let server = Process::spawn(&mut command, directory.path().join("log")).ready();
+    let url = format!("{}/admin/queue", server.log().split_whitespace().next().unwrap());
+
+    assert_eq!(get(&url).headers["location"], "./queue/overview");
+    let form =
+        [("content-type", "application/x-www-form-urlencoded"), ("sec-fetch-site", "same-origin")];
+    assert_eq!(
+        send("POST", &format!("{url}/act"), &form, "do=pause&name=mail").unwrap().status,
+        303
+    );
+    assert!(get(&format!("{url}/overview")).text.contains("Resume"));
+    assert!(get(&format!("{url}/nothing")).text.contains("There is no such page"));
 }

@@ -91,6 +91,10 @@ impl Sealer {
         }
     }
 
+    pub fn encrypts(&self) -> bool {
+        self.encrypts
+    }
+
     pub fn signs(&self) -> bool {
         !self.keys.is_empty()
     }

@@ -2,7 +2,9 @@
 
 mod tables;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
@@ -35,6 +37,7 @@ pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
         path,
         instance: instance.into(),
         sync,
+        opened: OnceLock::new(),
         reader: FairMutex::default(),
         writer: FairMutex::default(),
         queue: LockQueue::new(wake_directory.clone()),
@@ -42,10 +45,19 @@ pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
     Local::on_disk(engine, url, wake_directory)
 }
 
+/// A device and an inode.
+type FileId = (u64, u64);
+
+fn file_id(path: &std::path::Path) -> std::io::Result<FileId> {
+    path.metadata().map(|file| (file.dev(), file.ino()))
+}
+
 pub(crate) struct Sqlite {
     path: PathBuf,
     instance: String,
     sync: bool,
+    /// The absolute path and the identity of the file that was first opened.
+    opened: OnceLock<(PathBuf, FileId)>,
     /// Reads have their own connection, so that they never wait for the write lock or for a sync.
     reader: FairMutex<Option<Connection>>,
     writer: FairMutex<Option<Connection>>,
@@ -61,6 +73,7 @@ impl Sqlite {
         begin: impl FnOnce(&Connection) -> Result<()>,
         work: impl FnOnce(&mut dyn Tables) -> Result<T>,
     ) -> Result<T> {
+        self.check_not_moved()?;
         slot.with(|slot| {
             let connection = slot.take().map_or_else(|| self.connect(), Ok)?;
             begin(&connection)?;
@@ -69,6 +82,22 @@ impl Sqlite {
             *slot = Some(connection);
             Ok(done)
         })
+    }
+
+    /// A connection keeps working on a file that has been moved or deleted, which no program that
+    /// starts later would read. The connections stay open, so moving the file back ends the outage.
+    fn check_not_moved(&self) -> Result<()> {
+        let Some((path, opened)) = self.opened.get() else { return Ok(()) };
+        let message = match file_id(path) {
+            Ok(found) if found != *opened => {
+                "the file has been replaced; restart this program, or put the old file back"
+            }
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                "the file has been moved or deleted; put it back, or restart this program"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Unavailable, message))
     }
 
     fn connect(&self) -> Result<Connection> {
@@ -104,6 +133,8 @@ impl Sqlite {
             ensure_schema(&connection)?;
             connection.execute_batch("COMMIT")?;
         }
+        let opened = (std::path::absolute(&self.path)?, file_id(&self.path)?);
+        self.opened.get_or_init(|| opened);
         Ok(connection)
     }
 }

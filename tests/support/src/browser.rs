@@ -42,7 +42,7 @@ impl Browser {
             _driver: driver,
             _directory: directory,
         };
-        let options = json!({"goog:chromeOptions": {"args": args}});
+        let options = json!({"goog:chromeOptions": {"args": args}, "acceptInsecureCerts": true});
         let made = browser.ask("", json!({"capabilities": {"alwaysMatch": options}})).unwrap();
         browser.session = format!("{}/{}", browser.session, made["sessionId"].as_str().unwrap());
         browser
@@ -75,6 +75,32 @@ impl Browser {
                 found.and_then(|it| Some(it.as_object()?.values().next()?.as_str()?.to_owned()));
             element.is_some_and(|it| self.ask(&format!("/element/{it}/click"), json!({})).is_ok())
         });
+    }
+
+    /// Clicks twice on the same spot, `milliseconds` apart, as a hurried person does. The first click
+    /// is on the first element that a CSS selector finds.
+    pub fn click_twice(&self, selector: &str, milliseconds: u32) {
+        let middle = format!(
+            "(it => [it.x + it.width / 2, it.y + it.height / 2].map(Math.round))(document.querySelector({selector:?}).getBoundingClientRect())"
+        );
+        let spot = self.evaluate(&middle);
+        let [down, up] =
+            ["pointerDown", "pointerUp"].map(|kind| json!({"type": kind, "button": 0}));
+        let to_spot = json!({"type": "pointerMove", "x": spot[0], "y": spot[1]});
+        let actions =
+            json!([to_spot, down, up, {"type": "pause", "duration": milliseconds}, down, up]);
+        self.ask(
+            "/actions",
+            json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}),
+        )
+        .unwrap();
+    }
+
+    /// Replaces the text of the form field with this name.
+    pub fn fill(&self, name: &str, text: &str) {
+        let field = format!("document.querySelector('main [name={name}]:not([type=hidden])')");
+        self.evaluate(&format!("({field}.focus(), {field}.select(), true)"));
+        self.press(text);
     }
 
     /// Presses keys. A line break is Enter.

@@ -14,6 +14,7 @@ use std::sync::LazyLock;
 use std::sync::atomic::AtomicU16;
 use std::sync::atomic::Ordering::SeqCst;
 
+use crate::certificates::Certificates;
 use crate::eventually;
 
 const ENDED: &str = "server ended";
@@ -117,6 +118,32 @@ impl Server {
             let program = if debian.exists() { debian } else { Path::new("pgbouncer") };
             let mut supervisor = supervisor(directory, "KILL", program);
             unprivileged(supervisor.arg("config"), directory);
+            supervisor
+        })
+    }
+
+    /// Starts nginx as a TLS proxy that serves `upstream` under `/queue/`. As by default, it replaces
+    /// the `Host` header.
+    pub fn tls_proxy(certificates: &Certificates, upstream: &str) -> Self {
+        Self::start("https://127.0.0.1:PORT/queue/", "using the", |directory, port| {
+            let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+                .map(|name| format!("{name}_temp_path {name};"))
+                .concat();
+            let config = certificates.fill(&format!(
+                "daemon off; master_process off; pid nginx.pid; error_log stderr notice; events {{}}
+                 http {{ access_log off; {temporary} server {{
+                     listen 127.0.0.1:{port} ssl; ssl_certificate DIR/server.pem; ssl_certificate_key DIR/server.key;
+                     location /queue/ {{ proxy_pass {upstream}; }}
+                 }} }}"
+            ));
+            fs::write(directory.join("config"), config).unwrap();
+            let debian = Path::new("/usr/sbin/nginx");
+            let mut supervisor = supervisor(
+                directory,
+                "KILL",
+                if debian.exists() { debian } else { Path::new("nginx") },
+            );
+            supervisor.args(["-e", "stderr", "-c", "config", "-p"]).arg(directory);
             supervisor
         })
     }

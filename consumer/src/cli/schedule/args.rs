@@ -3,21 +3,28 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::BoolishValueParser;
 use clap::{ArgGroup, Subcommand, ValueEnum};
 use huey::{Missed, Rule};
 
-use crate::Result;
 use crate::cli::enqueue::Routing;
 use crate::cli::{redbeat, values};
-use crate::ops::schedule::parse_time;
+use crate::error::{Error, Result};
+use crate::human::parse_duration;
+use crate::ops::entry_changes::{Timing, parse_missed};
 
 #[derive(Debug, Subcommand)]
 pub(in crate::cli) enum Command {
-    /// Add an entry, or replace the entry that has the same name
+    /// Add an entry, or replace the whole entry that has the same name
     #[command(after_help = "Examples:\n  \
         consumer my_app::huey schedule add sums add '[1, 2]' --every 30s\n  \
         consumer my_app::huey schedule add nightly backup --cron '0 3 * * *' --tz Europe/Berlin")]
     Add(Box<Add>),
+    /// Change an entry. Whatever is not given stays as it is
+    #[command(after_help = "Examples:\n  \
+        consumer my_app::huey schedule edit nightly --cron '0 4 * * *'\n  \
+        consumer my_app::huey schedule edit sums --args '[3, 4]' --skip-overlap=false")]
+    Edit(Box<Edit>),
     /// Remove an entry
     Remove {
         name: String,
@@ -70,6 +77,7 @@ pub(in crate::cli) enum Command {
     /// Describe a rule in words, and print the next times at which it fires
     #[command(after_help = "Example:\n  \
         consumer my_app::huey schedule preview --cron '30 2 * * mon-fri' --tz America/New_York")]
+    #[command(mut_group("rule", |group| group.required(true)))]
     Preview {
         #[command(flatten)]
         rule: RuleFlags,
@@ -106,6 +114,7 @@ pub(in crate::cli) enum Destination {
 }
 
 #[derive(Debug, clap::Args)]
+#[command(mut_group("rule", |group| group.required(true)))]
 pub(in crate::cli) struct Add {
     /// The entry's name
     pub name: String,
@@ -137,10 +146,43 @@ pub(in crate::cli) struct Add {
 }
 
 #[derive(Debug, clap::Args)]
-#[command(group = ArgGroup::new("rule").required(true).args(["every", "cron", "at", "rrule"]))]
+pub(in crate::cli) struct Edit {
+    /// The entry's name
+    pub name: String,
+    /// Another task for it. A unique suffix of the name is enough
+    pub task: Option<String>,
+    /// That task's arguments: an array by position, or an object by name
+    #[arg(value_name = "JSON")]
+    pub arguments: Option<String>,
+    /// Other arguments for the task that it has
+    #[arg(long, value_name = "JSON", conflicts_with = "arguments")]
+    pub args: Option<String>,
+    #[command(flatten)]
+    pub rule: RuleFlags,
+    #[command(flatten)]
+    pub routing: Routing,
+    /// What to do about missed runs: skip, once, or the number of runs to catch up on
+    #[arg(long, value_name = "POLICY", value_parser = parse_missed)]
+    pub missed: Option<Missed>,
+    /// Skip a run if the task of the previous run has not finished
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub skip_overlap: Option<bool>,
+    /// Delay each task by a random time up to this. 0 turns that off
+    #[arg(long, value_name = "DURATION", value_parser = values::duration)]
+    pub jitter: Option<Duration>,
+    /// Count the interval from the end of the last run that completed
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub from_last_success: Option<bool>,
+    /// Disable the entry
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub disabled: Option<bool>,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("rule").args(["every", "cron", "at", "rrule"]))]
 pub(in crate::cli) struct RuleFlags {
     /// Fire at this interval
-    #[arg(long, value_name = "DURATION", value_parser = values::interval)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     every: Option<Duration>,
     /// Fire by a cron expression: five fields, six with the seconds first, or a name such as @daily
     #[arg(long, value_name = "EXPR")]
@@ -153,7 +195,7 @@ pub(in crate::cli) struct RuleFlags {
     rrule: Option<String>,
     /// The time zone, such as Europe/Berlin or -03:00 [default: UTC]
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
-    tz: Option<String>,
+    pub tz: Option<String>,
 }
 
 impl RuleFlags {
@@ -161,27 +203,17 @@ impl RuleFlags {
         self.tz.as_deref().unwrap_or("UTC")
     }
 
-    pub fn to_rule(&self) -> Result<Rule> {
-        let rule = if let Some(expression) = &self.cron {
-            Rule::cron(expression)
-        } else if let Some(time) = &self.at {
-            Rule::at(parse_time(time, self.zone())?)
-        } else if let Some(rule) = &self.rrule {
-            Rule::rrule(rule)
-        } else {
-            Rule::every(self.every.unwrap_or_default())
-        };
-        Ok(match &self.tz {
-            Some(zone) => rule.tz(zone),
-            None => rule,
-        })
+    pub fn timing(&self) -> Option<Timing> {
+        let Self { every, cron, at, rrule, .. } = self;
+        every
+            .map(Timing::Every)
+            .or(cron.clone().map(Timing::Cron))
+            .or(at.clone().map(Timing::At))
+            .or(rrule.clone().map(Timing::Rrule))
     }
-}
 
-fn parse_missed(text: &str) -> Result<Missed, &'static str> {
-    match text.trim().to_lowercase().as_str() {
-        "skip" => Ok(Missed::Skip),
-        "once" => Ok(Missed::Once),
-        count => count.parse().map(Missed::CatchUp).map_err(|_| "give skip, once or a number"),
+    pub fn to_rule(&self) -> Result<Rule> {
+        let timing = self.timing().ok_or(Error::new("give --every, --cron, --at or --rrule"))?;
+        Ok(timing.into_rule(self.tz.as_deref())?)
     }
 }

@@ -8,12 +8,13 @@ use std::time::SystemTime;
 use huey::{Entry, Huey};
 
 pub(super) use self::args::Command;
-use self::args::{Add, Destination, RuleFlags};
+use self::args::{Add, Destination, Edit, RuleFlags};
 use super::enqueue::parse_arguments;
 use super::output::{ask_to_proceed, print_json, print_line, print_table};
 use super::{json_lines, redbeat};
 use crate::human::{number, time};
 use crate::ops::enqueue::NewTask;
+use crate::ops::entry_changes::{self, EntryChanges};
 use crate::ops::schedule;
 use crate::{Error, Result};
 
@@ -22,6 +23,7 @@ impl Command {
     pub fn run(self, open: impl FnOnce() -> Result<Huey>) -> Result<()> {
         match self {
             Self::Add(flags) => add(&open()?, *flags),
+            Self::Edit(flags) => edit(&open()?, *flags),
             Self::Remove { name, prefix: true, yes } => remove_prefix(&open()?, &name, yes),
             Self::Remove { name, prefix: false, .. } => {
                 schedule::remove(&open()?, &name)?;
@@ -42,7 +44,7 @@ impl Command {
             Self::Get { name, json } => {
                 let huey = open()?;
                 let entry = schedule::get(&huey, &schedule::resolve_name(&huey, &name)?)?;
-                print_entries(&[entry], json)
+                if json { print_json(&entry) } else { show(&entry) }
             }
             Self::List { prefix, after, limit, json } => {
                 let huey = open()?;
@@ -75,8 +77,53 @@ fn add(huey: &Huey, flags: Add) -> Result<()> {
     entry.jitter = flags.jitter;
     entry.from_last_success = flags.from_last_success;
     entry.enabled = !flags.disabled;
+    let replaced = huey.schedule().get(&entry.name)?;
     let saved = schedule::save(huey, entry)?;
+    if let Some(replaced) = replaced {
+        let reset = entry_changes::reset_settings(&replaced, &saved);
+        let reset = if reset.is_empty() {
+            String::new()
+        } else {
+            format!(", and reset {}", reset.join(", "))
+        };
+        print_line(format_args!(
+            "replaced the entry {}{reset}; `schedule edit` changes only what is given",
+            saved.name
+        ))?;
+    }
     print_line(format_args!("next run: {}", next_run(&saved)))
+}
+
+fn edit(huey: &Huey, flags: Edit) -> Result<()> {
+    let arguments = flags.arguments.or(flags.args);
+    let changes = EntryChanges {
+        task: flags.task,
+        arguments: arguments.map(|json| parse_arguments(Some(&json))).transpose()?,
+        timing: flags.rule.timing(),
+        zone: flags.rule.tz.map(Some),
+        // An empty name removes the queue, so that the task's own applies again.
+        queue: flags.routing.queue.map(|queue| Some(queue).filter(|queue| !queue.is_empty())),
+        priority: flags.routing.priority.map(Some),
+        missed: flags.missed,
+        skip_overlap: flags.skip_overlap,
+        jitter: flags.jitter.map(Some),
+        from_last_success: flags.from_last_success,
+        enabled: flags.disabled.map(|disabled| !disabled),
+    };
+    let name = schedule::resolve_name(huey, &flags.name)?;
+    changes.save(huey, &name)?;
+    print_line(format_args!("next run: {}", next_run(&schedule::get(huey, &name)?)))
+}
+
+/// Prints what an entry's row has no room for, and then the row.
+fn show(entry: &Entry) -> Result<()> {
+    let arguments = entry.args.as_ref().map(|json| ("arguments".into(), json.to_string()));
+    let next =
+        entry.next_run.map(|time| ("next run".into(), entry_changes::local_time(entry, time)));
+    let mut details = arguments.into_iter().chain(next).chain(entry_changes::settings(entry));
+    details.try_for_each(|(name, value)| print_line(format_args!("{name:<18} {value}")))?;
+    print_line("")?;
+    print_entries(std::slice::from_ref(entry), false)
 }
 
 fn remove_prefix(huey: &Huey, prefix: &str, yes: bool) -> Result<()> {

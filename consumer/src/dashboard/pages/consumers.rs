@@ -6,8 +6,11 @@ use maud::{Markup, html};
 
 use crate::dashboard::buttons::task_button;
 use crate::dashboard::request::Request;
-use crate::dashboard::widgets::{empty_state, progress, relative_time, table, task_link, text};
+use crate::dashboard::widgets::{
+    empty_state, problems, progress, relative_time, table, task_link, text,
+};
 use crate::human::{error_or_arguments, truncate};
+use crate::ops::doctor;
 
 /// How many running tasks the page lists.
 const MAX_RUNNING: usize = 50;
@@ -15,11 +18,14 @@ const MAX_RUNNING: usize = 50;
 pub(super) fn render(request: &Request) -> Result<Markup> {
     let consumers = request.huey.consumers()?;
     let running = request.huey.running(MAX_RUNNING)?;
+    let blocked = doctor::blocked_writes(&request.huey, &request.write_probe);
     let header = ["Consumer", "Busy", "Queues", "Schedules", "Started", "Seen"];
     Ok(html! {
         div.title { h1 { "Consumers" } }
+        (problems(blocked.as_slice()))
         section.card {
-            @if consumers.is_empty() { (empty_state("No consumer is running", "Tasks wait until one starts.")) }
+            @if consumers.is_empty() && blocked.is_some() { (empty_state("No consumer can renew its lease", "Consumers appear again once the storage takes writes.")) }
+            @else if consumers.is_empty() { (empty_state("No consumer is running", "Tasks wait until one starts.")) }
             @else { (table(header, consumers.iter().map(consumer_row))) }
         }
         section.card {
@@ -32,7 +38,7 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
 
 fn consumer_row(consumer: &Consumer) -> [Markup; 6] {
     [
-        html! { (consumer.name) small.faint { (consumer.kind) " workers, version " (consumer.version) } },
+        html! { (consumer.name) small.faint { (consumer.kind) " workers, version " (consumer.version) } @if let Some(why) = &consumer.stalled { small.alarm { "stalled: " (why) } } },
         html! { span.progress { progress value=(consumer.busy) max=(consumer.workers.max(1)) {} (consumer.busy) " of " (consumer.workers) } },
         text(if consumer.queues.is_empty() { "all".into() } else { consumer.queues.join(", ") }),
         text(if consumer.periodic { "yes" } else { "no" }),
@@ -43,7 +49,7 @@ fn consumer_row(consumer: &Consumer) -> [Markup; 6] {
 
 fn running_row(request: &Request, record: &Record) -> [Markup; 5] {
     [
-        task_link(&record.id, &record.task),
+        html! { (task_link(&record.id, &record.task)) @if record.stop_requested { " " span.badge.warn { "asked to stop" } } },
         record.started.map(relative_time).unwrap_or_default(),
         text(record.consumer.as_deref().unwrap_or_default()),
         record

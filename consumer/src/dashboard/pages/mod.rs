@@ -3,6 +3,8 @@
 mod confirmation;
 mod constraints;
 mod consumers;
+mod entry;
+mod entry_form;
 mod failures;
 mod overview;
 mod schedule;
@@ -13,8 +15,14 @@ mod tasks;
 use huey::Result;
 use maud::Markup;
 
+pub(super) use self::entry_form::render_submitted as submitted_entry_form;
 use super::request::Request;
 use super::routes::Page;
+
+/// Returns another page's URL if that is the one to show for this request.
+pub(super) fn redirect(request: &Request) -> Result<Option<String>> {
+    if request.page == Page::Task { task::search_by_name(request) } else { Ok(None) }
+}
 
 /// Renders the content of the requested page, without the layout around it.
 pub(super) fn render(request: &Request) -> Result<Markup> {
@@ -27,6 +35,8 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
         Page::Consumers => consumers::render(request),
         Page::Constraints => constraints::render(request),
         Page::Task => task::render(request),
+        Page::Entry => entry::render(request),
+        Page::EntryForm => entry_form::render(request),
         Page::Confirmation => confirmation::render(request),
     }
 }

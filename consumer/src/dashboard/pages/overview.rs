@@ -11,7 +11,7 @@ use crate::dashboard::request::Request;
 use crate::dashboard::routes::Page;
 use crate::dashboard::time_window::TimeWindow;
 use crate::dashboard::widgets::{
-    badge, empty_state, number, relative_time, table, task_link, text,
+    badge, empty_state, number, problems, relative_time, table, task_link, text,
 };
 use crate::human::{self, percent, rounded, span};
 use crate::ops::doctor;
@@ -28,7 +28,7 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
     let activity = huey.activity(window.duration())?;
     let consumers = huey.consumers()?;
     let recent = huey.recent()?;
-    let problems = doctor::quick_problems(huey, &queues, &consumers)?;
+    let findings = doctor::quick_problems(huey, &request.write_probe, &queues, &consumers)?;
 
     let busy: usize = consumers.iter().map(|consumer| consumer.busy).sum();
     let workers: usize = consumers.iter().map(|consumer| consumer.workers).sum();
@@ -36,16 +36,14 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
         recent.iter().partition(|it| it.outcome == Outcome::Completed);
     Ok(html! {
         div.title { h1 { "Overview" } (window.tabs(request)) }
-        @for problem in &problems {
-            p.banner.warn { strong.sentence { (problem.detail) "." } " " @if let Some(remedy) = &problem.remedy { span.sentence { (remedy) "." } } }
-        }
+        (problems(&findings))
         div.tiles {
             @for state in UNFINISHED {
                 (tile(&Page::Tasks.url([("state", state.name())]), state.name(), &human::number(stats.count(*state))))
             }
             (tile(Page::Consumers.path(), "workers busy", &format!("{busy} of {workers}")))
             (tile(Page::Statistics.path(), "a minute", &rounded(activity.total.per_minute)))
-            (tile(Page::Failures.path(), "error rate", &percent(activity.total.error_rate)))
+            (tile(Page::Failures.path(), "of runs failed", &percent(activity.total.error_rate)))
         }
         div.pair {
             (chart("Throughput", &activity, &[Outcome::Completed]))

@@ -1,7 +1,7 @@
 //! The page that shows the counts and times of each task name. Its title is "Figures".
 
 use huey::Result;
-use huey::statistics::{Outcome, Percentiles};
+use huey::statistics::{Figures, Outcome, Percentiles};
 use maud::{Markup, html};
 
 use crate::dashboard::action::Action;
@@ -9,7 +9,7 @@ use crate::dashboard::buttons::{button, confirm_button};
 use crate::dashboard::request::Request;
 use crate::dashboard::routes::Page;
 use crate::dashboard::time_window::TimeWindow;
-use crate::dashboard::widgets::{badge, empty_state, number, table};
+use crate::dashboard::widgets::{badge, empty_state, number, table_with_headings};
 use crate::human::{percent, rounded, span};
 use crate::ops::statistics::{self, TaskSummary};
 
@@ -19,7 +19,20 @@ const HIGH_ERROR_RATE: f64 = 0.05;
 pub(super) fn render(request: &Request) -> Result<Markup> {
     let window = TimeWindow::of(request);
     let mut tasks = statistics::task_summaries(&request.huey, window.duration())?;
-    tasks.sort_by(|a, b| b.figures.per_minute.total_cmp(&a.figures.per_minute));
+    let sort = request.field("sort").unwrap_or("A minute");
+    // Names start from A and numbers from the largest.
+    let is_reversed = request.field("reverse").is_some();
+    if sort != "Task" {
+        tasks.sort_by(|a, b| sort_value(&b.figures, sort).total_cmp(&sort_value(&a.figures, sort)));
+    }
+    if is_reversed {
+        tasks.reverse();
+    }
+    let heading = |name: &str| {
+        let reverse = if name == sort && !is_reversed { "1" } else { "" };
+        let arrow = if is_reversed == (sort == "Task") { "descending" } else { "ascending" };
+        html! { @if !name.is_empty() { a href=(request.url_with(&[("sort", name), ("reverse", reverse)])) data-sorted=[(name == sort).then_some(arrow)] { (name) } } }
+    };
     let header =
         ["Task", "#A minute", "#Completed", "#Retried", "#Failed", "#Errors", "#Wait", "#Run", ""];
     let rows = tasks.iter().map(|task| row(request, task));
@@ -27,10 +40,24 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
         div.title { h1 { "Figures" } (window.tabs(request)) }
         section.card {
             @if tasks.is_empty() { (empty_state("Nothing has run", "Each task gets a row once a consumer has run it.")) }
-            @else { (table(header, rows)) }
+            @else { (table_with_headings(header, heading, rows)) }
         }
-        p.faint { "Times are the median, and below it the 95th and 99th percentiles. A wait is from a task's due time to its start." }
+        p.faint { "Times are the median, and below it the 95th and 99th percentiles. A wait is from a task's due time to its start. A minute is the average since the first run in this period, and Errors is the share of runs that failed." }
     })
+}
+
+/// The number by which a task is sorted in the column with this heading.
+fn sort_value(figures: &Figures, column: &str) -> f64 {
+    let median = |times: Option<Percentiles>| times.map_or(-1.0, |times| times.p50);
+    match column {
+        "Completed" => figures.count(Outcome::Completed) as f64,
+        "Retried" => figures.count(Outcome::Retried) as f64,
+        "Failed" => figures.count(Outcome::Failed) as f64,
+        "Errors" => figures.error_rate,
+        "Wait" => median(figures.wait),
+        "Run" => median(figures.run),
+        _ => figures.per_minute,
+    }
 }
 
 fn percentiles(times: Option<Percentiles>) -> Markup {

@@ -2,34 +2,54 @@
 
 use std::time::SystemTime;
 
-use huey::{Attempt, Failure, Origin, Record, Result};
+use huey::internal::util::lacks_inputs;
+use huey::{Attempt, Blocker, Error, Failure, Origin, Record, Result};
 use maud::{Markup, html};
-use serde_json::value::RawValue;
 
 use crate::dashboard::buttons::task_button;
+use crate::dashboard::json::indented;
 use crate::dashboard::request::Request;
 use crate::dashboard::routes::Page;
-use crate::dashboard::widgets::{badge, progress, relative_time, table, task_link, text};
-use crate::human::{span, time, truncate};
+use crate::dashboard::widgets::{
+    self, badge, progress, relative_time, state_badges, table, task_link, text,
+};
+use crate::human::{exact_time, span};
+use crate::ops::registry;
 use crate::ops::tasks::{self, RelatedTask};
 
-/// How many characters of a value the page shows. `consumer APP show` prints all of them.
-const MAX_VALUE_CHARS: usize = 50_000;
+/// If the search box was given part of a task's name and not an id, returns the list of those tasks.
+pub(super) fn search_by_name(request: &Request) -> Result<Option<String>> {
+    let text = request.required_field("id")?;
+    let part = text.to_lowercase();
+    let is_in_a_name =
+        registry::names(&request.huey).iter().any(|name| name.to_lowercase().contains(&part));
+    let is_no_id = || matches!(tasks::find(&request.huey, text), Err(Error::NotFound(_)));
+    Ok((is_in_a_name && is_no_id()).then(|| Page::Tasks.url([("task", text)])))
+}
 
 pub(super) fn render(request: &Request) -> Result<Markup> {
-    let record = tasks::get(&request.huey, request.required_field("id")?)?;
+    let record = tasks::find(&request.huey, request.required_field("id")?)?;
     let related = tasks::related(&request.huey, &record)?;
     let is_hidden = record.encrypted && request.field("reveal").is_none();
     Ok(html! {
         div.title {
-            h1 { (record.task) " " span #state { (badge(record.state.name())) } }
+            h1 { (record.task) " " span #state { (state_badges(&record)) } }
             div.actions { (task_button(request, &record)) }
+        }
+        @if let Some(reason) = tasks::waiting_reason(&record, &related) {
+            p #waits .banner.warn { "It waits for " (reason) ". " (blocker_link(&record)) }
+        }
+        @if record.state.is_finished() && lacks_inputs(&record) {
+            p.banner.warn {
+                "It never got the results of the steps before it, so it cannot be retried alone. "
+                @if record.previous.is_empty() { "Retry the step before it." } @else { "Enqueue its chord again." }
+            }
         }
         @if let Some(failure) = &record.failure { section.card.failure { h2 { "Error" } (error_chain(failure)) } }
         div.pair {
             section.card {
                 h2 { "Details" }
-                (details(&record))
+                (details(request, &record)?)
             }
             section.card {
                 h2 { "Arguments" }
@@ -55,17 +75,27 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
         @if !record.attempts.is_empty() {
             section.card {
                 h2 { "Attempts" }
-                (table(["Started", "#Took", "Consumer", "Outcome"], record.attempts.iter().rev().map(attempt_row)))
+                (table(["#No.", "Started", "Finished", "#Took", "Consumer", "Outcome"], record.attempts.iter().rev().map(attempt_row)))
             }
         }
     })
 }
 
-fn details(record: &Record) -> Markup {
+fn blocker_link(record: &Record) -> Markup {
+    match &record.waits_for {
+        Some(Blocker::Original(id)) => task_link(id, "See that task"),
+        Some(Blocker::Steps(_) | Blocker::Enqueue) | None => html! {},
+        Some(_) => html! { a href=(Page::Constraints.path()) { "See the locks and limits" } },
+    }
+}
+
+fn details(request: &Request, record: &Record) -> Result<Markup> {
     let entry = match &record.origin {
-        Some(Origin::Schedule(name)) => {
-            Some(html! { a href=(Page::Schedule.url([("prefix", &**name)])) { (name) } })
+        Some(Origin::Schedule(name)) if request.huey.schedule().get(name)?.is_some() => {
+            Some(html! { a href=(Page::Entry.url([("name", &**name)])) { (name) } })
         }
+        // The entry has been removed, or is one of RedBeat's.
+        Some(Origin::Schedule(name)) => Some(filter_link("entry", name)),
         _ => None,
     };
     let details = [
@@ -82,7 +112,7 @@ fn details(record: &Record) -> Markup {
         ("Consumer", record.consumer.as_ref().map(text)),
         ("Progress", record.progress.as_ref().map(progress)),
     ];
-    html! { dl { @for (name, value) in details { @if let Some(value) = value { dt { (name) } dd { (value) } } } } }
+    Ok(widgets::details(details))
 }
 
 /// A link to the list of the tasks that have the same value in a field.
@@ -91,15 +121,7 @@ fn filter_link(field: &str, value: &str) -> Markup {
 }
 
 fn timestamp(at: SystemTime) -> Markup {
-    html! { (time(at)) " " span.faint { (relative_time(at)) } }
-}
-
-/// Puts each member of a JSON object on its own line. The values stay as they were written, so that
-/// no number is rounded.
-fn indented(json: &RawValue) -> String {
-    let members = serde_json::from_str::<std::collections::BTreeMap<String, &RawValue>>(json.get());
-    let pretty = members.and_then(|members| serde_json::to_string_pretty(&members));
-    truncate(pretty.as_deref().unwrap_or(json.get()), MAX_VALUE_CHARS)
+    html! { (exact_time(at)) " " span.faint { (relative_time(at)) } }
 }
 
 fn error_chain(failure: &Failure) -> Markup {
@@ -120,14 +142,16 @@ fn related_row(related: &RelatedTask) -> [Markup; 3] {
     }
 }
 
-fn attempt_row(attempt: &Attempt) -> [Markup; 4] {
+fn attempt_row(attempt: &Attempt) -> [Markup; 6] {
     let took = attempt.finished.duration_since(attempt.started).unwrap_or_default();
     let outcome = attempt
         .failure
         .as_ref()
         .map_or(badge("completed"), |it| html! { code { (format!("{it:#}")) } });
     [
-        relative_time(attempt.started),
+        text(attempt.number),
+        html! { time { (exact_time(attempt.started)) } },
+        html! { time { (exact_time(attempt.finished)) } },
         text(span(took.as_secs_f64())),
         text(&attempt.consumer),
         outcome,

@@ -10,15 +10,19 @@ use crate::dashboard::buttons::{confirm_button, task_button};
 use crate::dashboard::request::Request;
 use crate::dashboard::routes::Page;
 use crate::dashboard::widgets::{
-    badge, empty_state, progress, relative_time, table, task_link, text,
+    empty_state, progress, relative_time, state_badges, table, task_link, text,
 };
-use crate::human::{error_or_arguments, listed_time, number, truncate};
-use crate::ops::registry;
-use crate::ops::selection::{Cursor, TaskPage};
+use crate::human::{counted, error_or_arguments, listed_time, number, truncate};
+use crate::ops::selection::{Cursor, Selection, TaskPage};
+use crate::ops::{bulk, registry};
 
 const PAGE_SIZE: usize = 50;
 /// How long one request searches. A filter that matches few tasks could otherwise read them all.
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(1);
+/// The URL remembers where this many earlier pages started.
+const MAX_EARLIER_PAGES: usize = 20;
+/// Stands for the first page in that list.
+const FIRST_PAGE: &str = "first";
 
 pub(super) fn render(request: &Request) -> Result<Markup> {
     let huey = &request.huey;
@@ -29,6 +33,7 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
         selection.page(huey, start.as_ref(), PAGE_SIZE, Some(deadline))?;
     let next = next.map(|cursor| cursor.to_string());
     let stats = huey.stats()?;
+    let count = count(request, &selection, records.len(), start.is_none() && next.is_none())?;
 
     let chosen_state = selection.states.first().filter(|_| selection.states.len() == 1);
     let filters = request.filters();
@@ -54,7 +59,7 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
             }
         }
         form.filters action="tasks" {
-            @for name in ["state", "pattern"] { @if let Some(value) = request.field(name) { input type="hidden" name=(name) value=(value); } }
+            @for name in ["state", "pattern", "entry"] { @if let Some(value) = request.field(name) { input type="hidden" name=(name) value=(value); } }
             @for (name, label) in [("task", "Task"), ("queue", "Queue"), ("group", "Group"), ("error", "Error contains")] {
                 label { (label) input name=(name) value=[request.field(name)] list=[(name == "task").then_some("names")]; }
             }
@@ -62,23 +67,63 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
             button { "Filter" }
             @if has_other_filters { a.button href=(Page::Tasks.url(chosen_state.map(|it| ("state", it.name())))) { "Clear" } }
         }
-        @if let Some(pattern) = request.field("pattern") { p.faint { "With an error like " code { (pattern) } } }
+        p #count .faint {
+            (count)
+            @if let Some(part) = selection.name_part(huey) { " with " code { (part) } " in the name" }
+            @if let Some(entry) = request.field("entry") { " from the schedule entry " code { (entry) } }
+            @if let Some(pattern) = request.field("pattern") { " with an error like " code { (pattern) } }
+        }
         section.card {
             @if !records.is_empty() { (table(["Task", "State", "Queue", "Arguments or error", "When", ""], records.iter().map(|it| row(request, it)))) }
             @else if next.is_some() { (empty_state("None so far", "There are more tasks to look through.")) }
+            @else if has_other_filters { (empty_state("No task matches", "Try fewer filters, or another state.")) }
             @else { (empty_state("No task matches", "A finished task is listed for as long as its record is kept.")) }
         }
-        div.actions {
-            @if request.field("after").is_some() { a.button href=(Page::Tasks.url(filters.iter().copied())) { "First page" } }
-            @if let Some(next) = &next { a.button rel="next" href=(Page::Tasks.url(filters.iter().copied().chain([("after", next.as_str())]))) { "Next page" } }
-        }
+        div.actions { (page_links(request, next.as_deref())) }
     })
+}
+
+/// Says how many tasks match. If they cannot all be counted in time, it gives a lower bound.
+fn count(
+    request: &Request,
+    selection: &Selection,
+    listed: usize,
+    is_only_page: bool,
+) -> Result<String> {
+    if is_only_page {
+        return Ok(counted(listed as u64, "task"));
+    }
+    let found =
+        bulk::count(&request.huey, selection, Some(Instant::now() + MAX_SEARCH_TIME), |_| {})?;
+    Ok(format!(
+        "{}{}",
+        if found.is_partial { "At least " } else { "" },
+        counted(found.total, "task")
+    ))
+}
+
+/// A storage lists only forwards, so the `earlier` field keeps the cursors of the pages before.
+fn page_links(request: &Request, next: Option<&str>) -> Markup {
+    let url = |after: &str, earlier: &[&str]| {
+        let earlier = &earlier[earlier.len().saturating_sub(MAX_EARLIER_PAGES)..];
+        request.url_with(&[
+            ("after", if after == FIRST_PAGE { "" } else { after }),
+            ("earlier", &earlier.join(" ")),
+        ])
+    };
+    let earlier: Vec<_> = request.field("earlier").unwrap_or_default().split_whitespace().collect();
+    let current = request.field("after").unwrap_or(FIRST_PAGE);
+    html! {
+        @if current != FIRST_PAGE { a.button href=(url(FIRST_PAGE, &[])) { "First page" } }
+        @if let Some((previous, rest)) = earlier.split_last() { a.button rel="prev" href=(url(previous, rest)) { "Previous page" } }
+        @if let Some(next) = next { a.button rel="next" href=(url(next, &[&earlier[..], &[current]].concat())) { "Next page" } }
+    }
 }
 
 fn row(request: &Request, record: &Record) -> [Markup; 6] {
     [
         task_link(&record.id, &record.task),
-        badge(record.state.name()),
+        html! { span { (state_badges(record)) @if let Some(blocker) = &record.waits_for { small.faint { "for " (blocker) } } } },
         text(&record.queue),
         match record.progress.as_ref().filter(|_| record.state == TaskState::Running) {
             Some(report) => progress(report),

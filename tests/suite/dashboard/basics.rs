@@ -1,46 +1,23 @@
-//! The dashboard: through the real binary, mounted in an application, and in a browser.
+//! Every page and every change, and who may see and make them.
 
 use huey::{Huey, TaskState};
 use huey_consumer::Dashboard;
 use huey_test_support::browser::Browser;
-use huey_test_support::http::{Reply, get, send};
-use huey_test_support::process::Process;
+use huey_test_support::http::{get, send};
 use huey_test_support::servers::Server;
-use huey_test_support::{eventually, until};
+use huey_test_support::until;
 use huey_tests::app::{add, echo, hold};
 use huey_tests::steps::unless_open;
 use serde_json::json;
 
+use super::{FORM, mount, post, serve};
 use crate::world::{World, failure, result};
 
 const PAGES: [&str; 8] =
     ["", "overview?hours=168", "tasks", "failures", "figures", "schedule", "consumers", "flow"];
 const SCRIPT: &str = "\"'><script>alert(1)<script>";
-const FORM: (&str, &str) = ("content-type", "application/x-www-form-urlencoded");
 
 on_storages!(shared: every_page_shows_task_data_as_text, every_change_is_made);
-
-/// Starts the dashboard, and returns its process and its URL, which ends in a slash.
-fn serve(world: &World, flags: &str) -> (Process, String) {
-    let process = world.spawn(&mut world.command(&format!("dashboard --listen 0 {flags}")));
-    let url = eventually("its address", || {
-        Some(process.log().split_once("ready at ")?.1.strip_suffix('\n')?.into())
-    });
-    (process, url)
-}
-
-fn post(url: &str, form: &str) -> Reply {
-    send("POST", &format!("{url}act"), &[FORM, ("sec-fetch-site", "same-origin")], form).unwrap()
-}
-
-/// Serves a router until the returned runtime is dropped.
-fn mount(router: axum::Router) -> (tokio::runtime::Runtime, String) {
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    runtime.spawn(axum::serve(listener, router).into_future());
-    (runtime, url)
-}
 
 fn every_page_shows_task_data_as_text(world: &World) {
     let (_dashboard, url) = serve(world, "");
@@ -61,9 +38,18 @@ fn every_page_shows_task_data_as_text(world: &World) {
     until("the running task to show", || world.huey.running(1).unwrap().len() == 1);
 
     let encoded = "%22%27%3E%3Cscript%3Ealert(1)%3Cscript%3E";
-    let more =
-        ["task?id=", "task?id=no", "tasks?task=", "tasks?pattern=", "confirm?do=purge&queue="]
-            .map(|it| format!("{it}{encoded}"));
+    let more = [
+        "task?id=",
+        "task?id=no",
+        "entry?name=",
+        "edit-entry?name=",
+        "tasks?entry=",
+        "flow?done=hold&count=1&what=",
+        "tasks?task=",
+        "tasks?pattern=",
+        "confirm?do=purge&queue=",
+    ]
+    .map(|it| format!("{it}{encoded}"));
     for page in PAGES.into_iter().chain(more.iter().map(String::as_str)) {
         let text = get(&format!("{url}{page}")).text;
         assert!(text.contains("&lt;script&gt;") && !text.contains("<script>"), "{page}: {text}");
@@ -169,7 +155,7 @@ fn strangers_and_other_sites_are_refused() {
     assert!(world.huey.paused_queues().unwrap().is_empty());
     assert_eq!(
         pause(("origin", url.trim_end_matches('/'))).headers["location"],
-        "overview?done=pause&count=1"
+        "overview?done=pause&count=1&what=mail"
     );
 
     let (mut read_only, url) = serve(&world, "--read-only");
