@@ -1,5 +1,8 @@
 //! Finding tasks by state, a page at a time. Each page does a bounded amount of reading.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use huey_storage::{Cursor, State, Stored, Task, Time};
 
 use crate::admin::pattern::failure_pattern;
@@ -61,6 +64,9 @@ pub struct ExtraFilters {
     pub entry: Option<String>,
     /// Leaves out the tasks that have come into their state after this time.
     pub as_of: Option<Time>,
+    /// Of the unfinished tasks, only those with these ids match. This is more exact than `as_of`,
+    /// because a storage does not record when a task was claimed or handed back.
+    pub unfinished_ids: Option<Arc<HashSet<String>>>,
 }
 
 impl ExtraFilters {
@@ -171,7 +177,10 @@ impl Query {
 
     fn matches_task(&self, config: &Config, stored: &Stored) -> bool {
         let Task { name, queue, group, .. } = &stored.task;
-        // A task that is due came into its state at its due time. For any other, the header says when.
+        if self.extra.unfinished_ids.as_ref().is_some_and(|ids| !ids.contains(&stored.task.id)) {
+            return false;
+        }
+        // A task that is due counts from its due time. For any other, the header says since when it waits.
         let is_due = self.state != TaskState::Scheduled;
         let as_of = self.extra.as_of.unwrap_or(Time::MAX);
         if !self.matches_routing(name, queue, group) || is_due && stored.due > as_of {
@@ -211,6 +220,7 @@ impl Query {
     pub(crate) fn quick_count(&self, client: &Client) -> Result<Option<u64>> {
         let filters = [&self.task, &self.group, &self.extra.name_part, &self.extra.entry];
         if self.state.is_finished()
+            || self.extra.unfinished_ids.is_some()
             || self.finished_before.is_some()
             || self.filters_by_error()
             || filters.iter().any(|filter| filter.is_some())

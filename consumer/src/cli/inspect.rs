@@ -11,6 +11,7 @@ use super::values::{self, non_empty};
 use super::{show, stats};
 use crate::human::{error_or_arguments, listed_time, relative, span, truncate};
 use crate::ops::enqueue::Json;
+use crate::ops::registry;
 use crate::ops::selection::{Cursor, Selection};
 use crate::ops::tasks;
 use crate::{Error, Result};
@@ -111,8 +112,12 @@ fn list(
     after: Option<&str>,
     format: Format,
 ) -> Result<()> {
-    let selection =
-        Selection { matches_part_of_name: true, ..filter.into_selection(TaskState::ALL) };
+    let is_unknown_name =
+        filter.task.as_ref().is_some_and(|task| registry::resolve(huey, task).is_err());
+    let selection = Selection {
+        matches_part_of_name: is_unknown_name,
+        ..filter.into_selection(TaskState::ALL)
+    };
     let mut cursor: Option<Cursor> = after.map(str::parse).transpose()?;
     let mut remaining = limit.unwrap_or(if format.json { u64::MAX } else { DEFAULT_LIMIT });
     let mut is_first_page = true;

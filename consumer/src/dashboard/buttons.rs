@@ -71,8 +71,8 @@ pub(super) fn confirm_button(
 pub(super) fn task_button(request: &Request, record: &Record) -> Markup {
     let (label, action) = match tasks::available_action(record) {
         Some(TaskAction::Retry) => ("Retry", Action::Retry),
-        // Such a revocation cannot be undone.
-        Some(TaskAction::Revoke) if lacks_inputs(record) => {
+        // In a workflow, a revocation cannot always be undone.
+        Some(TaskAction::Revoke) if lacks_inputs(record) || !record.next.is_empty() => {
             return confirm_button(
                 request,
                 "Revoke",

@@ -217,7 +217,7 @@ fn error_response(request: &Request, error: &Error) -> Response {
         Error::NotFound(id) => (
             "There is no such task",
             format!(
-                "No task has the id {id}, and no task's name contains it. If the id is right, the task has finished and its record is no longer kept."
+                "No task has the id {id}, and no task's name contains it. If that is the whole id, the task has finished and its record is no longer kept."
             ),
         ),
         _ => ("That cannot be done", error.to_string()),

@@ -35,7 +35,7 @@ fn subject(request: &Request) -> String {
         (Some(name), Some(key)) => format!("{name} for {key}"),
         (Some(name), None) => name.into(),
         (None, _) => {
-            Vec::from_iter(request.filters().iter().map(|(name, value)| format!("{name} {value}")))
+            Vec::from_iter(request.filters().iter().map(|(name, value)| format!("{name}={value}")))
                 .join(", ")
         }
     }
@@ -63,7 +63,7 @@ fn apply(request: &Request, action: Action) -> Result<u64> {
         Action::RunEntry => schedule::run_now(huey, name()?).map(|_| 1),
         Action::AddEntry => entry_form::changes(request)?.save_as_new(huey, name()?).map(|()| 1),
         Action::EditEntry => entry_form::changes(request)?.save(huey, name()?).map(|()| 1),
-        Action::RemoveEntry => huey.schedule().remove(name()?).map(u64::from),
+        Action::RemoveEntry => remove_entry(request),
         Action::SetLimit | Action::UnsetLimit => change_limit(request, action),
         Action::HoldGroup => {
             let duration = request.parsed_field("for", parse_duration)?;
@@ -86,6 +86,18 @@ fn apply_to_task(request: &Request, action: TaskAction) -> Result<u64> {
 fn apply_to_selection(request: &Request, action: BulkAction) -> Result<u64> {
     let selection = request.selection(action.default_states())?;
     bulk::apply(&request.huey, &selection, action, request.parsed_field("max", str::parse)?, |_| {})
+}
+
+fn remove_entry(request: &Request) -> Result<u64> {
+    let name = request.required_field("name")?;
+    let Some(entry) = request.huey.schedule().get(name)? else { return Ok(0) };
+    if request.field("task").is_some_and(|seen| seen != entry.task) {
+        return Err(Error::Invalid(format!(
+            "the entry {name} runs {} by now, so it was not removed",
+            entry.task
+        )));
+    }
+    request.huey.schedule().remove(name).map(u64::from)
 }
 
 /// Changes either the concurrency or the rate of a limit, as the `kind` field says.

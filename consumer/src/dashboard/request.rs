@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::sync::Arc;
 
 use huey::internal::Core;
 use huey::{Error, Huey, Result, TaskState};
@@ -81,6 +82,9 @@ impl Request {
             matches_part_of_name: self.field("pattern").is_none(),
             entry: filter("entry"),
             as_of: self.parsed_field("as_of", str::parse::<i64>)?.map(Into::into),
+            unfinished_ids: self
+                .parsed_field("ids", |json| serde_json::from_str(json))?
+                .map(Arc::new),
             group: filter("group"),
             error: filter("error"),
             pattern: filter("pattern"),

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use huey::internal::Core;
-use huey::internal::util::guard_start;
+use huey::internal::util::{guard_start, options_in};
 pub(crate) use huey::internal::{Constraint, ConstraintKind};
 use huey::{Error, Huey, Record, Result, Usage};
 
@@ -134,6 +134,18 @@ pub(crate) fn change_limit(
     key: Option<&str>,
     change: LimitChange,
 ) -> Result<Usage> {
+    let sets_a_number = matches!(
+        change,
+        LimitChange::Set { .. } | LimitChange::Concurrency(Some(_)) | LimitChange::Rate(Some(_))
+    );
+    if sets_a_number
+        && key.is_none()
+        && let Some(parameter) = limited_by(huey, name)
+    {
+        return Err(Error::Invalid(format!(
+            "{name} has a limit for each {parameter}, so say which with --key"
+        )));
+    }
     let mut limit = huey.limit(name);
     if let Some(key) = key {
         limit = limit.key(key);
@@ -156,6 +168,19 @@ pub(crate) fn change_limit(
         LimitChange::Reset => limit.reset()?,
     }
     limit.usage()
+}
+
+/// Returns the parameter by which a limit is divided, if every task with that limit has one.
+fn limited_by(huey: &Huey, name: &str) -> Option<String> {
+    let mut parameter = None;
+    for task in registry::names(huey) {
+        let options = options_in(&registry::declaration(huey, task)?.options);
+        let text = |option| options.get(option).and_then(|value| value.as_str());
+        if text("limit").unwrap_or(task) == name {
+            parameter = Some(text("limit_by")?.to_owned());
+        }
+    }
+    parameter
 }
 
 pub(crate) fn is_held(group: &Constraint) -> bool {

@@ -69,15 +69,18 @@ pub(crate) struct Finding {
     pub ok: bool,
     pub detail: String,
     pub remedy: Option<String>,
+    /// The name of the task that this is about, if it is about only one.
+    #[serde(skip)]
+    pub task: Option<String>,
 }
 
 impl Finding {
     fn ok(check: Check, detail: impl Into<String>) -> Self {
-        Self { check, ok: true, detail: detail.into(), remedy: None }
+        Self { check, ok: true, detail: detail.into(), remedy: None, task: None }
     }
 
     fn problem(check: Check, detail: impl Into<String>, remedy: &str) -> Self {
-        Self { check, ok: false, detail: detail.into(), remedy: Some(remedy.into()) }
+        Self { check, ok: false, detail: detail.into(), remedy: Some(remedy.into()), task: None }
     }
 }
 
@@ -338,11 +341,9 @@ pub(crate) fn schedule_problems(huey: &Huey, consumers: &[Consumer]) -> Result<V
                 "the runs of entry {} end as revoked, since the task {task} is revoked by name",
                 entry.name
             );
-            problems.push(Finding::problem(
-                Check::Schedule,
-                detail,
-                "restore the task, or disable the entry",
-            ));
+            let finding =
+                Finding::problem(Check::Schedule, detail, "restore the task, or disable the entry");
+            problems.push(Finding { task: Some(task.clone()), ..finding });
         }
     }
     Ok(problems)

@@ -192,3 +192,13 @@ pub(crate) fn reset_settings(old: &Entry, new: &Entry) -> Vec<String> {
 pub(crate) fn local_time(entry: &Entry, time: SystemTime) -> String {
     huey::internal::util::local_time(time, &rule_zone(&entry.rule))
 }
+
+/// Warns that an entry for one time which has passed fires at once, since the date may be a mistake.
+pub(crate) fn past_time_warning(entry: &Entry) -> Option<&'static str> {
+    let is_once = matches!(rule_parts(&entry.rule).0, Some(Timing::At(_)));
+    let has_passed = is_once
+        && entry.rule.after(SystemTime::now()).is_ok_and(|mut times| times.next().is_none());
+    (has_passed && entry.missed != Missed::Skip).then_some(
+        "this time has passed, so the entry fires at once, unless it has already fired for it",
+    )
+}

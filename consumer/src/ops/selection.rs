@@ -3,8 +3,10 @@
 //! The core's [`Query`] covers one state. A [`Selection`] covers several, and runs one query for
 //! each of them in the order of [`TaskState::ALL`].
 
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -13,6 +15,9 @@ use huey::storage::Time;
 use huey::{Error, Huey, Query, Record, Result, TaskState};
 
 use super::{registry, storage};
+
+const MAX_FROZEN_IDS: usize = 10_000;
+const FREEZE_PAGE_SIZE: usize = 200;
 
 pub(crate) const UNFINISHED: &[TaskState] =
     &[TaskState::Pending, TaskState::Scheduled, TaskState::Waiting, TaskState::Running];
@@ -37,7 +42,7 @@ pub(crate) struct Selection {
     pub queue: Option<String>,
     /// A task's full name, or a unique suffix of a name that this program knows.
     pub task: Option<String>,
-    /// Whether a `task` that is neither of those matches every name that contains it.
+    /// Whether a `task` that is not a full name of this program's matches every name that contains it.
     pub matches_part_of_name: bool,
     pub group: Option<String>,
     /// Text that the task's latest error contains, in any case.
@@ -49,6 +54,8 @@ pub(crate) struct Selection {
     pub finished_before: Option<SystemTime>,
     /// Leaves out the tasks that have come into their state after this time.
     pub as_of: Option<Time>,
+    /// Of the unfinished tasks, only those with these ids match.
+    pub unfinished_ids: Option<Arc<HashSet<String>>>,
 }
 
 /// One page of a listing.
@@ -66,8 +73,24 @@ impl Selection {
     }
 
     /// Narrows the selection to the tasks that it has now, so that a later change leaves others alone.
+    ///
+    /// Up to 10,000 unfinished tasks are remembered by id. With more, only the time is remembered, so
+    /// a task that is claimed or handed back meanwhile can take the place of one that was counted.
     pub fn frozen(self, huey: &Huey) -> Result<Self> {
-        Ok(Self { as_of: Some(storage::time(huey)?), ..self })
+        let frozen = Self { as_of: Some(storage::time(huey)?), unfinished_ids: None, ..self };
+        let states = frozen.states.iter().copied().filter(|state| !state.is_finished()).collect();
+        let unfinished = Self { states, ..frozen.clone() };
+        let mut ids = HashSet::new();
+        let mut start = None;
+        while ids.len() <= MAX_FROZEN_IDS {
+            let page = unfinished.page(huey, start.as_ref(), FREEZE_PAGE_SIZE, None)?;
+            ids.extend(page.records.into_iter().map(|record| record.id.to_string()));
+            start = page.next;
+            if start.is_none() {
+                return Ok(Self { unfinished_ids: Some(ids.into()), ..frozen });
+            }
+        }
+        Ok(frozen)
     }
 
     /// Returns each selected state once, in the order of [`TaskState::ALL`].
@@ -100,6 +123,7 @@ impl Selection {
             pattern: self.pattern.clone(),
             entry: self.entry.clone(),
             as_of: self.as_of,
+            unfinished_ids: self.unfinished_ids.clone(),
         };
         extra.apply(query)
     }
@@ -108,7 +132,7 @@ impl Selection {
     pub fn name_part(&self, huey: &Huey) -> Option<&str> {
         self.task
             .as_deref()
-            .filter(|task| self.matches_part_of_name && registry::resolve(huey, task).is_err())
+            .filter(|task| self.matches_part_of_name && !registry::contains(huey, task))
     }
 
     /// Lists up to `limit` tasks, starting at `start`. Finished tasks are listed newest first.

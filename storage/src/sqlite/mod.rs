@@ -100,10 +100,27 @@ impl Sqlite {
         Err(Error::new(ErrorKind::Unavailable, message))
     }
 
+    /// Creating a database empties the write-ahead log beside it. If the database has only been moved
+    /// away, that log has its latest commits.
+    fn check_no_orphaned_log(&self) -> Result<()> {
+        let log = format!("{}-wal", self.path.display());
+        let has_log = std::fs::metadata(&log).is_ok_and(|file| file.len() > 0);
+        if has_log && !self.path.exists() {
+            let remedy =
+                format!("put the file back, or delete {log} to start with an empty database");
+            return Err(Error::new(
+                ErrorKind::Failed,
+                format!("the file is missing, but its log is there; {remedy}"),
+            ));
+        }
+        Ok(())
+    }
+
     fn connect(&self) -> Result<Connection> {
         if let Some(directory) = self.path.parent().filter(|directory| !directory.is_dir()) {
             return Err(Error::invalid(format!("there is no directory {}", directory.display())));
         }
+        self.check_no_orphaned_log()?;
         let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI;
         // SQLite says only that it cannot open or write the file. Asking the operating system first
         // gives the reason.

@@ -1,7 +1,7 @@
 //! A change applies to what the operator saw, and a question promises only what will happen.
 
 use huey::{Query, TaskState, chord};
-use huey_tests::app::add;
+use huey_tests::app::{add, hold};
 use huey_tests::steps::{sum, unless_open};
 
 use super::{Page, serve};
@@ -11,6 +11,7 @@ on_storages!(shared:
     a_lock_that_has_changed_hands_is_not_freed,
     tasks_that_come_after_the_question_are_left_alone,
     a_question_counts_only_what_can_be_done,
+    a_task_that_starts_or_returns_after_the_question_is_left_alone,
 );
 
 fn a_lock_that_has_changed_hands_is_not_freed(world: &World) {
@@ -51,7 +52,7 @@ fn tasks_that_come_after_the_question_are_left_alone(world: &World) {
         let question =
             Page::get(&url, &format!("tasks?state={state}&queue=mail")).follow("Delete all…");
         let after = world.enqueue(add::task(3, 4).queue("mail").delay(delay / 2).priority(9));
-        question.submit("Delete", "").shows(&["Deleted 1 task", "queue mail"]);
+        question.submit("Delete", "").shows(&["Deleted 1 task", "queue=mail"]);
         assert!(world.huey.record(before.id()).unwrap().is_none());
         assert_eq!(after.record().unwrap().state.name(), state);
     }
@@ -71,6 +72,7 @@ fn a_question_counts_only_what_can_be_done(world: &World) {
         .submit("Revoke", "")
         .shows(&["Revoked 1 task", "Enqueue its chord again"])
         .lacks("Restore");
+    Page::get(&url, "tasks?state=pending").follow("Revoke…").shows(&["callback stays cancelled"]);
     world.huey.purge(&Query::new(TaskState::Pending)).unwrap();
 
     world.enqueue(workflow());
@@ -96,4 +98,22 @@ fn retry_everything_says_that_it_leaves_rejected_tasks_out() {
     Page::get(&format!("{url}/"), "failures")
         .follow("Retry everything…")
         .shows(&["Retry 1 task?", "leaves out 1 rejected task"]);
+}
+
+fn a_task_that_starts_or_returns_after_the_question_is_left_alone(world: &World) {
+    let (_dashboard, url) = serve(world, "");
+    let [first, second] = ["first", "second"].map(|gate| world.enqueue(hold::task(gate.into())));
+    let mut consumer = world.consumer("-w 1 -Q default --shutdown-timeout 0.1");
+    world.await_notes("start first", 1);
+    let question = Page::get(&url, "tasks?state=running").follow("Revoke all…");
+    world.open("first");
+    world.await_notes("start second", 1);
+    crate::world::result(&first);
+    question.submit("Revoke", "").shows(&["Nothing was left to change"]);
+
+    world.enqueue(add::task(1, 2).queue("later"));
+    let question = Page::get(&url, "tasks?state=pending").follow("Delete all…");
+    consumer.stop();
+    question.submit("Delete", "").shows(&["Deleted 1 task"]);
+    assert_eq!(second.record().unwrap().state, TaskState::Pending);
 }

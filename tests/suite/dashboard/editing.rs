@@ -22,6 +22,8 @@ fn an_entry_is_added_edited_and_removed(world: &World) {
     form.submit("Save", &format!("{typed}&preview=1"))
         .shows(&["09:00:00 JST", "Nothing has been saved yet"]);
     form.submit("Save", &typed.replace("[1,2]", "[1]")).shows(&["wrong arguments", "FREQ=WEEKLY"]);
+    form.submit("Save", "name=a&task=add&args=[1,2]&kind=at&rule=2020-01-31&preview=1")
+        .shows(&["fires at once"]);
     assert!(stored().is_none());
     let page = form.submit("Save", typed);
     page.shows(&["The entry is added: weekly", "Queue mail", "09:00:00 JST", "\"b\": 2"]);
@@ -88,6 +90,7 @@ fn a_limit_is_changed_and_a_group_held_for_a_time(world: &World) {
         .shows(&["the field \"number\" is wrong"]);
     page.submit("Unset", "").shows(&["3 at once"]).lacks("(changed)");
 
+    world.refuses("limits set per_host --concurrency 0", "has a limit for each host");
     page.submit("Hold", "for=3h").shows(&["The group is held: twitter-api", "(in 3 h)"]);
     world.prints("groups", &["held 0 until", "(in 3 h)"]);
     world.huey.hold_group("twitter-api", None).unwrap();

@@ -118,6 +118,7 @@ fn a_sqlite_file_that_is_moved_away_is_noticed() {
     let path = world.url.strip_prefix("sqlite://").unwrap();
     std::fs::rename(path, world.path("elsewhere")).unwrap();
     Page::get(&url, "overview").shows(&["has been moved or deleted"]);
+    world.refuses("health", "the file is missing, but its log is there");
     std::fs::rename(world.path("elsewhere"), path).unwrap();
     Page::get(&url, "tasks").shows(&["1 task"]);
 }

@@ -79,6 +79,7 @@ fn add(huey: &Huey, flags: Add) -> Result<()> {
     entry.enabled = !flags.disabled;
     let replaced = huey.schedule().get(&entry.name)?;
     let saved = schedule::save(huey, entry)?;
+    entry_changes::past_time_warning(&saved).inspect(|warning| tracing::warn!("{warning}"));
     if let Some(replaced) = replaced {
         let reset = entry_changes::reset_settings(&replaced, &saved);
         let reset = if reset.is_empty() {

@@ -97,7 +97,7 @@ async function poll() {
 
 addEventListener("DOMContentLoaded", () => {
   const [live, theme] = [byId("live"), byId("theme")];
-  const showPause = () => showStatus(sessionStorage.hueyPaused ? "Paused" : "Live");
+  const showPause = () => showStatus(sessionStorage.hueyPaused ? "Paused" : byId("offline").hidden ? "Live" : "Offline");
   theme.hidden = false;
   live.hidden = !byId("main").dataset.live;
   live.onclick = () => {
@@ -116,6 +116,9 @@ addEventListener("DOMContentLoaded", () => {
   if (address.searchParams.has("done")) {
     ["done", "count", "of", "what"].forEach((name) => address.searchParams.delete(name));
     history.replaceState(null, "", address.search || "?");
+    // If the action has led back to the same page, show the same part of it.
+    const before = JSON.parse(sessionStorage.hueyScroll ?? "{}");
+    if (before.page === byId("main").dataset.live) scrollTo(0, before.top);
   }
   setTimeout(() => byId("outcome")?.remove(), OUTCOME_SHOWN_MS);
   const load = performance.getEntriesByType("navigation")[0];
@@ -144,6 +147,7 @@ addEventListener("submit", (event) => {
   if (event.target.method !== "post") return;
   if (isSubmitting) return event.preventDefault();
   isSubmitting = true;
+  sessionStorage.hueyScroll = JSON.stringify({ page: byId("main").dataset.live ?? "", top: scrollY });
   setTimeout(() => (isSubmitting = false), GIVE_UP_MS);
 });
 

@@ -3,6 +3,7 @@
 //! Its form records what the page showed, and the change applies only to that. For many tasks that is
 //! the time of the count and the count itself. For a lock it is the owner.
 
+use huey::internal::util::lacks_inputs;
 use huey::{Result, TaskState};
 use maud::{Markup, html};
 
@@ -12,7 +13,10 @@ use crate::dashboard::request::Request;
 use crate::human::{counted, number};
 use crate::ops::bulk::{self, BulkAction};
 use crate::ops::selection::Selection;
-use crate::ops::{constraints, tasks};
+use crate::ops::{constraints, schedule, tasks};
+
+const LATER_STEPS: &str = "The later steps of a workflow are cancelled. A restore resumes a pipeline, but a \
+    chord's callback stays cancelled.";
 
 /// A question such as "Delete 5 tasks?", and what a yes would lead to.
 #[derive(Default)]
@@ -64,22 +68,27 @@ fn question(request: &Request, action: Action) -> Result<Question> {
         Action::Purge => about_tasks(request, BulkAction::Delete)?,
         Action::Revoke => {
             let record = tasks::find(&request.huey, request.required_field("id")?)?;
-            Question::new(
-                "Revoke",
-                &record.task,
-                "It has not got the results of the steps before it, so it cannot be restored.",
-            )
+            let consequence = if lacks_inputs(&record) {
+                "It has not got the results of the steps before it, so it cannot be restored."
+            } else {
+                LATER_STEPS
+            };
+            Question::new("Revoke", &record.task, consequence)
         }
         Action::RevokeName => Question::new(
             "Revoke",
             "every task of this name",
             "Those that are running are asked to stop, and all that come end as revoked, until it is restored.",
         ),
-        Action::RemoveEntry => Question::new(
-            "Remove",
-            "this entry",
-            "This cannot be undone. The tasks that it has enqueued stay.",
-        ),
+        Action::RemoveEntry => {
+            let entry = schedule::get(&request.huey, request.required_field("name")?)?;
+            let question = Question::new(
+                "Remove",
+                &format!("this entry of {}", entry.task),
+                "This cannot be undone. The tasks that it has enqueued stay.",
+            );
+            Question { seen: vec![("task", entry.task)], ..question }
+        }
         Action::ReleaseLock => about_lock(request)?,
         other => return Err(action::unsupported(other.name())),
     })
@@ -145,7 +154,7 @@ fn about_tasks(request: &Request, action: BulkAction) -> Result<Question> {
                 add(
                     true,
                     &format!(
-                        "They end as revoked. Of these, {} cannot be restored, because they wait for the results of earlier steps.",
+                        "They end as revoked. Of these, {} cannot be restored, for lack of the results of earlier steps.",
                         number(found.lacking_inputs)
                     ),
                 );
@@ -155,6 +164,7 @@ fn about_tasks(request: &Request, action: BulkAction) -> Result<Question> {
                     "They end as revoked. They can be restored, except for any step of a workflow that has not yet got the results of earlier steps.",
                 );
             }
+            add(count > 0, LATER_STEPS);
             "Revoke"
         }
         BulkAction::Delete => {
@@ -164,7 +174,12 @@ fn about_tasks(request: &Request, action: BulkAction) -> Result<Question> {
     };
     add(count > 0, "Tasks that come after this count are left alone.");
     let as_of = selection.as_of.map(|time| ("as_of", time.micros().to_string()));
-    let seen = as_of.into_iter().chain([("max", count.to_string())]).collect();
+    let ids = selection
+        .unfinished_ids
+        .as_ref()
+        .map(|ids| ("ids", Vec::from_iter(ids.iter().map(String::as_str))))
+        .map(|(name, ids)| (name, serde_json::Value::from(ids).to_string()));
+    let seen = as_of.into_iter().chain(ids).chain([("max", count.to_string())]).collect();
     Ok(Question { verb, object: (count > 0).then(|| counted(count, "task")), consequences, seen })
 }
 

@@ -26,6 +26,13 @@ pub(super) fn requested_entry(request: &Request) -> Result<Entry> {
 pub(super) fn render(request: &Request) -> Result<Markup> {
     let entry = requested_entry(request)?;
     let target = [("name", entry.name.as_str())];
+    let mut findings = findings(request)?;
+    findings.retain(|finding| {
+        finding
+            .task
+            .as_deref()
+            .is_none_or(|task| task == registry::current_name(&request.huey, &entry.task))
+    });
     let next_runs = schedule::next_runs(&entry, NEXT_RUNS);
     let is_hidden = request.is_encrypted() && request.field("reveal").is_none();
     Ok(html! {
@@ -40,7 +47,7 @@ pub(super) fn render(request: &Request) -> Result<Markup> {
             }
         }
         @if let Some(error) = &entry.error { p.banner.bad { (error) } }
-        (problems(&findings(request)?))
+        (problems(&findings))
         div.pair {
             section.card { h2 { "Details" } (entry_details(request, &entry)) }
             section.card {

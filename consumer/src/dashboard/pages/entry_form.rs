@@ -12,7 +12,7 @@ use crate::dashboard::entry_form::{self, FIELDS, shown_before};
 use crate::dashboard::request::{Fields, Request};
 use crate::dashboard::routes::Page;
 use crate::dashboard::widgets::relative_time;
-use crate::ops::{registry, schedule};
+use crate::ops::{entry_changes, registry, schedule};
 
 const KINDS: [(&str, &str); 4] = [
     ("cron", "By a cron expression, such as 30 7 * * mon"),
@@ -61,7 +61,8 @@ fn preview(request: &Request, action: Action) -> Result<Markup> {
         section #preview .card {
             h2 { (entry.rule.describe()?) }
             @for warning in &preview.warnings { p.banner.warn { span.sentence { (warning) "." } } }
-            @if preview.times.is_empty() { p { "This rule has no time in the future." } }
+            @if let Some(warning) = entry_changes::past_time_warning(&entry) { p.banner.warn { span.sentence { (warning) "." } } }
+            @else if preview.times.is_empty() { p { "This rule has no time in the future." } }
             ol.times { @for time in &preview.times { li { (preview.local_time(*time)) " " span.faint { (relative_time(*time)) } } } }
             p.faint { "Nothing has been saved yet." }
         }
