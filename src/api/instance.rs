@@ -115,7 +115,8 @@ impl Huey {
     }
 
     /// Sets the storage up now, instead of on first use. This also works for a storage whose URL
-    /// has `ddl=off`. No other call upgrades an existing storage to a newer format.
+    /// has `ddl=off`. It leaves an existing storage in its format, so that programs of an earlier
+    /// release can go on using it. The command `consumer APP migrate` upgrades the format.
     pub fn migrate(&self) -> Result<()> {
         for client in self.store.results.iter().chain([&self.store.client]) {
             client.read(|storage| storage.migrate())?;

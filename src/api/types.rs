@@ -1,7 +1,6 @@
 //! The types that refer to each other through the public API: an instance has tasks and hooks, those
 //! take a context, and a context gives the instance. Their methods are in the other files here.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
@@ -60,7 +59,7 @@ pub(crate) struct App {
     pub result_storage: Option<String>,
     pub enqueue_patience: Option<Duration>,
     /// The code of each task, by its name.
-    pub functions: HashMap<&'static str, Function>,
+    pub functions: foldhash::HashMap<&'static str, Function>,
     pub static_entries: Arc<StaticEntries>,
     pub task_hooks: TaskHooks,
     pub worker_setup: WorkerSetup,

@@ -176,7 +176,8 @@ impl Message {
             body: Vec::new(),
         };
         // The queue, group and priority are stored beside the message, and not in its header.
-        header.options = Options { queue: None, group: None, priority: None, ..step.options };
+        header.options =
+            Options { queue: None, group: None, priority: None, ..step.options }.into();
         header.expires_at = step.expires_at;
         header.chosen = step.id.is_some();
         let place = if step.dependencies.is_some() {

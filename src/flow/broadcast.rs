@@ -25,7 +25,7 @@ pub(crate) fn copies(
     let Header { created, options, expires_at, headers, origin, tick, original, .. } =
         header.clone();
     let no_record = Options::new().keep(Duration::ZERO).keep_failed(Duration::ZERO).unique(false);
-    let options = no_record.or(&options);
+    let options = no_record.or(&options).into();
     let header = Header {
         created,
         options,

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 
 use event_listener::Event;
-use huey_storage::{Stored, Time, Token, Txn};
+use huey_storage::{Stored, Time, Token, Txn, Values};
 use serde::{Deserialize, Serialize};
 
 use crate::client::Client;
@@ -147,6 +147,12 @@ impl Notices {
         is_same(Subject::Group) && is_same(Subject::Queue)
     }
 
+    /// Whether these are the notices in force, given the value of the change counter.
+    pub(crate) fn are_current(&self, counter: &Values) -> bool {
+        counter.values.first() == Some(&self.version)
+            && self.stale_at.is_none_or(|time| time > counter.now)
+    }
+
     /// Adds a stored notice, given its key without the common prefix, unless it has ended by `now`.
     fn insert(&mut self, key: &str, json: &[u8], now: Time) {
         let parse = |subject: Subject| Some((subject, key.strip_prefix(subject.prefix())?));
@@ -188,10 +194,10 @@ impl NoticeCache {
         let _updating = locked(&self.updating);
         let cached = self.current();
         let mut read = client.read(|storage| storage.get(&[keys::NOTICE_COUNT]))?;
-        let version = read.values.pop().flatten();
-        if version == cached.version && cached.stale_at.is_none_or(|time| time > read.now) {
+        if cached.are_current(&read) {
             return Ok(cached);
         }
+        let version = read.values.pop().flatten();
         let lost_claims = cached.lost_claims.clone();
         let mut notices = Notices { version, lost_claims, ..Notices::default() };
         for (key, json) in client.scan_all(keys::NOTICES)? {

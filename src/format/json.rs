@@ -10,7 +10,10 @@ pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// Encodes one of huey's own types. They hold only text, numbers and lists, so this cannot fail.
 pub(crate) fn to_json(value: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(value).expect("huey's own types are plain data")
+    // A record's header fits in this, so it is written without growing.
+    let mut json = Vec::with_capacity(256);
+    serde_json::to_writer(&mut json, value).expect("huey's own types are plain data");
+    json
 }
 
 /// Decodes a value that is only informative. One that is missing or damaged reads as the default.

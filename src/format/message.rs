@@ -18,8 +18,9 @@ use crate::format::{envelope, keys, unknown_fields};
 use crate::types::error::Result;
 use crate::types::failure::Failure;
 use crate::types::names::check_name;
-use crate::types::options::{Options, seconds};
+use crate::types::options::seconds;
 use crate::types::record::Origin;
+use crate::types::shared_options::SharedOptions;
 
 /// The most steps that may wait for one step. That step writes to all of them in the one
 /// transaction that finishes it, and a transaction's size is limited.
@@ -39,8 +40,8 @@ pub(crate) struct Header {
     pub created: Time,
     /// The options that were set on the call. Those in `#[task(..)]` are not stored, and come from
     /// the consumer's code.
-    #[serde(skip_serializing_if = "Options::is_empty")]
-    pub options: Options,
+    #[serde(skip_serializing_if = "SharedOptions::is_empty")]
+    pub options: SharedOptions,
     /// How many retries the task has used.
     #[serde(skip_serializing_if = "is_default")]
     pub retried: u32,
@@ -191,8 +192,19 @@ impl Gate {
     }
 }
 
+/// Splits the JSON of a header after its first field, if that is the time of creation. Most headers
+/// have no other field.
+fn split_created(json: &[u8]) -> Option<(Time, &[u8])> {
+    let json = json.strip_prefix(br#"{"created":"#)?;
+    let (digits, rest) = json.split_at(json.iter().position(|byte| !byte.is_ascii_digit())?);
+    Some((serde_json::from_slice(digits).ok()?, rest))
+}
+
 impl Header {
     fn read(json: &[u8]) -> Result<Self, OpenError> {
+        if let Some((created, b"}")) = split_created(json) {
+            return Ok(Self { created, ..Self::default() });
+        }
         match serde_json::from_slice(json) {
             Ok(header) => Ok(Self { original: Some(json.into()), ..header }),
             // serde has no other way to tell this error from others.

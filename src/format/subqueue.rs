@@ -34,6 +34,9 @@ pub(crate) enum SubqueueKind<'a> {
 
 impl<'a> Subqueue<'a> {
     pub fn parse(name: &'a str) -> Self {
+        if !name.bytes().any(|byte| byte == SEPARATOR as u8) {
+            return Self { queue: name, kind: SubqueueKind::Main };
+        }
         let mut parts = name.splitn(3, SEPARATOR);
         let queue = parts.next().unwrap_or(name);
         let kind = match (parts.next(), parts.next().unwrap_or("")) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use huey_storage::{State, Txn};
+use huey_storage::{State, Txn, UpgradeProgress};
 
 use crate::admin::bulk::{Action, Counted};
 use crate::admin::copy::Copied;
@@ -109,6 +109,9 @@ pub trait Core: Sized {
 
     /// Copies everything that the instance has stored to the storage at `url`.
     fn copy_to(&self, url: &str, observer: Observer<'_>) -> Result<Copied>;
+
+    /// Brings the storage, and the result storage if there is one, to the latest format.
+    fn upgrade(&self, progress: UpgradeProgress<'_>) -> Result<()>;
 
     /// Signs everything that is stored with the first secret.
     fn resign(&self, observer: Observer<'_>) -> Result<Resigned>;
@@ -229,6 +232,13 @@ impl Core for Huey {
 
     fn copy_to(&self, url: &str, observer: Observer<'_>) -> Result<Copied> {
         copy::copy_to(&self.store, url, observer)
+    }
+
+    fn upgrade(&self, progress: UpgradeProgress<'_>) -> Result<()> {
+        for client in self.store.results.iter().chain([&self.store.client]) {
+            client.storage().upgrade(progress)?;
+        }
+        Ok(())
     }
 
     fn resign(&self, observer: Observer<'_>) -> Result<Resigned> {

@@ -14,7 +14,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use huey_storage::{Claim, Claimed, Stored, Time, Token, Verdict};
+use huey_storage::{Claim, ClaimExtras, ClaimReport, Claimed, Stored, Time, Token, Verdict};
 
 use crate::api::types::{Context, ContextData, Huey, Worker};
 use crate::client::isolate::ShouldRetry;
@@ -31,6 +31,7 @@ use crate::lifecycle::facts::Facts;
 use crate::lifecycle::job::Job;
 use crate::lifecycle::progress::ProgressWriter;
 use crate::lifecycle::{commit, complete, open, requeue, unroutable};
+use crate::results::awaited::AwaitedMark;
 use crate::store::Store;
 use crate::task::state::States;
 use crate::types::control::{RunError, RunResult};
@@ -72,30 +73,30 @@ impl Runner {
         &self.notices
     }
 
-    /// Moves ready tasks under this consumer's lease. The arguments are those of a [`Claim`].
-    /// It is not tried again, since the tasks of a claim whose reply was lost are already taken.
+    /// Moves ready tasks under this consumer's lease. The arguments are those of a [`Claim`] and
+    /// its extras. It is not tried again, since the tasks of a claim whose reply was lost are
+    /// already taken.
     pub fn claim(
         &self,
         token: Token,
         queues: &[(&str, usize)],
         max: usize,
         max_bytes: usize,
-    ) -> huey_storage::Result<Claimed> {
-        self.store().client.storage().claim(&Claim {
-            lease: &self.lease,
-            token,
-            queues,
-            max,
-            max_bytes,
-        })
+        is_quick: bool,
+    ) -> huey_storage::Result<(Claimed, ClaimReport)> {
+        let claim = Claim { lease: &self.lease, token, queues, max, max_bytes };
+        let extras = ClaimExtras { key: Some(keys::NOTICE_COUNT), is_quick };
+        self.store().client.storage().claim_with(&claim, extras)
     }
 
     /// Decides which of the claimed tasks may start. Each of the others gets a completion.
-    pub fn admit(&self, claimed: Claimed, workers: &dyn Workers) -> Admitted {
+    pub fn admit(&self, claimed: Claimed, report: &ClaimReport, workers: &dyn Workers) -> Admitted {
         if claimed.tasks.is_empty() {
             return Admitted::default();
         }
-        match self.refresh_notices() {
+        let cached = self.notices.current();
+        let is_current = report.value.as_ref().is_some_and(|counter| cached.are_current(counter));
+        match if is_current { Ok(cached) } else { self.refresh_notices() } {
             Ok(notices) => steps::admit(
                 self.store(),
                 self.facts(None),
@@ -145,12 +146,13 @@ impl Runner {
         )
     }
 
-    /// Does what [`complete`](Self::complete) does, for a job whose worker process crashed or was killed.
+    /// Does what [`complete`](Self::complete) does, for a job whose worker process crashed or was
+    /// killed.
     pub fn abort(&self, job: &Job, started: Time, error: RunError) -> Completion {
         complete::abort(self.facts(Some(started)), job, error)
     }
 
-    /// Does what [`complete`](Self::complete) does, for a job that will not start here after all. It goes back at no cost to it.
+    /// The completion of a job that will not start here after all. It goes back at no cost to it.
     pub fn hand_back(job: &Job) -> Completion {
         requeue::hand_back_admitted(job)
     }
@@ -164,6 +166,11 @@ impl Runner {
         notify: &mut dyn FnMut(Notifications),
     ) -> Result<Committed> {
         commit::commit_or_fail(self.store(), self.facts(None), completions, should_retry, notify)
+    }
+
+    /// Whether some caller has waited for a result in the last few seconds.
+    pub fn are_results_awaited(&self) -> Result<bool> {
+        AwaitedMark::is_set(&self.store().client)
     }
 
     /// Calls the application's listeners.

@@ -87,10 +87,11 @@ pub(crate) fn commit(
     let answers = store.client.commit_each(&txns, should_retry);
     let mut answered = txns.into_iter().zip(answers);
     let mut fallbacks = Vec::new();
-    for mut completion in completions {
+    committed.samples.reserve(completions.len());
+    for completion in &mut completions {
         // The last answer is that of the completion's own transaction.
         let mut verdict = Ok(Verdict::Applied);
-        for (slot, (txn, answer)) in main_transactions(&mut completion).zip(&mut answered) {
+        for (slot, (txn, answer)) in main_transactions(completion).zip(&mut answered) {
             *slot = txn;
             verdict = answer;
         }
@@ -100,17 +101,19 @@ pub(crate) fn commit(
                 if let Some(line) = &completion.log {
                     line.write(completion.id());
                 }
-                committed.samples.extend(completion.sample);
+                committed.samples.extend(completion.sample.take());
                 if !completion.notifications.is_empty() {
-                    notify(completion.notifications);
+                    notify(std::mem::take(&mut completion.notifications));
                 }
             }
             Ok(Verdict::Refused { guard: 0, .. }) => {
                 let id = completion.id();
                 tracing::warn!(id, "the outcome was refused, because the task has changed hands");
             }
-            Ok(Verdict::Refused { .. }) => fallbacks.extend(completion.fallback),
-            Err(CommitError::Rejected(error)) => committed.rejected.push((completion, error)),
+            Ok(Verdict::Refused { .. }) => fallbacks.extend(completion.fallback.take()),
+            Err(CommitError::Rejected(error)) => {
+                committed.rejected.push((std::mem::take(completion), error));
+            }
             Err(CommitError::GaveUp(error)) => return Err(error.into()),
         }
     }

@@ -1,6 +1,6 @@
 //! Decides what follows from an attempt: the task finishes, is retried, or goes back to its queue.
 
-use huey_storage::{Capacity, Place, Txn};
+use huey_storage::{Capacity, Op, Place, Txn};
 
 use crate::flow::group;
 use crate::flow::group::group_line;
@@ -25,10 +25,15 @@ pub(crate) fn complete(
     result: RunResult,
 ) -> Completion {
     let has_progress = effects.progress.is_some();
-    let completion = match result {
+    let mut completion = match result {
         Ok(result) => finish::finish(facts, job, effects, Ok(&result)),
         Err(error) => after_error(facts, job, effects, error),
     };
+    let is_new_work =
+        |op: &Op| matches!(op, Op::Push { .. } | Op::Release { .. } | Op::Resize { .. });
+    completion.may_start_others = job.options.lock.is_some()
+        || job.options.concurrency.is_some()
+        || completion.txn.ops().iter().any(is_new_work);
     if has_progress {
         completion.and(Txn::new().delete(Progress::key(&job.stored)))
     } else {
@@ -50,7 +55,7 @@ fn after_error(facts: Facts<'_>, job: &Job, effects: Effects, error: RunError) -
         RunError::Failed(_) | RunError::TimedOut if !job.is_last_attempt() => {
             let wait = job.options.retry_wait(job.header.retried);
             let place = if wait.is_zero() { Place::Now } else { Place::After(wait) };
-            let log = Some(LogLine::retried(task, &failure, wait));
+            let log = Some(LogLine::retried(task, &failure, wait).into());
             Completion { log, ..retry(facts, job, &failure, place, Cost::OneRetry) }
         }
         RunError::Retry(place, _) => {

@@ -19,7 +19,8 @@ use crate::types::id::TaskId;
 /// The first guard of a completion's transaction is the claim's token. So a consumer that was
 /// presumed dead, and whose task has been given to another, changes nothing.
 ///
-/// It is serializable because a worker process sends it to its consumer.
+/// A completion is moved many times, so the large parts that few have are boxed. It is serializable
+/// because a worker process sends it to its consumer.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Completion {
     pub(crate) txn: Txn,
@@ -28,6 +29,8 @@ pub struct Completion {
     /// Whether this puts the task back in a queue or on a line. The consumer claims nothing more
     /// until it is committed, because a later task could otherwise overtake this one.
     pub is_hand_back: bool,
+    /// Whether other tasks may become ready through this, because it frees permits or stores tasks.
+    pub may_start_others: bool,
     /// Stores the result in the result storage. It is committed first of all.
     pub(crate) result: Option<Txn>,
     /// Transactions that are too large to go with `txn`, and are committed before it.
@@ -38,7 +41,7 @@ pub struct Completion {
     pub(crate) fallback: Option<Txn>,
     pub(crate) notifications: Notifications,
     pub(crate) sample: Option<Sample>,
-    pub(crate) log: Option<LogLine>,
+    pub(crate) log: Option<Box<LogLine>>,
     /// When the task started, if it ran.
     pub(crate) started: Option<Time>,
     /// Admission has already ended the claim in a commit of its own, so nothing is left to commit.
@@ -52,7 +55,7 @@ pub struct Completion {
 pub struct Notifications {
     pub(crate) events: Vec<Event>,
     /// The id and the sealed record of a task that has failed for good.
-    pub(crate) final_failure: Option<(TaskId, Vec<u8>)>,
+    pub(crate) final_failure: Option<Box<(TaskId, Vec<u8>)>>,
 }
 
 impl Notifications {
@@ -63,7 +66,7 @@ impl Notifications {
     /// Calls the application's listeners.
     pub(crate) fn deliver(self, config: &Config) {
         self.events.iter().for_each(|event| config.listeners.notify(event));
-        if let Some((id, sealed)) = self.final_failure
+        if let Some((id, sealed)) = self.final_failure.map(|failure| *failure)
             && let Ok(record) = StoredRecord::open(&config.sealer, id.as_str(), sealed)
         {
             config.listeners.notify_final_failure(&view::of_finished(config, &record));
@@ -89,9 +92,19 @@ impl Completion {
         self
     }
 
+    /// Builds on the transaction without moving the completion.
+    pub(crate) fn change_txn(&mut self, change: impl FnOnce(Txn) -> Txn) {
+        self.txn = change(std::mem::take(&mut self.txn));
+    }
+
     pub(crate) fn with_event(mut self, event: Option<Event>) -> Self {
         self.notifications.events.extend(event);
         self
+    }
+
+    /// Whether some task has to wait until this is committed.
+    pub fn is_urgent(&self) -> bool {
+        self.may_start_others || self.is_hand_back || !self.optional.is_empty()
     }
 
     /// The task's id.

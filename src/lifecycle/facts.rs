@@ -52,7 +52,7 @@ impl<'a> Facts<'a> {
         let stored = &task.stored;
         self.config.keeps_statistics.then(|| Sample {
             id: stored.task.id.clone(),
-            task: stored.task.name.clone(),
+            task: task.name(),
             outcome,
             at: self.now,
             times: self.started.map(|started| (started.since(stored.due), self.now.since(started))),

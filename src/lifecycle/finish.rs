@@ -46,13 +46,17 @@ pub(super) fn finish(
     let mut completion = without_record(facts, task, failure.map_or(Ok(result), Err));
     completion.txn = completion.txn.add([keys::COUNTS, state.name()].concat(), 1, None);
     completion.sample = facts.sample(task, Outcome::of(state));
-    completion.log = LogLine::finished(&task.stored.task.name, took, failure);
-    completion = completion.with_event(facts.event(task, event, failure));
-    completion = add_record(completion, facts, task, &effects, &last, result);
+    completion.log = LogLine::finished(&task.stored.task.name, took, failure).map(Box::new);
+    completion.notifications.events.extend(facts.event(task, event, failure));
+    add_record(&mut completion, facts, task, &effects, &last, result);
     if failure.is_some() {
         return completion;
     }
-    add_follow_ups(completion.and(note_success(facts, task)), facts, task, effects.follow_ups)
+    completion.change_txn(|txn| txn.and(note_success(facts, task)));
+    if effects.follow_ups.messages().is_empty() {
+        return completion;
+    }
+    add_follow_ups(completion, facts, task, effects.follow_ups)
 }
 
 /// Removes a task, frees what it held, and passes its outcome on. It is not counted or recorded.
@@ -83,20 +87,20 @@ pub(crate) fn without_record(
 /// Stores the record for as long as the options say. A listener for final failures gets it even if
 /// it is not stored.
 fn add_record(
-    mut completion: Completion,
+    completion: &mut Completion,
     facts: Facts<'_>,
     task: &LoadedTask,
     effects: &Effects,
     last: &StoredAttempt,
     result: &[u8],
-) -> Completion {
+) {
     let Config { sealer, listeners, .. } = facts.config;
     let has_completed = last.failure.is_none();
     let keep = task.options.keep_time(has_completed);
     let is_announced =
         listeners.wants_final_failures() && last.failure.as_ref().is_some_and(is_final_failure);
     if keep.is_zero() && !is_announced {
-        return completion;
+        return;
     }
 
     let mut header = RecordHeader::new(&task.stored, last);
@@ -111,13 +115,12 @@ fn add_record(
         completion.result = Some(Txn::new().put(key, value, Some(keep)));
     }
     if is_announced {
-        completion.notifications.final_failure = Some((task.id().into(), sealed.clone()));
+        completion.notifications.final_failure = Some((task.id().into(), sealed.clone()).into());
     }
     if !keep.is_zero() {
         let prefix = keys::record_prefix(TaskState::after(last.failure.as_ref()));
-        completion.txn = completion.txn.put([prefix, task.id()].concat(), sealed, Some(keep));
+        completion.change_txn(|txn| txn.put([prefix, task.id()].concat(), sealed, Some(keep)));
     }
-    completion
 }
 
 /// A step that ends because an earlier one did has not failed by itself.

@@ -7,23 +7,32 @@ use crate::lifecycle::completion::Completion;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::job::Job;
 use crate::lifecycle::{finish, unroutable};
-use crate::task::loaded::LoadedTask;
+use crate::task::loaded::{LastOptions, LoadedTask};
 use crate::types::error::Result;
 use crate::types::failure::{Failure, FailureKind};
 
 /// Gives a job, or else the completion that rejects the task or sets it aside.
 pub(crate) fn open(facts: Facts<'_>, stored: Stored) -> Result<Job, Box<Completion>> {
-    let (task, error) = LoadedTask::open(facts.config, stored);
-    let completion = match (error, facts.config.registry.get(&task.stored.task.name)) {
-        (None, Some(signature)) => {
+    open_next(facts, stored, &mut LastOptions::default())
+}
+
+/// Does what [`open`] does, for one of many tasks.
+pub(crate) fn open_next(
+    facts: Facts<'_>,
+    stored: Stored,
+    last: &mut LastOptions,
+) -> Result<Job, Box<Completion>> {
+    let (task, opened) = LoadedTask::open(facts.config, stored, last);
+    let completion = match opened {
+        Ok(Some(signature)) => {
             return Ok(Job { task: task.into(), signature, waiting_place: None });
         }
-        (None, None) => unroutable::set_aside_unknown(facts, &task),
+        Ok(None) => unroutable::set_aside_unknown(facts, &task),
         // A newer release, or a consumer with the secret, can read these.
-        (Some(why @ (OpenError::Newer(_) | OpenError::UnknownValue | OpenError::Encrypted)), _) => {
+        Err(why @ (OpenError::Newer(_) | OpenError::UnknownValue | OpenError::Encrypted)) => {
             unroutable::set_aside_unreadable(facts, &task, &why.to_string())
         }
-        (Some(why), _) => {
+        Err(why) => {
             let message = format!("the message was rejected: {why}");
             finish::fail(facts, &task, Failure::new(FailureKind::Rejected, message))
         }

@@ -64,7 +64,7 @@ fn claimed(name: &str, header: &Header) -> Stored {
 }
 
 fn with_options(options: Options) -> Stored {
-    claimed("send", &Header { options, ..Header::default() })
+    claimed("send", &Header { options: options.into(), ..Header::default() })
 }
 
 fn after(stored: Stored, result: RunResult) -> Completion {
@@ -124,7 +124,7 @@ fn a_result_finishes_the_task_under_its_claim_s_token() {
 #[test]
 fn a_failure_is_retried_with_backoff_until_no_retry_is_left() {
     let options = Options::new().retries(2).retry_delay(HOUR).retry_backoff(3.0);
-    let mut header = Header { options, ..Header::default() };
+    let mut header = Header { options: options.into(), ..Header::default() };
     for (retried, wait) in [(1, HOUR), (2, 3 * HOUR)] {
         let completion = after(claimed("send", &header), Err(RunError::Failed(error())));
         assert_eq!(

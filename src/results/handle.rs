@@ -34,7 +34,7 @@ use crate::types::record::Record;
 /// ```
 #[doc(alias = "AsyncResult")]
 pub struct Handle<T> {
-    reader: Arc<ResultReader>,
+    pub(super) reader: Arc<ResultReader>,
     id: TaskId,
     is_duplicate: bool,
     result: PhantomData<fn() -> T>,
@@ -127,7 +127,7 @@ impl<T: DeserializeOwned> Handle<T> {
     /// storage outage is an error only if it lasts until the timeout.
     #[doc(alias = "get")]
     pub fn wait(&self, timeout: Duration) -> Result<T> {
-        let mut waiter = Waiter::new(&self.store().client, [&self.id].into_iter(), timeout);
+        let mut waiter = Waiter::new(&self.reader, [&self.id].into_iter(), timeout);
         loop {
             let (woken, depth) = waiter.begin_read();
             if let Some(encoded) = waiter.outcome(&self.id, self.reader.read(&self.id, depth))? {
@@ -139,7 +139,7 @@ impl<T: DeserializeOwned> Handle<T> {
 
     /// [`wait`](Self::wait) without blocking. It holds no thread while it waits.
     pub async fn wait_async(&self, timeout: Duration) -> Result<T> {
-        let mut waiter = Waiter::new(&self.store().client, [&self.id].into_iter(), timeout);
+        let mut waiter = Waiter::new(&self.reader, [&self.id].into_iter(), timeout);
         loop {
             let (woken, depth) = waiter.begin_read();
             if let Some(encoded) =

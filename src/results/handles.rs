@@ -78,8 +78,7 @@ impl<T: DeserializeOwned> Handles<T> {
         let mut unfinished: Vec<_> = (0..self.len()).collect();
         let mut finished = VecDeque::new();
         let watched = self.iter().take(MAX_WATCHED).map(Handle::id);
-        let mut waiter =
-            self.first().map(|first| Waiter::new(&first.store().client, watched, timeout));
+        let mut waiter = self.first().map(|first| Waiter::new(&first.reader, watched, timeout));
         std::iter::from_fn(move || {
             let waiter = waiter.as_mut()?;
             while finished.is_empty() && !unfinished.is_empty() {

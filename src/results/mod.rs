@@ -1,5 +1,6 @@
 //! Reading what tasks have produced: handles, waiting for results, records, and stored values.
 
+pub(crate) mod awaited;
 pub(crate) mod handle;
 pub(crate) mod handles;
 pub(crate) mod status;

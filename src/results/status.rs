@@ -8,6 +8,7 @@ use huey_storage::{State, Stored, Time};
 use crate::flow::notices::{Notice, Subject};
 use crate::format::record::StoredRecord;
 use crate::format::subqueue::Subqueue;
+use crate::results::awaited::AwaitedMark;
 use crate::store::Store;
 use crate::task::loaded::LoadedTask;
 use crate::types::error::{Error, Result};
@@ -147,6 +148,7 @@ pub(crate) type Answer = Result<Status<Vec<u8>>>;
 /// What the handles of one instance share.
 pub(crate) struct ResultReader {
     pub store: Arc<Store>,
+    pub(super) awaited: AwaitedMark,
     requests: Arc<Batcher<Request>>,
 }
 
@@ -160,7 +162,8 @@ struct Request {
 
 impl ResultReader {
     pub fn new(store: Arc<Store>) -> Arc<Self> {
-        Arc::new(Self { store, requests: Batcher::new("huey-results", answer_all) })
+        let requests = Batcher::new("huey-results", answer_all);
+        Arc::new(Self { store, awaited: AwaitedMark::default(), requests })
     }
 
     pub fn read(&self, id: &TaskId, depth: Depth) -> Answer {

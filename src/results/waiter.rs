@@ -11,9 +11,8 @@ use std::time::{Duration, Instant};
 use event_listener::{Event, EventListener};
 use huey_storage::{ErrorKind, Topic, Watch};
 
-use crate::client::Client;
 use crate::format::keys;
-use crate::results::status::{Depth, Status};
+use crate::results::status::{Depth, ResultReader, Status};
 use crate::types::error::{Error, Result};
 use crate::types::id::TaskId;
 use crate::util::backoff::Backoff;
@@ -58,12 +57,14 @@ pub(super) struct Pause {
 
 impl Waiter {
     pub fn new<'a>(
-        client: &Client,
+        reader: &ResultReader,
         ids: impl Iterator<Item = &'a TaskId>,
         timeout: Duration,
     ) -> Self {
         let wake_up = Arc::new(WakeUp(Event::new()));
         let started = Instant::now();
+        let client = &reader.store.client;
+        reader.awaited.renew(client);
         let storage = client.storage();
         let watch = |key: String| storage.watch(Topic::Key(&key), Waker::from(wake_up.clone()));
         let _watches = ids.flat_map(|id| keys::records(id.as_str())).map(watch).collect();

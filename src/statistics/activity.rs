@@ -1,5 +1,6 @@
 //! Reads the sums that consumers have stored.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
@@ -127,7 +128,13 @@ pub(crate) fn activity(client: &Client, last: Duration) -> Result<Activity> {
 pub(crate) fn recent(client: &Client) -> Result<Vec<Recent>> {
     let recent = |Sample { id, task, outcome, at, times }| {
         let seconds = times.map(|(_, run): (_, Duration)| run.as_secs_f64());
-        Recent { at: Time::into(at), id: String::into(id), task, outcome, seconds }
+        Recent {
+            at: Time::into(at),
+            id: String::into(id),
+            task: Cow::into_owned(task),
+            outcome,
+            seconds,
+        }
     };
     let samples: Vec<Sample> = from_json_or_default(client.value(RECENT)?.as_deref());
     Ok(samples.into_iter().map(recent).collect())

@@ -203,7 +203,13 @@ mod tests {
         let huey = crate::Huey::builder("buffer").storage("memory://").build().unwrap();
         let sample = |n: i64| {
             let outcome = if n < 70 { Outcome::Failed } else { Outcome::Completed };
-            Sample { id: n.to_string(), task: n.to_string(), outcome, at: n.into(), times: None }
+            Sample {
+                id: n.to_string(),
+                task: n.to_string().into(),
+                outcome,
+                at: n.into(),
+                times: None,
+            }
         };
         for half in [0..1000, 1000..2000] {
             let mut buffer = StatisticsBuffer::default();

@@ -1,5 +1,6 @@
 //! What is counted about each claim that ends.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use huey_storage::Time;
@@ -63,7 +64,7 @@ pub struct Sample {
     /// The task's id.
     pub id: String,
     /// The task's name.
-    pub task: String,
+    pub task: Cow<'static, str>,
     /// What became of the task.
     pub outcome: Outcome,
     /// When the claim ended.

@@ -1,6 +1,6 @@
 //! The tasks that an instance knows, and finding one by name.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::format::codec::Convert;
 use crate::types::error::{Error, Result};

@@ -13,4 +13,5 @@ pub(crate) mod panics;
 pub(crate) mod policies;
 pub(crate) mod progress;
 pub(crate) mod record;
+pub(crate) mod shared_options;
 pub(crate) mod task_state;

@@ -1,6 +1,6 @@
 //! The request for ready tasks, and its answer.
 
-use crate::{Stored, Time, Token};
+use crate::{Stored, Time, Token, Values};
 
 /// A request to take ready tasks for one consumer. The tasks stay stored, under the consumer's
 /// lease, until they are removed or requeued.
@@ -67,4 +67,27 @@ pub struct Claimed {
     pub next_due: Option<Time>,
     /// Every queue that still has ready tasks, asked for or not, in byte order.
     pub waiting: Vec<String>,
+}
+
+/// What a consumer asks of a claim besides, to save work. A storage may ignore either part.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, Default)]
+pub struct ClaimExtras<'a> {
+    /// A key to read once the tasks have been taken, which saves a round trip.
+    pub key: Option<&'a str>,
+    /// Whether the storage may save itself a costly search, because a full claim will soon follow.
+    /// [`Claimed::waiting`] may then leave out the queues that the claim does not ask for. After a
+    /// [costly search](ClaimReport::was_search_costly), the claim may also miss tasks that are
+    /// ahead of those which the last claim took.
+    pub is_quick: bool,
+}
+
+/// What a storage tells a consumer beside the answer to a claim.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+pub struct ClaimReport {
+    /// The value of [`ClaimExtras::key`], if the storage has read it.
+    pub value: Option<Values>,
+    /// Whether finding the first tasks of the queues took much work, which quick claims would save.
+    pub was_search_costly: bool,
 }

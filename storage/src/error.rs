@@ -69,10 +69,8 @@ impl Error {
     }
 
     pub(crate) fn other_format(found: impl std::fmt::Display) -> Self {
-        let message = format!(
-            "it holds format {found} and this program reads format {}; use a newer huey-rs",
-            crate::FORMAT
-        );
+        let message =
+            format!("it holds format {found}, which this program cannot read; use a newer huey-rs");
         Self::new(ErrorKind::Format, message)
     }
 

@@ -22,6 +22,9 @@ pub mod conformance;
 mod error;
 mod export;
 mod file;
+#[cfg(any(feature = "redis", feature = "postgres"))]
+mod finishes;
+mod format;
 mod local;
 mod memory;
 mod mutex;
@@ -53,12 +56,17 @@ use std::fmt::Display;
 use std::task::Waker;
 
 pub use claim::{Claim, Claimed};
+#[doc(hidden)]
+pub use claim::{ClaimExtras, ClaimReport};
 pub use commit_id::CommitId;
 pub use error::{Error, ErrorKind, Result};
 pub use export::Part;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use file::fuzz::read_frame;
+pub use format::FORMAT;
+#[doc(hidden)]
+pub use format::{Format, UpgradeProgress};
 pub use open::{in_memory, open};
 pub use place::{Capacity, Place};
 #[doc(hidden)]
@@ -76,9 +84,6 @@ pub use watch::{Bell, News, Topic, Watch};
 #[cfg(feature = "redis")]
 #[doc(hidden)]
 pub use self::redis::{Server as RedisServer, eviction_warning};
-
-/// The version of what the built-in backends store. Each refuses any other.
-pub const FORMAT: u32 = 1;
 
 /// The values of some keys, and the storage's time when they were read.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -151,6 +156,16 @@ pub trait Storage: Display + Send + Sync + 'static {
     #[doc(alias("dequeue", "fetch", "reserve"))]
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed>;
 
+    /// Does what [`claim`](Self::claim) does, and as much of the extras as this storage supports.
+    #[doc(hidden)]
+    fn claim_with(
+        &self,
+        claim: &Claim<'_>,
+        _extras: ClaimExtras<'_>,
+    ) -> Result<(Claimed, ClaimReport)> {
+        Ok((self.claim(claim)?, ClaimReport::default()))
+    }
+
     /// Reads the values of `keys`, all at the same moment.
     fn get(&self, keys: &[&str]) -> Result<Values>;
 
@@ -205,10 +220,22 @@ pub trait Storage: Display + Send + Sync + 'static {
     #[doc(alias("cleanup", "prune"))]
     fn sweep(&self, limit: usize) -> Result<usize>;
 
-    /// Sets the storage up, even if its URL forbids doing so on first use. This is the only call
-    /// that may upgrade the format of an existing storage.
+    /// Sets the storage up, even if its URL forbids doing so on first use.
     fn migrate(&self) -> Result<()> {
         self.commit(CommitId::fresh(), &[]).map(drop)
+    }
+
+    /// Reads the version of the stored data.
+    #[doc(hidden)]
+    fn format(&self) -> Result<Format> {
+        Ok(Format::Current(FORMAT))
+    }
+
+    /// Moves the stored data to the latest version, which programs of earlier releases may refuse.
+    /// It can be interrupted and called again.
+    #[doc(hidden)]
+    fn upgrade(&self, _progress: UpgradeProgress<'_>) -> Result<()> {
+        Ok(())
     }
 
     /// Makes a damaged file storage usable again, and says in sentences what was lost.

@@ -5,10 +5,6 @@
 //! goes into the earliest step of its kind that follows everything it depends on. The steps
 //! therefore give the same result as running the transactions in order. For example, a commit that
 //! finishes a thousand unrelated tasks has three steps.
-//!
-//! A step is many guards or operations of one kind, in columns. Each goes into the earliest step
-//! of its kind that comes after everything it depends on, so the steps give the same result as the
-//! transactions in order. A thousand unrelated finishes are three steps.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -303,7 +299,7 @@ impl<'a> Planner<'a> {
 }
 
 /// A time to live in microseconds. Servers cap the expiry at [`Time::MAX`], which is never.
-fn ttl_micros(ttl: Option<Duration>) -> i64 {
+pub(crate) fn ttl_micros(ttl: Option<Duration>) -> i64 {
     ttl.map_or(Time::MAX.micros(), micros)
 }
 

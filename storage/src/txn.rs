@@ -205,7 +205,14 @@ impl Txn {
     }
 
     /// Adds the guards and operations of `other`.
+    #[inline]
     pub fn and(mut self, other: Self) -> Self {
+        if other.guards.is_empty() && other.ops.is_empty() {
+            return self;
+        }
+        if self.guards.is_empty() && self.ops.is_empty() {
+            return other;
+        }
         self.guards.extend(other.guards);
         self.ops.extend(other.ops);
         self
@@ -220,11 +227,15 @@ impl Txn {
             && self.ops.iter().any(|op| matches!(op, Op::Push { .. }))
     }
 
+    #[inline]
     fn guard(mut self, guard: Guard) -> Self {
+        // Most transactions have one guard, and `push` alone would make room for four.
+        self.guards.reserve_exact(usize::from(self.guards.is_empty()));
         self.guards.push(guard);
         self
     }
 
+    #[inline]
     fn op(mut self, op: Op) -> Self {
         self.ops.push(op);
         self
@@ -305,7 +316,7 @@ impl Txn {
 }
 
 fn check_names(names: &[&str]) -> Result<()> {
-    match names.iter().find(|name| name.len() > Txn::MAX_NAME || name.contains('\0')) {
+    match names.iter().find(|name| name.len() > Txn::MAX_NAME || has_nul(name)) {
         Some(name) => Err(Error::invalid(format!(
             "the name {:?} is longer than {} bytes or holds a NUL",
             &name[..name.floor_char_boundary(60)],
@@ -313,4 +324,10 @@ fn check_names(names: &[&str]) -> Result<()> {
         ))),
         None => Ok(()),
     }
+}
+
+/// This has no early exit, so that it compiles to vector instructions. For names, that is several
+/// times faster than `contains`.
+fn has_nul(name: &str) -> bool {
+    name.bytes().fold(false, |found, byte| found | (byte == 0))
 }

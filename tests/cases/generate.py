@@ -59,7 +59,12 @@ def cron_field(least: int, most: int, star: float) -> str:
         return "*"
     low = random.randint(least, least + 3 if random.random() < 0.6 else most - 1)
     high, step = random.randint(low + 1, most), random.randint(1, most // 3)
-    ranges = [f"*/{step}", f"{low}-{high}", f"{low}-{high}/{step}", f"{low or 1}/{step}"]
+    ranges = [
+        f"*/{step}",
+        f"{low}-{high}",
+        f"{low}-{high}/{step}",
+        f"{low or 1}/{step}",
+    ]
     return random.choice([f"{low}", f"{low},{high}", *ranges])
 
 

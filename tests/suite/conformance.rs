@@ -77,3 +77,26 @@ mod redis_cluster {
         |instance| open(&shared_cluster(), instance).unwrap()
     );
 }
+
+mod redis_format_1 {
+    use super::*;
+
+    conformance_tests!(
+        #[ignore = "needs redis-server; scripts/test runs it"]
+        |instance| {
+            let mut redis = ::redis::Client::open(shared_redis()).unwrap();
+            let format = format!("huey:{{{instance}}}:format");
+            ::redis::cmd("SET").arg(format).arg(1).exec(&mut redis).unwrap();
+            open(shared_redis(), instance).unwrap()
+        }
+    );
+}
+
+mod postgres_format_1 {
+    use super::*;
+
+    conformance_tests!(
+        #[ignore = "needs PostgreSQL and a build of the release; scripts/test runs it"]
+        |instance| open(crate::release::shared_postgres(), instance).unwrap()
+    );
+}

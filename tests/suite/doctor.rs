@@ -10,7 +10,9 @@ use crate::world::{APP, World};
 on_storages!(shared: the_doctor_names_each_problem_until_its_remedy_is_followed);
 
 fn the_doctor_names_each_problem_until_its_remedy_is_followed(world: &World) {
-    world.prints("doctor", &["ok connection", "ok format version 1", "ok clocks", "ok server"]);
+    let is_on_disk = world.url.starts_with("file") || world.url.starts_with("sqlite");
+    let format = if is_on_disk { "ok format version 1" } else { "ok format version 2" };
+    world.prints("doctor", &["ok connection", format, "ok clocks", "ok server"]);
     world.enqueue(add::task(1, 2).queue("mail"));
     world.enqueue(newer::added::task());
     world.run("schedule add sums add [1,2] --every 1h");

@@ -137,23 +137,23 @@ fn a_consumer_gives_back_the_memory_of_a_backlog() {
     until("it has let go", || consumer.megabytes() < before + 15.0);
 }
 
-fn assert_refuses_format_two(world: &World) {
+fn assert_refuses_format_three(world: &World) {
     let error = reopened(world).enqueue(add::task(1, 1)).unwrap_err().to_string();
-    assert!(error.contains("it holds format 2 and this program reads format 1"), "{error}");
+    assert!(error.contains("it holds format 3, which this program cannot read"), "{error}");
 }
 
 #[test]
 fn another_format_on_disk_is_refused_by_name() {
     let world = World::on("file");
     world.enqueue(add::task(1, 1));
-    fs::write(log_of(&world), "huey-rs log, format 2\nwho knows").unwrap();
-    assert_refuses_format_two(&world);
+    fs::write(log_of(&world), "huey-rs log, format 3\nwho knows").unwrap();
+    assert_refuses_format_three(&world);
 
     let world = World::on("sqlite");
     world.enqueue(add::task(1, 1));
     let database = rusqlite::Connection::open(world.path("tasks")).unwrap();
-    database.execute_batch("UPDATE huey_format SET version = 2").unwrap();
-    assert_refuses_format_two(&world);
+    database.execute_batch("UPDATE huey_format SET version = 3").unwrap();
+    assert_refuses_format_three(&world);
 }
 
 #[test]
@@ -163,14 +163,14 @@ fn another_format_on_a_server_is_refused_by_name() {
     world.enqueue(add::task(1, 1));
     let mut redis = redis::Client::open(&*world.url).unwrap();
     redis::cmd("INCR").arg(format!("huey:{{{}}}:format", world.name)).exec(&mut redis).unwrap();
-    assert_refuses_format_two(&world);
+    assert_refuses_format_three(&world);
 
     let server = Server::postgres();
     let world = World::on(&server.url);
     world.enqueue(add::task(1, 1));
     let mut postgres = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
-    postgres.batch_execute("UPDATE huey.format SET version = 2").unwrap();
-    assert_refuses_format_two(&world);
+    postgres.batch_execute("UPDATE huey.format SET version = 3").unwrap();
+    assert_refuses_format_three(&world);
 }
 
 #[test]

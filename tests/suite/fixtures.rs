@@ -1,7 +1,7 @@
 //! Checks that a stored sample of each format, on each backend, can still be read in full.
 //!
-//! `WRITE_FIXTURES=1 scripts/test fixtures` writes those of the current format. Once a format has
-//! been released, its samples never change.
+//! `WRITE_FIXTURES=1 scripts/test fixtures` writes those of format 2, which only Redis and Postgres
+//! have. Once a format has been released, its samples never change.
 
 use std::fs;
 use std::io::Write;
@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use huey::internal::Core;
 use huey::{Entry, Huey, Rule, TaskState, chord};
 use huey_test_support::servers::{Server, postgres_program};
 use huey_tests::app::{add, echo};
@@ -68,41 +69,39 @@ fn check(world: &World) {
     assert_eq!(huey.paused_queues().unwrap(), ["paused"]);
 }
 
-/// Returns the path of a sample. If `WRITE_FIXTURES` is set, `make` writes the sample first.
-fn sample(name: &str, make: impl FnOnce() -> Vec<u8>) -> PathBuf {
-    let path = |format| {
-        Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}/{name}"))
-    };
+fn sample(format: u32, name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("fixtures/format-{format}/{name}"))
+}
+
+/// Checks a server's sample of each format, and that of format 1 after an upgrade too. If
+/// `WRITE_FIXTURES` is set, `make` first writes the sample of format 2.
+fn check_each_format(name: &str, make: impl FnOnce() -> Vec<u8>, load: impl Fn(Vec<u8>) -> Server) {
     if std::env::var_os("WRITE_FIXTURES").is_some() {
-        fs::write(path(huey::storage::FORMAT), make()).unwrap();
+        fs::write(sample(2, name), make()).unwrap();
     }
-    path(1)
+    for (stored, served) in [(1, 1), (1, 2), (2, 2)] {
+        let server = load(fs::read(sample(stored, name)).unwrap());
+        let world = world_at(&server.url);
+        if served > stored {
+            world.run("migrate");
+        }
+        check(&world);
+        assert_eq!(world.huey.client().storage().format().unwrap().version(), served);
+    }
 }
 
 #[test]
 fn the_file_sample_opens() {
-    let sample = sample("file.log", || {
-        let world = world_at("file");
-        fill(&world);
-        fs::read(world.path("tasks/sample/log")).unwrap()
-    });
     let world = world_at("file");
     fs::create_dir_all(world.path("tasks/sample")).unwrap();
-    fs::copy(sample, world.path("tasks/sample/log")).unwrap();
+    fs::copy(sample(1, "file.log"), world.path("tasks/sample/log")).unwrap();
     check(&world);
 }
 
 #[test]
 fn the_sqlite_sample_opens() {
-    let sample = sample("sqlite.db", || {
-        let world = world_at("sqlite");
-        fill(&world);
-        let database = rusqlite::Connection::open(world.path("tasks")).unwrap();
-        database.execute("VACUUM INTO ?", [world.path("whole").to_str()]).unwrap();
-        fs::read(world.path("whole")).unwrap()
-    });
     let world = world_at("sqlite");
-    fs::copy(sample, world.path("tasks")).unwrap();
+    fs::copy(sample(1, "sqlite.db"), world.path("tasks")).unwrap();
     check(&world);
 }
 
@@ -110,7 +109,7 @@ fn the_sqlite_sample_opens() {
 #[test]
 #[ignore = "needs redis-server; scripts/test runs it"]
 fn the_redis_sample_opens() {
-    let sample = sample("redis.resp", || {
+    let make = || {
         let server = Server::redis();
         fill(&world_at(&server.url));
         let (mut commands, mut client) =
@@ -137,18 +136,20 @@ fn the_redis_sample_opens() {
             };
         }
         commands.get_packed_pipeline()
+    };
+    check_each_format("redis.resp", make, |sample| {
+        let server = Server::redis();
+        let mut stream = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
+        stream.write_all(&[&sample[..], b"QUIT\r\n"].concat()).unwrap();
+        assert!(!std::io::read_to_string(stream).unwrap().contains('-'));
+        server
     });
-    let server = Server::redis();
-    let mut stream = std::net::TcpStream::connect(("127.0.0.1", server.port)).unwrap();
-    stream.write_all(&[&fs::read(sample).unwrap()[..], b"QUIT\r\n"].concat()).unwrap();
-    assert!(!std::io::read_to_string(stream).unwrap().contains('-'));
-    check(&world_at(&server.url));
 }
 
 #[test]
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
 fn the_postgres_sample_opens() {
-    let sample = sample("postgres.dump", || {
+    let make = || {
         let server = Server::postgres();
         fill(&world_at(&server.url));
         let dump = Command::new(postgres_program("pg_dump"))
@@ -164,9 +165,11 @@ fn the_postgres_sample_opens() {
             .filter(|line| *line != "\n")
             .collect::<String>()
             .into()
+    };
+    check_each_format("postgres.dump", make, |sample| {
+        let server = Server::postgres();
+        let mut client = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
+        client.batch_execute(&String::from_utf8(sample).unwrap()).unwrap();
+        server
     });
-    let server = Server::postgres();
-    let mut client = postgres::Client::connect(&server.url, postgres::NoTls).unwrap();
-    client.batch_execute(&fs::read_to_string(sample).unwrap()).unwrap();
-    check(&world_at(&server.url));
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use huey::internal::Core;
 use huey::storage::{
-    self, Capacity, Claim, CommitId, Part, Place, State, Storage, Task, Token, Txn,
+    self, Capacity, Claim, CommitId, Part, Place, State, Storage, Stored, Task, Token, Txn,
 };
 use huey_test_support::servers::Server;
 use huey_test_support::until;
@@ -14,6 +14,7 @@ use postgres::{Client, NoTls};
 use crate::world::{HOUR, World};
 
 const FULL: usize = 6000;
+const TABLES: [&str; 7] = ["message", "run", "claim", "tally", "entry", "permit", "line"];
 /// Scanning any table or index of a full schema takes more pages than this.
 const MAX_PAGES: i64 = 150;
 
@@ -115,6 +116,14 @@ fn workload(storage: &dyn Storage) {
             record.remove(&it.task.id, it.token).add("count", 1, None).delete("unique")
         }),
     );
+
+    // This is the usual commit of a consumer, which has a function of its own.
+    commit(storage, [push(&name("usual", 0), Place::Now)]);
+    let finish = |it: &Stored| {
+        let record = format!("{}/{}", it.token.bits(), it.task.id);
+        Txn::new().remove(&it.task.id, it.token).put(record, "", Some(HOUR)).add("count", 1, None)
+    };
+    commit(storage, claim().iter().map(finish));
     storage.sweep(3).unwrap();
 }
 
@@ -140,7 +149,7 @@ fn no_statement_depends_on_the_statistics_that_it_was_planned_under() {
         let open = || storage::open(&format!("{}?schema={schema}", server.url), "plans").unwrap();
         let (filler, storage) = (open(), open());
         fill(&*filler, 0, rows);
-        for table in ["task", "entry", "permit", "line"].iter().filter(|_| is_emptied) {
+        for table in TABLES.iter().filter(|_| is_emptied) {
             admin.batch_execute(&format!("DELETE FROM {schema}.{table}")).unwrap();
         }
         maintenance.into_iter().for_each(|sql| admin.batch_execute(sql).unwrap());

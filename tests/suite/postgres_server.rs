@@ -96,7 +96,7 @@ fn a_team_can_manage_the_schema_itself_beside_its_own_tables() {
     admin.batch_execute(grant).unwrap();
     assert!(!works(&printed.url.replace("huey@", "app@")).contains("ERROR"));
     for _ in 0..2 {
-        assert!(migrated.run("migrate").ends_with("is at format 1\n"));
+        assert!(migrated.run("migrate").ends_with("is at format 2\n"));
     }
     works(&migrated.url);
 
@@ -143,7 +143,7 @@ fn autovacuum_gives_the_space_back_and_what_holds_it_up_is_named() {
     let log = world.run("--burst -w 2");
     assert!(log.contains("(huey, report) is") && log.contains("holds back vacuum"), "{log}");
     let size = |observer: &mut Client| {
-        let sql = "SELECT pg_relation_size('huey.task') + pg_relation_size('huey.entry')";
+        let sql = "SELECT pg_relation_size('huey.message') + pg_relation_size('huey.entry')";
         observer.query_one(sql, &[]).unwrap().get::<_, i64>(0)
     };
     let bloated = size(&mut observer);

@@ -115,7 +115,7 @@ fn a_consumer_that_cannot_commit_is_reported_until_it_can() {
     let handle = world.enqueue(hold::task("gate".into()));
     let _consumer = world.consumer(&format!("--lease 1 --metrics {port}"));
     let database = rusqlite::Connection::open(world.path("tasks")).unwrap();
-    let forbid = "CREATE TRIGGER forbid BEFORE DELETE ON huey_task
+    let forbid = "CREATE TRIGGER huey_forbid BEFORE DELETE ON HUEY_TASK
                   BEGIN SELECT RAISE(ABORT, 'tasks are kept for the auditors'); END";
     database.execute_batch(forbid).unwrap();
     let readiness = || get(&format!("http://127.0.0.1:{port}/readyz"));
@@ -128,7 +128,7 @@ fn a_consumer_that_cannot_commit_is_reported_until_it_can() {
     }
     assert_eq!(handle.record().unwrap().state, TaskState::Running);
 
-    database.execute_batch("DROP TRIGGER forbid").unwrap();
+    database.execute_batch("DROP TRIGGER huey_forbid").unwrap();
     result(&handle);
     until("it to be well", || {
         readiness().status == 200 && world.command("health").output().unwrap().status.success()

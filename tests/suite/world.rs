@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use huey::internal::Core;
-use huey::storage::{Op, Part, State, Token};
+use huey::storage::{Op, Part, State, Token, Txn};
 use huey::{Builder, Call, Failure, Handle, Huey};
 use huey_consumer::{Consumer, Running};
 use huey_test_support::process::Process;
@@ -23,6 +23,8 @@ use rustix::process::Signal;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 
+use crate::release;
+
 pub const APP: &str = env!("CARGO_BIN_EXE_test-app");
 pub const HOUR: Duration = Duration::from_secs(3600);
 
@@ -31,7 +33,7 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 /// - `shared`: the storages that processes can share (file, SQLite, Redis and Postgres);
 /// - `all`: those and memory;
 /// - `everywhere`: the shared ones, and also Sentinel, Cluster and PgBouncer;
-/// - `sql`: SQLite, Postgres and PgBouncer.
+/// - `sql`: SQLite, and Postgres in both formats, with and without PgBouncer.
 macro_rules! on_storages {
     (shared: $($test:ident),* $(,)?) => { on_storages!(@each [] [] $($test)*); };
     (all: $($test:ident),* $(,)?) => { on_storages!(@each [memory] [] $($test)*); };
@@ -43,6 +45,8 @@ macro_rules! on_storages {
             on_storages!(@test $test sqlite);
             on_storages!(@test $test postgres "needs PostgreSQL; scripts/test runs it");
             on_storages!(@test $test pgbouncer "needs PgBouncer; scripts/test runs it");
+            on_storages!(@test $test postgres_format_1 "needs the release; scripts/test runs it");
+            on_storages!(@test $test pgbouncer_format_1 "needs the release; scripts/test runs it");
         }
     )*};
     (@each $memory:tt $more:tt $($test:ident)*) => { $(on_storages!(@one $memory $more $test);)* };
@@ -97,6 +101,8 @@ impl World {
             "redis_sentinel" => shared_sentinel(),
             "redis_cluster" => shared_cluster(),
             "pgbouncer" => format!("{}?pgbouncer=on", shared_pgbouncer()),
+            "postgres_format_1" => release::shared_postgres().into(),
+            "pgbouncer_format_1" => release::shared_pgbouncer().into(),
             url => url.into(),
         };
         let name = format!("test-{:x}", Token::fresh().bits());
@@ -240,8 +246,16 @@ impl World {
 
     /// Describes each thing in the storage that should be gone once every task has finished.
     fn leftovers(&self) -> Vec<String> {
-        const LASTING_KEYS: [&str; 7] =
-            ["done/", "failed/", "dropped/", "count/", "lease/", "notices", "statistics/"];
+        const LASTING_KEYS: [&str; 8] = [
+            "awaited",
+            "done/",
+            "failed/",
+            "dropped/",
+            "count/",
+            "lease/",
+            "notices",
+            "statistics/",
+        ];
         let storage = self.huey.client().storage();
         let mut leftovers = Vec::new();
         for state in State::ALL {
@@ -289,6 +303,11 @@ impl World {
         self.program(APP, words)
     }
 
+    /// Starts the application as the last release builds it.
+    pub fn released(&self, words: &str) -> Process {
+        self.spawn(&mut self.program(release::program(), words))
+    }
+
     /// Starts a consumer process, and waits until it is ready.
     pub fn consumer(&self, words: &str) -> Process {
         self.spawn(&mut self.command(words)).ready()
@@ -296,11 +315,14 @@ impl World {
 
     /// Stops a process at a moment when it holds no lock on the storage's files.
     pub fn freeze(&self, process: &Process) {
+        let can_write = || self.huey.client().apply(Txn::new().delete("none")).is_ok();
         until("it to be frozen outside a commit", || {
+            // If the last try caught it in a commit, this write waits until it has left that.
             process.signal(Signal::CONT);
+            can_write();
             process.signal(Signal::STOP);
             huey_test_support::process::await_stop(process.pid());
-            self.huey.client().apply(huey::storage::Txn::new().delete("none")).is_ok()
+            can_write()
         });
     }
 

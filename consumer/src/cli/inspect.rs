@@ -11,9 +11,8 @@ use super::values::{self, non_empty};
 use super::{show, stats};
 use crate::human::{error_or_arguments, listed_time, relative, span, truncate};
 use crate::ops::enqueue::Json;
-use crate::ops::registry;
 use crate::ops::selection::{Cursor, Selection};
-use crate::ops::tasks;
+use crate::ops::{registry, tasks};
 use crate::{Error, Result};
 
 /// How many tasks `list` shows without `--limit` or `--json`.

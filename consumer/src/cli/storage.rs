@@ -9,12 +9,12 @@ use crate::ops::storage::{self, Copied, Resigned};
 
 #[derive(Debug, clap::Subcommand)]
 pub(super) enum Command {
-    /// Set up the storage, even if its URL has ?ddl=off
+    /// Set up the storage, or upgrade it to the latest format. If interrupted, run it again
     #[command(after_help = "Examples:\n  \
         consumer my_app::huey migrate --engine postgres://admin@db/app\n  \
         consumer my_app::huey migrate --print > migrations/huey.sql")]
     Migrate {
-        /// Print the SQL that sets up a new database, without connecting to it
+        /// Print the SQL that does this, without connecting to the database
         #[arg(long)]
         print: bool,
     },
@@ -51,9 +51,9 @@ impl Command {
                 storage::schema(huey)?.lines().try_for_each(print_line)
             }
             Self::Migrate { print: false } => {
-                storage::migrate(huey)?;
-                let name = storage::name(huey);
-                print_line(format!("{name} is at format {}", huey::storage::FORMAT))
+                with_progress(|progress| storage::migrate(huey, progress))?;
+                let version = storage::format(huey)?.version();
+                print_line(format!("{} is at format {version}", storage::name(huey)))
             }
             Self::Repair => storage::repair(huey)?.iter().try_for_each(print_line),
             Self::Resign { json } => resign(huey, json),

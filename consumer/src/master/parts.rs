@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, unbounded};
 use huey::Huey;
-use huey::internal::{Completion, Runner};
+use huey::internal::Runner;
 
 use crate::identity;
 use crate::maintenance::cancellation::CancellationWatcher;
@@ -21,7 +21,7 @@ use crate::state::health::Health;
 use crate::state::meters::Meters;
 use crate::state::shutdown::{Event, Shutdown};
 use crate::state::statistics::Statistics;
-use crate::state::workload::{DispatcherChannels, Workload};
+use crate::state::workload::{CompleterChannels, DispatcherChannels, Workload};
 
 pub(crate) struct Parts {
     pub settings: Arc<Settings>,
@@ -37,7 +37,7 @@ pub(crate) struct Parts {
 pub(crate) struct Channels {
     pub events: Receiver<Event>,
     pub dispatcher: DispatcherChannels,
-    pub completions: Receiver<Completion>,
+    pub completions: CompleterChannels,
 }
 
 impl Parts {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use huey::statistics::{Consumer, Queue};
-use huey::storage::{self, ErrorKind, FORMAT, Time};
+use huey::storage::{self, ErrorKind, Format, Time};
 use huey::{Huey, Query, Result, TaskState};
 use serde::{Serialize, Serializer};
 
@@ -84,6 +84,22 @@ impl Finding {
     }
 }
 
+/// An older format is no problem, because programs of an earlier release may still need it.
+fn check_format(format: Format) -> Finding {
+    match format {
+        Format::Current(version) => Finding::ok(Check::Format, format!("version {version}")),
+        Format::Outdated(version) => Finding::ok(
+            Check::Format,
+            format!("version {version}; `migrate` upgrades it to a faster one"),
+        ),
+        Format::Migrating(version) => Finding::problem(
+            Check::Format,
+            format!("the upgrade to version {version} has not ended"),
+            "unless `migrate` is still running, run it again",
+        ),
+    }
+}
+
 /// Runs every check. If the storage cannot be read or written, that is the only problem reported.
 pub(crate) fn run_all(huey: &Huey) -> Result<Vec<Finding>> {
     if let Err(error) = super::storage::time(huey) {
@@ -99,7 +115,7 @@ pub(crate) fn run_all(huey: &Huey) -> Result<Vec<Finding>> {
     let connection = format!("{} answers in {}", super::storage::name(huey), span(round_trip));
     let mut findings = vec![
         Finding::ok(Check::Connection, connection),
-        Finding::ok(Check::Format, format!("version {FORMAT}")),
+        check_format(super::storage::format(huey)?),
     ];
     if let Some(problem) = blocked_writes(huey, &WriteProbe::default()) {
         findings.push(problem);

@@ -2,6 +2,7 @@
 
 use huey::internal::Core;
 pub(crate) use huey::internal::{Copied, Resigned};
+pub(crate) use huey::storage::Format;
 use huey::storage::{self, Storage, Time};
 use huey::{Error, Huey, Result};
 
@@ -31,7 +32,7 @@ pub(crate) fn warnings(huey: &Huey) -> Vec<String> {
     backend(huey).warnings()
 }
 
-/// Returns the SQL that sets up a new database. It does not connect to the database.
+/// Returns the SQL that sets up or upgrades a database. It does not connect to the database.
 pub(crate) fn schema(huey: &Huey) -> Result<String> {
     let storage = backend(huey);
     match storage.sql() {
@@ -40,9 +41,15 @@ pub(crate) fn schema(huey: &Huey) -> Result<String> {
     }
 }
 
-/// Sets up the storage, even if its URL has `?ddl=off`.
-pub(crate) fn migrate(huey: &Huey) -> Result<()> {
-    huey.migrate()
+/// Sets up the storage, even if its URL has `?ddl=off`, and brings it to the latest format.
+pub(crate) fn migrate(huey: &Huey, on_progress: OnProgress<'_>) -> Result<()> {
+    huey.migrate()?;
+    huey.upgrade(&mut |step, done, total| on_progress(step, done, Some(total)))
+}
+
+/// Reads the version of the stored data.
+pub(crate) fn format(huey: &Huey) -> Result<Format> {
+    Ok(huey.client().read(|storage| storage.format())?)
 }
 
 /// Makes a damaged file storage usable again, and returns sentences that say what was lost.

@@ -1,18 +1,19 @@
-//! The completer commits all the completions that are waiting, together and with no timer. It keeps
+//! The completer commits all the completions that are waiting, together. It keeps
 //! them through an outage of any length. The application's listeners run on a thread of their own.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
+use crossbeam_channel::{Sender, at, bounded, never, select_biased};
 use huey::internal::{Completion, Notifications, Runner};
 use huey::storage::ErrorKind;
 
 use crate::error::Result;
+use crate::runtime::linger::{LINGER, Linger};
 use crate::state::claims::Entry;
 use crate::state::health::Activity;
 use crate::state::statistics::Statistics;
-use crate::state::workload::Workload;
+use crate::state::workload::{CompleterChannels, Workload};
 use crate::util::latch::Latch;
 use crate::util::outage::OutageLog;
 use crate::util::thread::spawn;
@@ -32,7 +33,7 @@ pub(crate) struct Completer<'a> {
 impl Completer<'_> {
     /// Runs until `done` is set and everything is committed. It then waits for the listeners, unless
     /// the consumer is halting.
-    pub fn run(&self, completions: &Receiver<Completion>, done: &Latch) -> Result<()> {
+    pub fn run(&self, channels: &CompleterChannels, done: &Latch) -> Result<()> {
         let (listeners, notifications) = bounded(MAX_PENDING_NOTIFICATIONS);
         let (alive, listeners_ended) = bounded::<()>(0);
         let runner = self.runner.clone();
@@ -40,7 +41,7 @@ impl Completer<'_> {
             let _alive = alive;
             notifications.iter().for_each(|notifications| runner.deliver(notifications));
         })?;
-        self.commit_until(done, completions, listeners)?;
+        self.commit_until(done, channels, listeners)?;
         select_biased! {
             recv(listeners_ended) -> _ => {}
             recv(self.halting.signal) -> _ => {}
@@ -51,7 +52,7 @@ impl Completer<'_> {
     fn commit_until(
         &self,
         done: &Latch,
-        completions: &Receiver<Completion>,
+        CompleterChannels { completions, urgent }: &CompleterChannels,
         listeners: Sender<Notifications>,
     ) -> Result<()> {
         let mut outage = OutageLog::new("commit outcomes");
@@ -59,6 +60,7 @@ impl Completer<'_> {
         // Completions that the storage has rejected are tried again later, while the others go on.
         let mut rejected = Vec::new();
         let mut retry_at = Instant::now();
+        let mut linger = Linger::new(self.runner);
         loop {
             if waiting.is_empty() {
                 let (retry, end) = if rejected.is_empty() {
@@ -75,9 +77,17 @@ impl Completer<'_> {
             if retry_at <= Instant::now() {
                 waiting.splice(..0, rejected.drain(..));
             }
+            let _ = urgent.try_recv();
+            waiting.reserve(completions.len());
             waiting.extend(completions.try_iter());
-            let batch = waiting.drain(..Completion::batch_length(&waiting)).collect();
+            if linger.is_worthwhile(&waiting) {
+                let _ = urgent.recv_timeout(LINGER);
+                waiting.extend(completions.try_iter());
+            }
+            let rest = waiting.split_off(Completion::batch_length(&waiting));
+            let batch = std::mem::replace(&mut waiting, rest);
             let newly_rejected = self.commit(batch, &mut outage, &listeners)?;
+            linger.record_commit();
             if !newly_rejected.is_empty() {
                 rejected.extend(newly_rejected);
                 retry_at = Instant::now() + REJECTED_RETRY_DELAY;
@@ -97,6 +107,7 @@ impl Completer<'_> {
         listeners: &Sender<Notifications>,
     ) -> Result<Vec<Completion>> {
         let entries: Vec<_> = batch.iter().map(Entry::of).collect();
+        let may_start_others = batch.iter().any(|completion| completion.may_start_others);
         let mut should_retry = |error: &huey::storage::Error| {
             outage.failed(error);
             self.activity.fail(error);
@@ -121,7 +132,12 @@ impl Completer<'_> {
             rejected.push(completion);
         }
         self.workload.claims.release(&entries);
-        self.workload.wake_dispatcher();
+        if may_start_others {
+            // The storage announces that too, but later, and not at all behind a pooler.
+            self.workload.signal_work();
+        } else {
+            self.workload.signal_room();
+        }
         Ok(rejected)
     }
 }

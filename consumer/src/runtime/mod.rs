@@ -6,4 +6,5 @@
 pub(crate) mod completer;
 pub(crate) mod dispatcher;
 pub(crate) mod executor;
+mod linger;
 pub(crate) mod workers;

@@ -43,10 +43,14 @@ impl Entry {
 impl Claims {
     /// Makes a claim and counts its tasks. The token is known here before the storage has it, so a
     /// task of a successful claim is never taken for an orphan.
-    pub fn record(&self, token: Token, claim: impl FnOnce() -> Result<Claimed>) -> Result<Claimed> {
+    pub fn record<T>(
+        &self,
+        token: Token,
+        claim: impl FnOnce() -> Result<(Claimed, T)>,
+    ) -> Result<(Claimed, T)> {
         locked(&self.open).insert(token, 0);
         let claimed = claim().inspect_err(|_| self.has_failed.store(true, SeqCst));
-        let count = claimed.as_ref().map_or(0, |claimed| claimed.tasks.len());
+        let count = claimed.as_ref().map_or(0, |(claimed, _)| claimed.tasks.len());
         match count {
             0 => locked(&self.open).remove(&token),
             _ => locked(&self.open).insert(token, count),

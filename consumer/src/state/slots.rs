@@ -1,6 +1,5 @@
 //! How many tasks the workers can run at once, and which tasks they are running.
 
-use std::collections::HashMap;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
@@ -18,7 +17,7 @@ pub(crate) struct Slots {
     busy: AtomicUsize,
     overrun: AtomicUsize,
     /// When each running task started.
-    runs: Mutex<HashMap<RunId, Time>>,
+    runs: Mutex<foldhash::HashMap<RunId, Time>>,
 }
 
 impl Slots {

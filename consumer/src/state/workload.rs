@@ -1,6 +1,10 @@
 //! Moves a claimed task between its stages in this consumer: waiting, running, and complete.
 //! Every claimed task leaves through [`Workload::submit`], exactly once.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Wake;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
@@ -17,7 +21,26 @@ pub(crate) struct Workload {
     pub slots: Slots,
     pub timings: Timings,
     completions: Sender<Completion>,
+    urgent: Sender<()>,
     wake_ups: Sender<()>,
+    /// Some task may have become ready since the dispatcher last claimed.
+    has_work: AtomicBool,
+    /// The dispatcher has room and waits for work, so further room need not wake it.
+    waits_for_work: AtomicBool,
+}
+
+/// The ends of the workload's channels that the completer holds.
+pub(crate) struct CompleterChannels {
+    pub completions: Receiver<Completion>,
+    /// Has a message if an urgent completion has been submitted.
+    pub urgent: Receiver<()>,
+}
+
+/// The storage wakes this when a task has become ready.
+impl Wake for Workload {
+    fn wake(self: Arc<Self>) {
+        self.signal_work();
+    }
 }
 
 /// The ends of the workload's channels that the dispatcher holds.
@@ -28,17 +51,50 @@ pub(crate) struct DispatcherChannels {
 
 impl Workload {
     /// Also returns the channels of the dispatcher and of the completer.
-    pub fn new() -> (Self, DispatcherChannels, Receiver<Completion>) {
+    pub fn new() -> (Self, DispatcherChannels, CompleterChannels) {
         let (jobs, job_sender) = JobQueue::new();
         let (completions, completion_receiver) = unbounded();
+        let (urgent, urgent_receiver) = bounded(1);
         let (wake_ups, wake_up_receiver) = bounded(1);
-        let (claims, slots, timings) = Default::default();
-        let workload = Self { claims, jobs, slots, timings, completions, wake_ups };
+        let (claims, slots, timings, has_work, waits_for_work) = Default::default();
         (
-            workload,
+            Self {
+                claims,
+                jobs,
+                slots,
+                timings,
+                completions,
+                urgent,
+                wake_ups,
+                has_work,
+                waits_for_work,
+            },
             DispatcherChannels { jobs: job_sender, wake_ups: wake_up_receiver },
-            completion_receiver,
+            CompleterChannels { completions: completion_receiver, urgent: urgent_receiver },
         )
+    }
+
+    /// Tells the dispatcher that a claim may now find a task.
+    pub fn signal_work(&self) {
+        self.has_work.store(true, SeqCst);
+        self.wake_dispatcher();
+    }
+
+    /// Whether work has been signalled since this was last called.
+    pub fn take_work_signal(&self) -> bool {
+        self.has_work.swap(false, SeqCst)
+    }
+
+    /// Tells the dispatcher that the consumer can hold more tasks than before.
+    pub fn signal_room(&self) {
+        if !self.waits_for_work.load(SeqCst) {
+            self.wake_dispatcher();
+        }
+    }
+
+    /// The dispatcher must clear this before it looks for room, so that it misses no signal.
+    pub fn set_waits_for_work(&self, waits: bool) {
+        self.waits_for_work.store(waits, SeqCst);
     }
 
     /// Makes the dispatcher consider again whether to claim.
@@ -87,7 +143,7 @@ impl Workload {
         }
         self.slots.vacate();
         if self.jobs.needs_refill() {
-            self.wake_dispatcher();
+            self.signal_room();
         }
     }
 
@@ -109,7 +165,11 @@ impl Workload {
         if completion.is_hand_back {
             self.claims.add_returning();
         }
+        let is_urgent = completion.is_urgent();
         // This fails only after the completer has ended, and the master then hands the task back.
         let _ = self.completions.send(completion);
+        if is_urgent {
+            let _ = self.urgent.try_send(());
+        }
     }
 }

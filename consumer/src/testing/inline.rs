@@ -100,7 +100,7 @@ impl InlineConsumer {
         let mut nonempty = Vec::<String>::new();
         loop {
             let queues: Vec<_> = nonempty.iter().map(|queue| (queue.as_str(), 1)).collect();
-            let mut claimed = runner.claim(Token::fresh(), &queues, 1, 1)?;
+            let (mut claimed, _) = runner.claim(Token::fresh(), &queues, 1, 1, false)?;
             nonempty = std::mem::take(&mut claimed.waiting);
             runner.refresh_notices()?;
             nonempty.retain(|queue| runner.should_claim_from(queue, |_| true));
@@ -116,7 +116,8 @@ impl InlineConsumer {
     /// Returns how many tasks ran.
     fn run_claimed(&self, claimed: Claimed) -> Result<usize> {
         let runner = &self.executor.runner;
-        let Admitted { jobs, mut completions, error, .. } = runner.admit(claimed, &NestedRuns);
+        let Admitted { jobs, mut completions, error, .. } =
+            runner.admit(claimed, &Default::default(), &NestedRuns);
         error.map_or(Ok(()), Err)?;
         let runs = jobs.len();
         for job in jobs {

@@ -7,7 +7,6 @@ use serde::de::DeserializeSeed;
 
 use crate::format::codec::faithful::Floats;
 use crate::format::codec::{faithful, json};
-use crate::types::error::Result;
 
 /// Deeper nesting is refused, so that a damaged value cannot overflow the stack.
 const MAX_MESSAGEPACK_DEPTH: usize = 128;

@@ -16,6 +16,7 @@ use crate::lifecycle::facts::Facts;
 use crate::lifecycle::job::Job;
 use crate::lifecycle::{complete, finish, open, requeue};
 use crate::store::Store;
+use crate::task::loaded::LastOptions;
 use crate::types::control::RunError;
 use crate::types::error::Result;
 use crate::types::failure::Failure;
@@ -64,10 +65,13 @@ impl Admission<'_> {
     fn open_all(&mut self, tasks: Vec<Stored>) -> Vec<Job> {
         let mut jobs = Vec::with_capacity(tasks.len());
         let mut bytes = 0;
+        let mut last = LastOptions::default();
         for stored in tasks {
             if bytes > MAX_ARGUMENT_BYTES {
                 self.end(requeue::hand_back(&stored));
-            } else if let Some(job) = self.job_or_end(open::open(self.facts, stored)) {
+            } else if let Some(job) =
+                self.job_or_end(open::open_next(self.facts, stored, &mut last))
+            {
                 bytes += job.arguments().len();
                 jobs.push(job);
             }

@@ -112,3 +112,11 @@ pub fn long_and_heavy_reads_are_whole(s: &Subject<'_>) {
     assert_eq!(s.storage.list(State::Ready, "q", None, 9).unwrap().len(), 5);
     assert_eq!(s.storage.scan("heavy", "", 9).unwrap().len(), 5);
 }
+
+pub fn a_sweep_of_large_records_stops_only_at_its_limit(s: &Subject<'_>) {
+    for n in 0..6 {
+        let key = format!("done/01a2c00d-0000-7000-8000-{n:012x}");
+        s.apply(Txn::new().put(key, vec![0; 5 << 20], Some(Duration::ZERO)));
+    }
+    assert_eq!([5, 5].map(|limit| s.storage.sweep(limit).unwrap()), [5, 1]);
+}

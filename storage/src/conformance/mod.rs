@@ -67,6 +67,7 @@ macro_rules! conformance_tests {
             the_largest_commit_goes_through
             two_instances_never_meet
             keys_expire_and_are_swept
+            a_sweep_of_large_records_stops_only_at_its_limit
             keys_are_scanned_in_byte_order
             counters_add_up
             long_and_heavy_reads_are_whole
@@ -83,6 +84,9 @@ macro_rules! conformance_tests {
             racing_transactions_are_serialisable
             a_commit_raced_by_its_own_copy_applies_once
             random_transactions_match_the_model
+            tasks_of_one_batch_move_apart_as_in_the_model
+            records_are_paged_and_swept_as_in_the_model
+            many_tasks_finish_together_as_in_the_model
         );
     };
 }

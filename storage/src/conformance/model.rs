@@ -7,13 +7,20 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use super::subject::{HOUR, LEASE, Subject};
+use super::subject::{HOUR, LEASE, Subject, numbered, task};
 use crate::{
     Capacity, Claim, CommitId, Op, Part, Place, State, Storage, Stored, Task, Time, Token, Txn,
 };
 
 const IDS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
-const KEYS: [&str; 3] = ["k1", "k2", "k3"];
+/// The last ones are named as records are, which a backend may store in a way of its own.
+const KEYS: [&str; 5] = [
+    "k1",
+    "k/01a2c00d-0000-7000-8000-000000000001/k",
+    "k/01a2c00d-0000-7000-8000-000000000001",
+    "k/01a2c00d-0001-7000-8000-000000000002",
+    "k/01a2c00d-0100-7000-8000-000000000003",
+];
 const LINES: [&str; 2] = ["l1", "l2"];
 const QUEUES: [&str; 2] = ["q1", "q2"];
 const VALUES: [&str; 4] = ["", "1", "2", "text"];
@@ -50,6 +57,155 @@ pub fn random_transactions_match_the_model(s: &Subject<'_>) {
     }
 }
 
+/// A backend may store tasks that arrived together as one row, and a claim's tasks as another.
+pub fn tasks_of_one_batch_move_apart_as_in_the_model(s: &Subject<'_>) {
+    let model = crate::open("memory://", "model").unwrap();
+    let both = [&*model, &*s.storage];
+    let mut random = Rng::with_seed(1);
+    let ids: Vec<_> = numbered(150).collect();
+    let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+    for step in 0..60 {
+        let id = CommitId::fresh();
+        let mut generator =
+            TxnGenerator { random: &mut random, model: &*model, commit: id.token() };
+        let (place, action) =
+            (generator.place(), if step == 0 { 0 } else { generator.random.u8(..5) });
+        let (from, stride) = (random.usize(..=step.min(100)), random.usize(1..=1 + step % 3));
+        let chosen = &ids[from..][..random.usize(1..=ids.len() - from)];
+        let mut txns = vec![Txn::new().put(LEASE, "", Some(HOUR))];
+        for (&name, stored) in chosen.iter().zip(model.find(chosen).unwrap()).step_by(stride) {
+            let token = stored.filter(|_| step % 4 > 0 || random.u8(..9) > 0).map(|it| it.token);
+            txns.push(match (action, token.unwrap_or_default()) {
+                (0 | 1, _) => Txn::new().push(Task { body: vec![0], ..task(name) }, place.clone()),
+                (2, token) => Txn::new().remove(name, token),
+                (3, token) => Txn::new().requeue(name, token, "q", place.clone(), 1),
+                (_, token) => Txn::new().rewrite(name, token, vec![0; random.usize(..4)]),
+            });
+        }
+        agree(both, &step, |storage| storage.commit(id, &txns).unwrap());
+        let (max, max_bytes) = (random.usize(..70), random.usize(1..90));
+        let claim =
+            Claim { lease: LEASE, token: Token::fresh(), queues: &[("q", 99)], max, max_bytes };
+        agree(both, &step, |storage| without_times(storage.claim(&claim).unwrap().tasks));
+        agree(both, &step, everything);
+        agree(both, &step, |storage| {
+            without_times(storage.find(&ids).unwrap().into_iter().flatten().collect())
+        });
+    }
+}
+
+/// Records are named by a version 7 UUID, and a backend may group them by its time.
+pub fn records_are_paged_and_swept_as_in_the_model(s: &Subject<'_>) {
+    let model = crate::open("memory://", "model").unwrap();
+    let both = [&*model, &*s.storage];
+    let mut random = Rng::with_seed(2);
+    let mut names = Vec::new();
+    for n in 0..400 {
+        let kind = pick(&mut random, ["a/", "b/", "b/", "b/c/"]);
+        let (time, end) = (random.u16(..0x500), pick(&mut random, ["", "", "", "/x"]));
+        names.push(format!("{kind}01a2c00d-{time:04x}-7000-8000-{n:012x}{end}"));
+    }
+    names.sort();
+    for round in 0..12 {
+        let mut txn = Txn::new();
+        let ttl = pick(&mut random, [None, Some(HOUR), Some(Duration::ZERO)]);
+        for name in
+            names.iter().skip(random.usize(..=10 * round)).step_by(random.usize(1..=1 + round))
+        {
+            txn = if round % 4 == 3 {
+                txn.delete(name)
+            } else {
+                txn.put(name, round.to_string(), ttl)
+            };
+        }
+        agree(both, &round, |storage| storage.commit(CommitId::fresh(), &[txn.clone()]).unwrap());
+        for _ in 0..10 {
+            let mut part_of_a_name = || {
+                let name = &names[random.usize(..names.len())];
+                &name[..pick(&mut random, [0, 2, 12, 13, 14, 38]).min(name.len())]
+            };
+            let (first, second, limit) = (part_of_a_name(), part_of_a_name(), random.usize(1..200));
+            agree(both, &(first, second, limit), |storage| {
+                [storage.scan(first, second, limit), storage.scan_back(first, second, limit)]
+                    .map(Result::unwrap)
+            });
+        }
+        if round % 2 == 1 {
+            agree(both, &round, |storage| {
+                (0..20).map(|_| storage.sweep(30).unwrap()).sum::<usize>()
+            });
+        }
+    }
+}
+
+/// A backend may have a faster way to apply a commit that only finishes tasks and stores records.
+pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
+    let model = crate::open("memory://", "model").unwrap();
+    let both = [&*model, &*s.storage];
+    let commit = |context: &str, txns: &[Txn]| {
+        let id = CommitId::fresh();
+        for _ in 0..2 {
+            agree(both, &context, |storage| storage.commit(id, txns).unwrap());
+        }
+    };
+    let cases = [
+        "plain",
+        "stale token",
+        "twice",
+        "old record",
+        "permit",
+        "chosen id",
+        "unclaimed",
+        "taken",
+    ];
+    for (round, case) in cases.into_iter().enumerate() {
+        let uuid = |n: usize| format!("01a2c00d-{:04x}-7000-8000-{round:012x}", 20 * n);
+        let mut ids: Vec<_> = (0..80).map(uuid).collect();
+        ids.extend((case == "chosen id").then(|| "mine".into()));
+        let mut txn = Txn::new().put(LEASE, "", Some(HOUR));
+        txn = ids.iter().fold(txn, |txn, id| txn.push(task(id), Place::Now));
+        let waiter = Place::Line(LINES[0].into(), Capacity::Limit(1));
+        txn = match case {
+            "old record" => txn.put(format!("k/{}", ids[7]), "old", None),
+            "permit" => txn.take(LINES[0], &ids[7], None).push(task("waiter"), waiter),
+            _ => txn,
+        };
+        commit(case, &[txn]);
+
+        for max in [35, 5, if case == "unclaimed" { 33 } else { 99 }] {
+            let queues = &[("q", max)];
+            let claim = Claim { lease: LEASE, token: Token::fresh(), queues, max, max_bytes: 9 };
+            agree(both, &case, |storage| without_times(storage.claim(&claim).unwrap().tasks));
+        }
+        let finish = |(n, id): (usize, &String)| {
+            let current = model.find(&[id]).unwrap().remove(0).unwrap().token;
+            let token = if case == "stale token" && n == 30 { Token::default() } else { current };
+            let ttl = [Some(HOUR), None, Some(Duration::ZERO)][n / 5 % 3];
+            let txn = Txn::new().remove(id, token).add(format!("count/{}", n % 2), 1, None);
+            if n % 9 == 0 { txn } else { txn.put(format!("k/{id}"), n.to_string(), ttl) }
+        };
+        let mut txns: Vec<_> = ids.iter().enumerate().map(finish).collect();
+        if case == "taken" {
+            let Stored { task, token, .. } = model.find(&[&ids[3]]).unwrap().remove(0).unwrap();
+            let requeue = [Txn::new().requeue(&task.id, token, "other", Place::Now, 0)];
+            let id = CommitId::fresh();
+            agree([&*model, &*s.again().storage], &case, |it| it.commit(id, &requeue).unwrap());
+        }
+        txns.extend((case == "twice").then(|| txns[3].clone()));
+        Rng::with_seed(round as u64).shuffle(&mut txns);
+        // In every other round, some tasks of the second commit have been finished by the first.
+        for part in [0..36, 36 - round % 2 * 2..txns.len()] {
+            commit(case, &txns[part]);
+            agree(both, &case, everything);
+            let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+            agree(both, &case, |it| {
+                without_times(it.find(&ids).unwrap().into_iter().flatten().collect())
+            });
+        }
+        agree(both, &case, |storage| storage.sweep(99).unwrap());
+    }
+}
+
 fn agree<T: PartialEq + Debug>(
     [model, subject]: [&dyn Storage; 2],
     context: &dyn Debug,
@@ -63,7 +219,7 @@ fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
         let counts = storage.counts(state).unwrap();
         let list = |(place, _): &(String, u64)| {
             let place = if state == State::Scheduled { "" } else { place };
-            let mut tasks = without_times(storage.list(state, place, None, 99).unwrap());
+            let mut tasks = without_times(storage.list(state, place, None, 999).unwrap());
             if state == State::Claimed {
                 tasks.sort_by(|a, b| a.task.id.cmp(&b.task.id));
             }

@@ -1,9 +1,11 @@
 //! The claim of the local backends. It first makes due tasks ready, then lets lines admit their
 //! parked tasks, and then takes ready tasks.
 
-use super::tables::{Change, Line, Placement, Tables};
+use std::collections::BTreeSet;
+
+use super::tables::{Change, Line, Tables};
 use crate::task::START;
-use crate::{Capacity, Claim, Claimed, Result, State, Stored, Time};
+use crate::{Capacity, Claim, ClaimExtras, Claimed, Error, Result, State, Stored, Time};
 
 /// Answers `claim`. The flag is true if any task became ready, in which case other consumers may
 /// need waking.
@@ -11,6 +13,7 @@ pub(super) fn claim(
     tables: &mut dyn Tables,
     now: Time,
     claim: &Claim<'_>,
+    extras: ClaimExtras<'_>,
 ) -> Result<(Claimed, bool)> {
     let made_ready = promote_due(tables, now)? + admit_parked(tables, now)?;
     let mut tasks = Vec::new();
@@ -18,36 +21,50 @@ pub(super) fn claim(
         let mut bytes = 0;
         for &(queue, max) in claim.queues {
             let max = max.min(claim.max.min(Claim::MAX) - tasks.len());
-            let taken = first_tasks(tables, State::Ready, queue, max, |stored| {
+            let mut taken = first_tasks(tables, State::Ready, queue, max, |stored| {
                 let fits = bytes < claim.max_bytes;
                 bytes += stored.task.body.len();
                 fits
             })?;
-            for mut stored in taken {
+            for stored in &mut taken {
                 stored.state = State::Claimed;
                 stored.token = claim.token;
                 claim.lease.clone_into(&mut stored.place);
-                tables.apply(Change::Move(stored.arrival, placement(&stored)))?;
-                tasks.push(stored);
             }
+            tables.move_all(&taken)?;
+            tasks.append(&mut taken);
         }
     }
-    Ok((Claimed { tasks, ..status(tables, now)? }, made_ready > 0))
+    Ok((Claimed { tasks, ..status(tables, now, claim, extras)? }, made_ready > 0))
 }
 
 /// Returns the answer to a claim that takes no task: the time, the next due time and the queues
 /// that have ready tasks.
-pub(super) fn status(tables: &dyn Tables, now: Time) -> Result<Claimed> {
+pub(super) fn status(
+    tables: &dyn Tables,
+    now: Time,
+    claim: &Claim<'_>,
+    extras: ClaimExtras<'_>,
+) -> Result<Claimed> {
     let scheduled = tables.first_rank(State::Scheduled, "")?.map(Time::from);
     let line = tables.next_line()?.map(|(_, line)| line.wake).filter(|wake| *wake < Time::MAX);
     let next_due = scheduled.into_iter().chain(line).min();
-    Ok(Claimed { tasks: Vec::new(), now, next_due, waiting: tables.places(State::Ready)? })
+    let mut waiting = Vec::new();
+    if extras.is_quick {
+        for queue in BTreeSet::from_iter(claim.queues.iter().map(|&(queue, _)| queue)) {
+            waiting.extend(tables.first_rank(State::Ready, queue)?.map(|_| queue.to_owned()));
+        }
+    } else {
+        waiting = tables.places(State::Ready)?;
+    }
+    Ok(Claimed { tasks: Vec::new(), now, next_due, waiting })
 }
 
 /// Makes the scheduled tasks that are due ready, and returns their number.
 fn promote_due(tables: &mut dyn Tables, now: Time) -> Result<usize> {
-    let due = first_tasks(tables, State::Scheduled, "", Claim::MAX, |stored| stored.due <= now)?;
-    due.iter().try_for_each(|stored| make_ready(tables, stored))?;
+    let mut due =
+        first_tasks(tables, State::Scheduled, "", Claim::MAX, |stored| stored.due <= now)?;
+    make_ready(tables, &mut due)?;
     Ok(due.len())
 }
 
@@ -57,17 +74,24 @@ fn admit_parked(tables: &mut dyn Tables, now: Time) -> Result<usize> {
     for _ in 0..Claim::MAX {
         let next = tables.next_line()?.filter(|(_, line)| line.wake <= now);
         let Some((name, line)) = next.filter(|_| admitted < Claim::MAX) else { break };
-        let free = room(tables, now, &name, line.capacity)?.free.min(Claim::MAX - admitted);
-        for stored in first_tasks(tables, State::Parked, &name, free, |_| true)? {
-            make_ready(tables, &stored)?;
-            if line.capacity != Capacity::Gate {
+        let is_waited_on = |tables: &dyn Tables| {
+            Ok::<_, Error>(tables.first_rank(State::Parked, &name)?.is_some())
+        };
+        // Finding the room counts the line's permits, so it is not done without need.
+        if is_waited_on(tables)? {
+            let free = room(tables, now, &name, line.capacity)?.free.min(Claim::MAX - admitted);
+            let mut tasks = first_tasks(tables, State::Parked, &name, free, |_| true)?;
+            make_ready(tables, &mut tasks)?;
+            for stored in tasks.iter().filter(|_| line.capacity != Capacity::Gate) {
                 tables.apply(Change::Permit(&name, &stored.task.id, Some(Time::MAX)))?;
             }
-            admitted += 1;
+            admitted += tasks.len();
         }
-        let wake = room(tables, now, &name, line.capacity)?.check_at;
-        let waited_on = tables.first_rank(State::Parked, &name)?.is_some();
-        tables.apply(Change::Line(&name, waited_on.then_some(Line { wake, ..line })))?;
+        let line = match is_waited_on(tables)? {
+            true => Some(Line { wake: room(tables, now, &name, line.capacity)?.check_at, ..line }),
+            false => None,
+        };
+        tables.apply(Change::Line(&name, line))?;
     }
     Ok(admitted)
 }
@@ -120,19 +144,10 @@ fn first_tasks(
     Ok(tasks)
 }
 
-fn make_ready(tables: &mut dyn Tables, stored: &Stored) -> Result<()> {
-    let ready = Placement { state: State::Ready, place: &stored.task.queue, ..placement(stored) };
-    tables.apply(Change::Move(stored.arrival, ready))
-}
-
-fn placement(stored: &Stored) -> Placement<'_> {
-    Placement {
-        state: stored.state,
-        place: &stored.place,
-        queue: &stored.task.queue,
-        priority: stored.task.priority,
-        due: stored.due,
-        token: stored.token,
-        strikes: stored.strikes,
+fn make_ready(tables: &mut dyn Tables, tasks: &mut [Stored]) -> Result<()> {
+    for stored in &mut *tasks {
+        stored.state = State::Ready;
+        stored.place.clone_from(&stored.task.queue);
     }
+    tables.move_all(tasks)
 }

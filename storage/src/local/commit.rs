@@ -12,6 +12,9 @@ use crate::{
     Capacity, CommitId, Error, Guard, Op, Place, Result, State, Stored, Time, Token, Txn, Verdict,
 };
 
+/// Counting this many permits costs about as much as remembering their number.
+const FEW_PERMITS: usize = 20;
+
 /// Applies `txns`, unless this commit has been applied before. The flag is true if the commit
 /// marked a line for the next claim to check, in which case consumers need waking.
 pub(super) fn commit(
@@ -73,6 +76,12 @@ impl<'a> Batch<'a> {
     }
 
     fn run(&mut self, txns: &'a [Txn]) -> Result<Vec<(usize, Verdict)>> {
+        let guarded = txns.iter().flat_map(Txn::guards).filter_map(|guard| match guard {
+            Guard::Token { id, .. } => Some(id.as_str()),
+            _ => None,
+        });
+        self.tables.prefetch_headers(&Vec::from_iter(guarded))?;
+
         let mut refused = Vec::new();
         for (index, txn) in txns.iter().enumerate() {
             match self.check_guards(txn)? {
@@ -100,10 +109,9 @@ impl<'a> Batch<'a> {
                     found == *value
                 }
                 Guard::Room { line, holder, limit } => {
-                    let limit = *limit as usize;
                     self.tables.permit(line, holder)?.is_some_and(|expires| expires > self.now)
                         || (self.tables.first_rank(State::Parked, line)?.is_none()
-                            && self.tables.permits(line, self.now, limit)?.len() < limit)
+                            && self.has_room(line, *limit as usize)?)
                 }
             };
             if !holds {
@@ -111,6 +119,19 @@ impl<'a> Batch<'a> {
             }
         }
         Ok(Verdict::Applied)
+    }
+
+    /// Whether fewer than `limit` permits are live on a line. A rate can have very many, so their
+    /// number is remembered, and they are counted again only once that could have reached the limit.
+    fn has_room(&mut self, line: &str, limit: usize) -> Result<bool> {
+        if limit > FEW_PERMITS && self.tables.permit_bound(line)?.is_some_and(|it| it < limit) {
+            return Ok(true);
+        }
+        let live = self.tables.permits(line, self.now, limit)?.len();
+        if (FEW_PERMITS..limit).contains(&live) {
+            self.tables.set_permit_bound(line, live)?;
+        }
+        Ok(live < limit)
     }
 
     fn apply(&mut self, op: &'a Op) -> Result<()> {

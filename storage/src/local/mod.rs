@@ -20,8 +20,8 @@ use self::wake_files::WakeFiles;
 use crate::task::START;
 use crate::watch::Topics;
 use crate::{
-    Bell, Claim, Claimed, Clock, CommitId, Cursor, DUE, LATER, News, Op, Part, Result, Sql, State,
-    Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
+    Bell, Claim, ClaimExtras, ClaimReport, Claimed, Clock, CommitId, Cursor, DUE, LATER, News, Op,
+    Part, Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
 };
 
 /// Keeps one instance's rows, and runs work on them in isolation.
@@ -104,19 +104,31 @@ impl<E: Engine> Storage for Local<E> {
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
+        Ok(self.claim_with(claim, ClaimExtras::default())?.0)
+    }
+
+    fn claim_with(
+        &self,
+        claim: &Claim<'_>,
+        extras: ClaimExtras<'_>,
+    ) -> Result<(Claimed, ClaimReport)> {
         // An idle consumer's claims find nothing. Reading first keeps them from taking the write
         // lock, which would make writers wait.
-        let status = self.read(claim::status)?;
+        let status = self.read(|tables, now| claim::status(tables, now, claim, extras))?;
         let asked = |queue: &String| claim.queues.iter().any(|(name, _)| name == queue);
         if status.next_due.is_none_or(|due| due > status.now) && !status.waiting.iter().any(asked) {
-            return Ok(status);
+            return Ok((status, ClaimReport::default()));
         }
         // The claim is not synced to disk: if a power cut loses it, its tasks are simply ready
         // again.
-        let (claimed, has_made_ready) =
-            self.write(false, |tables, now| claim::claim(tables, now, claim))?;
-        self.notify(has_made_ready && !claimed.waiting.is_empty(), "");
-        Ok(claimed)
+        let ((claimed, has_made_ready), value) = self.write(false, |tables, now| {
+            let value = extras.key.map(|key| tables.value(key, now)).transpose()?;
+            Ok((claim::claim(tables, now, claim, extras)?, value))
+        })?;
+        let may_have_work = extras.is_quick || !claimed.waiting.is_empty();
+        self.notify(has_made_ready && may_have_work, "");
+        let value = value.map(|value| Values { now: claimed.now, values: vec![value] });
+        Ok((claimed, ClaimReport { value, was_search_costly: false }))
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {

@@ -80,6 +80,8 @@ pub(crate) struct Rows {
     permits: BTreeMap<(String, String), Time>,
     /// The same permits as line, expiry and holder, for counting the live ones of a line.
     permits_by_line: BTreeSet<(String, Time, String)>,
+    /// See [`Tables::permit_bound`]. These are not logged, so each process has its own.
+    permit_bounds: HashMap<String, usize>,
     lines: HashMap<String, Line>,
     /// The lines, in the order in which claims should check them.
     wakes: BTreeSet<(Time, String)>,
@@ -184,6 +186,7 @@ impl Tables for Rows {
                 }
                 if let Some(expires) = expires {
                     self.permits.insert(permit, expires);
+                    self.permit_bounds.get_mut(line).into_iter().for_each(|bound| *bound += 1);
                     self.permits_by_line.insert((line.into(), expires, holder.into()));
                 }
             }
@@ -295,6 +298,15 @@ impl Tables for Rows {
         Ok(live.take(limit).map(|(_, expires, holder)| (holder.clone(), *expires)).collect())
     }
 
+    fn permit_bound(&self, line: &str) -> Result<Option<usize>> {
+        Ok(self.permit_bounds.get(line).copied())
+    }
+
+    fn set_permit_bound(&mut self, line: &str, bound: usize) -> Result<()> {
+        self.permit_bounds.insert(line.into(), bound);
+        Ok(())
+    }
+
     fn all_permits(
         &self,
         after: (&str, &str),
@@ -336,5 +348,10 @@ impl Tables for Rows {
                 .collect(),
             senders: answers.take(limit).map(|(sender, _)| *sender).collect(),
         })
+    }
+
+    fn shrink(&mut self) -> Result<()> {
+        self.permit_bounds.clear();
+        Ok(())
     }
 }

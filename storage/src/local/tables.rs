@@ -30,6 +30,20 @@ pub(crate) struct Placement<'a> {
     pub strikes: u32,
 }
 
+impl<'a> Placement<'a> {
+    pub fn of(stored: &'a Stored) -> Self {
+        Self {
+            state: stored.state,
+            place: &stored.place,
+            queue: &stored.task.queue,
+            priority: stored.task.priority,
+            due: stored.due,
+            token: stored.token,
+            strikes: stored.strikes,
+        }
+    }
+}
+
 /// A line on which tasks may be parked.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Line {
@@ -85,6 +99,19 @@ impl Change<'_> {
 pub(crate) trait Tables {
     fn apply(&mut self, change: Change<'_>) -> Result<()>;
 
+    /// Stores that these tasks, which come from one place, have all been made ready or have all been
+    /// taken by one claim.
+    fn move_all(&mut self, tasks: &[Stored]) -> Result<()> {
+        tasks
+            .iter()
+            .try_for_each(|task| self.apply(Change::Move(task.arrival, Placement::of(task))))
+    }
+
+    /// Says that the headers of these tasks are about to be read, which may be cheaper in bulk.
+    fn prefetch_headers(&mut self, _ids: &[&str]) -> Result<()> {
+        Ok(())
+    }
+
     fn last_arrival(&self) -> Result<u64>;
     fn header(&self, id: &str) -> Result<Option<TaskHeader>>;
     fn task(&self, id: &str) -> Result<Option<Stored>>;
@@ -126,6 +153,10 @@ pub(crate) trait Tables {
     fn permit(&self, line: &str, holder: &str) -> Result<Option<Time>>;
     /// Up to `limit` live permits as holder and expiry, the soonest to expire first.
     fn permits(&self, line: &str, now: Time, limit: usize) -> Result<Vec<(String, Time)>>;
+    /// A number that the live permits on a line do not exceed, if one has been set. It rises with
+    /// each permit that is taken, and is forgotten by [`shrink`](Self::shrink).
+    fn permit_bound(&self, line: &str) -> Result<Option<usize>>;
+    fn set_permit_bound(&mut self, line: &str, bound: usize) -> Result<()>;
     /// Up to `limit` permits after a holder and line, live or not, as holder, line and expiry.
     fn all_permits(&self, after: (&str, &str), limit: usize)
     -> Result<Vec<(String, String, Time)>>;
@@ -138,8 +169,6 @@ pub(crate) trait Tables {
     fn answer(&self, sender: u64) -> Result<Option<Answer>>;
     /// Finds up to `limit` expired keys, and as many permits and answers.
     fn expired(&self, now: Time, limit: usize) -> Result<Expired>;
-    /// Returns some unused space to the file system.
-    fn shrink(&mut self) -> Result<()> {
-        Ok(())
-    }
+    /// Frees what is no longer needed, and returns some unused space to the file system.
+    fn shrink(&mut self) -> Result<()>;
 }

@@ -1,10 +1,12 @@
 //! The pool of sessions with one database, and calls to the functions of its schema.
 
-use std::sync::atomic::AtomicBool;
+use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Mutex};
 
 use tokio_postgres::Row;
+use tokio_postgres::types::Type;
 
 use super::address::Address;
 use super::connect::connect;
@@ -13,7 +15,7 @@ use super::session::{Parameter, Session};
 use super::wire::Arg;
 use crate::mutex::locked;
 use crate::pool::Pool;
-use crate::{Bell, Error, Result};
+use crate::{Bell, Error, ErrorKind, Result, UpgradeProgress};
 
 /// The state that the storage's callers share with the listener's threads.
 pub(super) struct Database {
@@ -21,8 +23,8 @@ pub(super) struct Database {
     pub instance: String,
     pub address: Arc<Address>,
     pub notifier: Bell,
-    /// Whether any session has found the schema.
-    is_set_up: AtomicBool,
+    /// The schema's format when it was last read, or 0 if no session has found the schema yet.
+    format: AtomicU32,
     is_pooled: AtomicBool,
     pool: Pool<Session>,
     /// Lets only one migration run at a time, because each opens a connection outside the pool.
@@ -36,7 +38,7 @@ impl Database {
             url: crate::url::redact(url),
             instance: instance.into(),
             notifier: Bell::default(),
-            is_set_up: false.into(),
+            format: 0.into(),
             is_pooled: (address.is_pooled == Some(true)).into(),
             pool: Pool::new(address.pool_size),
             migration: Mutex::default(),
@@ -45,7 +47,22 @@ impl Database {
     }
 
     pub fn is_set_up(&self) -> bool {
-        self.is_set_up.load(Relaxed)
+        self.known_format() > 0
+    }
+
+    pub fn known_format(&self) -> u32 {
+        self.format.load(Relaxed)
+    }
+
+    /// Reads the schema's format again, because another process may have upgraded it.
+    pub fn read_format(&self) -> Result<u32> {
+        self.run(|session| self.format_in(session))
+    }
+
+    fn format_in(&self, session: &mut Session) -> Result<u32> {
+        let format = schema::installed(session, &self.address.schema)?.map_or(0, |it| it.format);
+        self.format.store(format, Relaxed);
+        Ok(format)
     }
 
     /// Whether the connections are known to go through a pooler such as PgBouncer. LISTEN must not
@@ -61,8 +78,8 @@ impl Database {
 
     fn connect_with(&self, ddl: Ddl) -> Result<Session> {
         let mut session = connect(&self.address)?;
-        schema::ensure(&mut session, &self.address.schema, ddl)?;
-        self.is_set_up.store(true, Relaxed);
+        session.format = schema::ensure(&mut session, &self.address.schema, ddl)?;
+        self.format.store(session.format, Relaxed);
         self.is_pooled.store(session.is_pooled, Relaxed);
         Ok(session)
     }
@@ -72,16 +89,31 @@ impl Database {
     }
 
     /// Calls a function of the schema with the instance and then `args`.
-    pub fn call(&self, function: &str, mut args: Vec<Arg>) -> Result<Vec<Row>> {
-        args.insert(0, self.instance.as_str().into());
-        let slots: Vec<_> = (1..=args.len()).map(|number| format!("${number}")).collect();
-        let sql = format!("SELECT * FROM {}.{function}({})", self.address.schema, slots.join(", "));
-        let parameters: Vec<Parameter<'_>> =
-            args.iter().map(|arg| (&*arg.0 as _, arg.1.clone())).collect();
-        self.run(|session| session.transact(&sql, &parameters))
+    pub fn call(&self, function: &str, args: Vec<Arg<'_>>) -> Result<Vec<Row>> {
+        let mut sql = format!("SELECT * FROM {}.{function}($1", self.address.schema);
+        let mut parameters: Vec<Parameter<'_>> = vec![(&self.instance, Type::TEXT)];
+        for Arg(value, kind) in &args {
+            parameters.push((&**value, kind.clone()));
+            let _ = write!(sql, ", ${}", parameters.len());
+        }
+        sql.push(')');
+
+        // A call that was under way or prepared before an upgrade fails and changes nothing. It is
+        // made again in a new session.
+        let mut was_upgraded = false;
+        let called = self.run(|session| {
+            session.transact(&sql, &parameters).map_err(|error| {
+                was_upgraded = error.kind() == ErrorKind::Failed
+                    && session.format < schema::FORMAT
+                    && self.format_in(session).is_ok_and(|format| format > session.format);
+                // This kind of error makes the pool close its other sessions too.
+                if was_upgraded { Error::new(ErrorKind::Unavailable, "upgraded") } else { error }
+            })
+        });
+        if was_upgraded { self.call(function, args) } else { called }
     }
 
-    pub fn call_one(&self, function: &str, args: Vec<Arg>) -> Result<Row> {
+    pub fn call_one(&self, function: &str, args: Vec<Arg<'_>>) -> Result<Row> {
         last(&mut self.call(function, args)?)
     }
 
@@ -92,6 +124,17 @@ impl Database {
         }
         let _turn = locked(&self.migration);
         self.connect_with(Ddl::Required).map(drop).map_err(|error| error.at(&self.url))
+    }
+
+    pub fn upgrade(&self, progress: UpgradeProgress<'_>) -> Result<()> {
+        let _turn = locked(&self.migration);
+        let upgraded = self.connect_with(Ddl::Required).and_then(|mut session| {
+            if session.format < schema::FORMAT {
+                schema::upgrade(&mut session, &self.address.schema, progress)?;
+            }
+            self.format_in(&mut session).map(drop)
+        });
+        upgraded.map_err(|error| error.at(&self.url))
     }
 }
 

@@ -1,8 +1,9 @@
-//! The Postgres backend. Each call is one of the functions in the `.sql` files beside this.
+//! The Postgres backend. Each call is one of the functions in the folder `sql`.
 
 mod address;
 mod connect;
 mod database;
+mod hints;
 mod listener;
 mod parameters;
 mod password_file;
@@ -22,17 +23,20 @@ use crossbeam_channel::Sender;
 use tokio_postgres::Row;
 
 use self::database::{Database, last};
+use self::hints::{ClaimHints, SweepHint};
 use self::vacuum::Vacuum;
 use self::wire::Arg;
 use crate::commit_id::ANSWER_TTL;
 use crate::export::{MAX_PAGE_BYTES, time_left};
+use crate::finishes::Finishes;
 use crate::sql::Dialect;
 use crate::steps::FailedGuard;
 use crate::task::START;
 use crate::time::micros;
 use crate::{
-    Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, LATER, News, Op, Part, Place, Result,
-    Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Capacity, Claim, ClaimExtras, ClaimReport, Claimed, CommitId, Cursor, DUE, Error, Format,
+    LATER, News, Op, Part, Place, Result, Sql, State, Storage, Stored, Time, Topic, Txn,
+    UpgradeProgress, Values, Verdict, Watch, steps,
 };
 
 pub(crate) struct Postgres {
@@ -40,12 +44,38 @@ pub(crate) struct Postgres {
     /// Tells the listener's threads of a new watcher. The first watch starts those threads.
     new_watcher: OnceLock<Sender<()>>,
     vacuum: Vacuum,
+    claim_hints: ClaimHints,
+    sweep_hint: SweepHint,
 }
 
 impl Postgres {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
         let database = Arc::new(Database::new(url, instance)?);
-        Ok(Self { database, new_watcher: OnceLock::new(), vacuum: Vacuum::default() })
+        let (new_watcher, vacuum, claim_hints, sweep_hint) = Default::default();
+        Ok(Self { database, new_watcher, vacuum, claim_hints, sweep_hint })
+    }
+
+    /// Applies a commit that only finishes tasks. Returns false if it has to be sent as steps.
+    fn try_finishes(&self, id: CommitId, txns: &[Txn], changed_keys: &str) -> Result<bool> {
+        let has_function = self.database.known_format() > 1;
+        let Some(finishes) = has_function.then(|| Finishes::of(txns)).flatten() else {
+            return Ok(false);
+        };
+        let Finishes { ids, tokens, records, counters, sums } = finishes;
+        let args = vec![
+            (id.sender as i64).into(),
+            (id.number as i64).into(),
+            micros(ANSWER_TTL).into(),
+            changed_keys.into(),
+            ids.into(),
+            tokens.into(),
+            Vec::from_iter(records.iter().map(|record| record.key)).into(),
+            Vec::from_iter(records.iter().map(|record| record.ttl)).into(),
+            Vec::from_iter(records.iter().map(|record| record.value)).into(),
+            counters.into(),
+            sums.into(),
+        ];
+        Ok(self.database.call_one("finish", args)?.try_get(0)?)
     }
 }
 
@@ -59,6 +89,9 @@ impl Storage for Postgres {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
         let changed = News::of(txns);
+        if self.try_finishes(id, txns, &changed.keys)? {
+            return Ok(vec![Verdict::Applied; txns.len()]);
+        }
         let numbers = [id.sender, id.number, id.token().bits()].map(|number| number as i64);
         let mut args = Vec::from(numbers.map(Arg::from));
         args.push(micros(ANSWER_TTL).into());
@@ -73,6 +106,7 @@ impl Storage for Postgres {
         args.extend([(!changed.work.is_empty()).into(), changed.keys[..].into()]);
         args.extend(wire::commit_args(txns));
         let row = self.database.call_one("commit", args)?;
+        self.claim_hints.record_commit(txns);
         let refused = row.try_get::<_, Option<Vec<i64>>>(0)?.unwrap_or_default();
         let guards = row.try_get::<_, Option<Vec<i64>>>(1)?.unwrap_or_default();
         let found_values = row.try_get::<_, Option<Vec<Option<Vec<u8>>>>>(2)?.unwrap_or_default();
@@ -86,28 +120,51 @@ impl Storage for Postgres {
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
+        Ok(self.claim_with(claim, ClaimExtras::default())?.0)
+    }
+
+    fn claim_with(
+        &self,
+        claim: &Claim<'_>,
+        extras: ClaimExtras<'_>,
+    ) -> Result<(Claimed, ClaimReport)> {
         let (queues, queue_limits): (Vec<&str>, Vec<i64>) =
             claim.queues.iter().map(|&(queue, limit)| (queue, wire::count(limit))).unzip();
-        let args = vec![
+        let (ranks, arrivals) =
+            if extras.is_quick { self.claim_hints.of(&queues) } else { Default::default() };
+        let mut args = vec![
             claim.lease.into(),
             (claim.token.bits() as i64).into(),
-            queues[..].into(),
+            queues.into(),
             queue_limits.into(),
             claim.max.min(Claim::MAX).into(),
             claim.max_bytes.into(),
             Claim::MAX.into(),
         ];
+        // The function of format 1 takes no extras.
+        let extras = Some(extras).filter(|_| self.database.known_format() > 1);
+        if let Some(ClaimExtras { key, is_quick }) = extras {
+            args.extend([key.into(), is_quick.into(), ranks.into(), arrivals.into()]);
+        }
         let mut rows = self.database.call("claim", args)?;
         let summary = last(&mut rows)?;
         let read = |row: &Row| Ok((row.try_get(9)?, wire::claimed(row, claim.lease, claim.token)?));
         let mut tasks: Vec<(i32, Stored)> = rows.iter().map(read).collect::<Result<_>>()?;
         tasks.sort_by_key(|(turn, it)| (*turn, -i64::from(it.task.priority), it.arrival));
-        Ok(Claimed {
+        let mut waiting: Vec<String> = summary.try_get("_waiting")?;
+        waiting.sort_unstable();
+        let claimed = Claimed {
             tasks: tasks.into_iter().map(|(_, stored)| stored).collect(),
             now: summary.try_get::<_, i64>("_time")?.into(),
             next_due: summary.try_get::<_, Option<i64>>("_next_due")?.map(Time::from),
-            waiting: summary.try_get("_waiting")?,
-        })
+            waiting,
+        };
+        let Some(extras) = extras else { return Ok((claimed, ClaimReport::default())) };
+        let value = Values { now: claimed.now, values: vec![summary.try_get("_body")?] };
+        let was_search_costly =
+            !extras.is_quick && self.claim_hints.record_full_search(summary.try_get("_arrival")?);
+        self.claim_hints.record_claim(&claimed.tasks);
+        Ok((claimed, ClaimReport { value: extras.key.map(|_| value), was_search_costly }))
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {
@@ -213,6 +270,17 @@ impl Storage for Postgres {
         self.database.migrate()
     }
 
+    fn format(&self) -> Result<Format> {
+        Ok(match self.database.read_format()? {
+            format @ schema::FORMAT => Format::Current(format),
+            format => Format::Outdated(format),
+        })
+    }
+
+    fn upgrade(&self, progress: UpgradeProgress<'_>) -> Result<()> {
+        self.database.upgrade(progress)
+    }
+
     fn sql(&self) -> Option<Sql> {
         let schema = &self.database.address.schema;
         Some(Sql {
@@ -226,7 +294,17 @@ impl Storage for Postgres {
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {
-        let row = self.database.call_one("sweep", vec![limit.into()])?;
+        // Format 1 may have the released functions, and another process may have upgraded it.
+        let is_latest = self.database.known_format() == schema::FORMAT
+            || self.database.read_format()? == schema::FORMAT;
+        let row = if is_latest {
+            let args = vec![limit.into(), self.sweep_hint.start().into()];
+            let row = self.database.call_one("sweep_from", args)?;
+            self.sweep_hint.record(row.try_get(1)?);
+            row
+        } else {
+            self.database.call_one("sweep", vec![limit.into()])?
+        };
         let swept = row.try_get::<_, i64>(0)? as usize;
         self.vacuum.start_if_needed(&self.database).map(|()| swept)
     }

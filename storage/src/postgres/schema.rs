@@ -5,24 +5,39 @@
 //! revision of their own. A later revision replaces an earlier one in place and keeps every
 //! signature, so programs of earlier releases go on working, and get its fixes too.
 
+use std::time::Duration;
+
 use tokio_postgres::types::Type;
 
 use super::session::Session;
-use crate::{Error, ErrorKind, FORMAT, Result};
+use crate::{Error, ErrorKind, Result, UpgradeProgress};
 
-/// Raise this with every change to what [`FUNCTIONS`] do. It is stored as the comment on the
+/// The format of a new schema.
+pub(super) const FORMAT: u32 = 2;
+
+/// Raise this with every change to what the functions do. It is stored as the comment on the
 /// function `commit`. A schema without that comment has revision 1.
 const REVISION: u32 = 2;
 
-const FUNCTIONS: [&str; 7] = [
-    include_str!("common.sql"),
-    include_str!("commit_helpers.sql"),
-    include_str!("commit.sql"),
-    include_str!("claim.sql"),
-    include_str!("query.sql"),
-    include_str!("outside.sql"),
-    include_str!("plans.sql"),
-];
+macro_rules! files {
+    ($($name:literal),*) => { concat!($(include_str!(concat!("sql/", $name, ".sql")), "\n"),*) };
+}
+
+const SHARED_FUNCTIONS: &str = files!("common", "commit_helpers", "lines", "commit", "query");
+const FORMAT_1_FUNCTIONS: &str =
+    files!("format1/steps", "format1/claim", "format1/query", "format1/enqueue");
+const FORMAT_2_FUNCTIONS: &str = files!(
+    "format2/runs",
+    "format2/tallies",
+    "format2/steps",
+    "format2/push",
+    "format2/finish",
+    "format2/claim",
+    "format2/query"
+);
+
+/// How long an upgrade waits for its locks. Every other call waits behind it meanwhile.
+const UPGRADE_LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The advisory lock under which a schema is made or changed: "huey" in ASCII.
 const LOCK: i64 = 0x6875_6579;
@@ -37,8 +52,9 @@ pub(super) enum Ddl {
     Required,
 }
 
-/// What is known about the functions that a schema has now.
+/// What is known about the tables and functions that a schema has now.
 pub(super) struct Installed {
+    pub format: u32,
     revision: u32,
     /// Whether this role may replace them.
     is_ours: bool,
@@ -60,25 +76,43 @@ impl Installed {
     }
 }
 
-/// The SQL that makes the schema or updates its functions. The schema's name is in double quotes.
+/// The SQL that makes the schema, or brings it to the latest format and revision. The schema's name
+/// is in double quotes.
 pub(super) fn set_up(schema: &str) -> String {
     // IF NOT EXISTS would ask for rights and locks even when there is nothing to create.
-    let unless = |exists: &str, sql: &str| {
-        format!("DO $once$ BEGIN IF {exists} IS NULL THEN\n\n{sql}\nEND IF; END $once$;\n")
-    };
-    let tables =
-        format!("{}\nINSERT INTO huey.format VALUES ({FORMAT});\n", include_str!("schema.sql"));
+    let only_if = |condition: &str, sql: &str| format!("IF {condition} THEN\n\n{sql}\nEND IF;\n");
+    let tables = files!("format2/schema", "format2/states");
+    let is_format_1 = "(SELECT version FROM huey.format) = 1";
     let parts = [
-        unless(r#"to_regnamespace('"huey"')"#, "CREATE SCHEMA \"huey\";\n"),
-        unless("to_regclass('huey.format')", &tables),
-        FUNCTIONS.join("\n"),
-        unless("to_regclass('huey.tasks')", include_str!("view.sql")),
-        format!("COMMENT ON FUNCTION huey.commit IS 'revision {REVISION}';\n"),
+        only_if(r#"to_regnamespace('"huey"') IS NULL"#, "CREATE SCHEMA \"huey\";\n"),
+        only_if(
+            "to_regclass('huey.format') IS NULL",
+            &format!("{tables}INSERT INTO huey.format VALUES ({FORMAT});\n"),
+        ),
+        only_if(is_format_1, files!("format2/upgrade_tables", "format2/states")),
+        functions(FORMAT_2_FUNCTIONS),
+        only_if(
+            &format!("to_regclass('huey.tasks') IS NULL OR {is_format_1}"),
+            files!("format2/view"),
+        ),
+        only_if(is_format_1, files!("format2/upgrade_rows")),
     ];
-    parts.join("\n").replace("\"huey\"", schema).replace("huey.", &format!("{schema}."))
+    as_one_statement(schema, &parts.join("\n"))
 }
 
-pub(super) fn ensure(session: &mut Session, schema: &str, ddl: Ddl) -> Result<()> {
+fn functions(of_format: &str) -> String {
+    let revision = format!("COMMENT ON FUNCTION huey.commit IS 'revision {REVISION}';\n");
+    [SHARED_FUNCTIONS, of_format, files!("plans"), &revision].concat()
+}
+
+/// Puts `statements` into change.sql, under the schema's own name.
+fn as_one_statement(schema: &str, statements: &str) -> String {
+    let sql = files!("change").replace("STATEMENTS", statements);
+    sql.replace("\"huey\"", schema).replace("huey.", &format!("{schema}."))
+}
+
+/// Makes sure that the schema can be used, and returns its format. This never changes the format.
+pub(super) fn ensure(session: &mut Session, schema: &str, ddl: Ddl) -> Result<u32> {
     match (installed(session, schema)?, ddl) {
         (None, Ddl::Off) => {
             let message = format!(
@@ -90,27 +124,67 @@ pub(super) fn ensure(session: &mut Session, schema: &str, ddl: Ddl) -> Result<()
         (Some(found), Ddl::Required) if found.is_outdated() => install(session, schema),
         (Some(found), Ddl::On) if found.is_outdated() && found.is_ours => {
             // The older functions still work, so this must not keep the program from starting.
-            if let Err(error) = install(session, schema) {
+            install(session, schema).or_else(|error| {
                 tracing::warn!(%error, "cannot update huey's functions in the schema {schema}");
                 if error.kind() == ErrorKind::Unavailable {
                     return Err(error);
                 }
-                session.execute("ROLLBACK")?;
-            }
-            Ok(())
+                session.execute("ROLLBACK").map(|()| found.format)
+            })
         }
-        (Some(_), _) => Ok(()),
+        (Some(found), _) => Ok(found.format),
     }
 }
 
-fn install(session: &mut Session, schema: &str) -> Result<()> {
+fn install(session: &mut Session, schema: &str) -> Result<u32> {
     session.execute(&format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LOCK})"
     ))?;
-    if installed(session, schema)?.is_none_or(|found| found.is_outdated()) {
-        session.execute(&set_up(schema))?;
+    let found = installed(session, schema)?;
+    match &found {
+        Some(found) if !found.is_outdated() => {}
+        Some(Installed { format: 1, .. }) => {
+            session.execute(&as_one_statement(schema, &functions(FORMAT_1_FUNCTIONS)))?;
+        }
+        _ => session.execute(&set_up(schema))?,
     }
-    session.execute("COMMIT")
+    session.execute("COMMIT").map(|()| found.map_or(FORMAT, |found| found.format))
+}
+
+/// Brings the schema to the latest format in one transaction, which a lost connection rolls back.
+pub(super) fn upgrade(
+    session: &mut Session,
+    schema: &str,
+    progress: UpgradeProgress<'_>,
+) -> Result<()> {
+    session.set_timeout(None);
+    let lock_timeout = UPGRADE_LOCK_TIMEOUT.as_millis();
+    // It is all one message, so a client that freezes cannot hold the locks.
+    let sql = format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({LOCK});
+         SET LOCAL lock_timeout = {lock_timeout}; SET LOCAL statement_timeout = 0;
+         SET LOCAL client_min_messages = notice; SET LOCAL work_mem = '64MB'; SET LOCAL jit = off;
+         {}
+         COMMIT",
+        set_up(schema)
+    );
+    let mut report = |notice: &str| {
+        let numbers = notice.strip_prefix("tasks: ").and_then(|rest| rest.split_once(" of "));
+        if let Some((Ok(done), Ok(total))) = numbers.map(|(done, all)| (done.parse(), all.parse()))
+        {
+            progress("tasks", done, total);
+        }
+    };
+    session.execute_reporting(&sql, &mut report).map_err(|error| {
+        if !error.to_string().contains("lock timeout") {
+            return error;
+        }
+        let message = format!(
+            "another transaction has used huey's tables for over {UPGRADE_LOCK_TIMEOUT:?}, so \
+             nothing has been changed; run `migrate` again once it has ended"
+        );
+        Error::new(ErrorKind::Unavailable, message)
+    })
 }
 
 /// What an operator should know about the schema's functions and its name.
@@ -160,7 +234,8 @@ pub(super) fn installed(session: &mut Session, schema: &str) -> Result<Option<In
 
     let rows = session.query(&format!("SELECT version::bigint FROM {schema}.format"), &[])?;
     match rows.first().map(|row| row.try_get::<_, i64>(0)).transpose()? {
-        Some(version) if version == i64::from(FORMAT) => Ok(Some(Installed {
+        Some(version) if (1..=FORMAT.into()).contains(&version) => Ok(Some(Installed {
+            format: version as u32,
             revision: functions.try_get::<_, Option<i64>>(0)?.map_or(1, |number| number as u32),
             is_ours: functions.try_get::<_, Option<bool>>(1)?.unwrap_or(false),
         })),

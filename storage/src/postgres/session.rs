@@ -1,7 +1,7 @@
 //! One session with a Postgres server: logging in, running statements within a time limit, and what
 //! the server's errors mean.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::io::{Read, Write};
 use std::net::Shutdown;
 use std::pin::pin;
@@ -12,7 +12,7 @@ use futures_lite::future::zip;
 use socket2::{Domain, Socket, Type as SocketType};
 use tokio_postgres::config::{SslMode, SslNegotiation};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{AsyncMessage, Client, Config, Connection, Row};
+use tokio_postgres::{AsyncMessage, Client, Config, Connection, Row, Statement};
 
 use super::transport::{self, AlreadyEncrypted, Poller, Transport};
 use crate::net::{Stream, network_error, network_error_kind};
@@ -45,6 +45,10 @@ pub(super) struct Session {
     pub is_pooled: bool,
     /// Whether the server's default isolation level is stricter than read committed.
     pub has_stricter_isolation: bool,
+    /// The format that the schema had when the session was opened.
+    pub format: u32,
+    /// The statements that have been prepared, by their text.
+    prepared: HashMap<String, Statement>,
 }
 
 /// Does the connection's reading and writing while a caller waits.
@@ -83,7 +87,14 @@ impl Session {
             cancel_request,
             redial,
         };
-        Ok(Self { client, driver, is_pooled: false, has_stricter_isolation: false })
+        Ok(Self {
+            client,
+            driver,
+            is_pooled: false,
+            has_stricter_isolation: false,
+            format: 0,
+            prepared: HashMap::new(),
+        })
     }
 
     /// The process id that was given at login. A pooler makes one up.
@@ -101,6 +112,21 @@ impl Session {
         Ok(self.driver.wait(self.client.batch_execute(sql))??)
     }
 
+    /// Like [`execute`](Self::execute), and passes each notice to `on_notice` as it comes.
+    pub fn execute_reporting(&mut self, sql: &str, on_notice: &mut dyn FnMut(&str)) -> Result<()> {
+        Ok(self.driver.wait_reporting(self.client.batch_execute(sql), on_notice)??)
+    }
+
+    /// Prepares a statement once, unless a pooler could run it in another server session.
+    fn prepare(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Option<Statement>> {
+        if !self.is_pooled && !self.prepared.contains_key(sql) {
+            let types: Vec<_> = parameters.iter().map(|(_, kind)| kind.clone()).collect();
+            let statement = self.driver.wait(self.client.prepare_typed(sql, &types))??;
+            self.prepared.insert(sql.into(), statement);
+        }
+        Ok(self.prepared.get(sql).cloned())
+    }
+
     pub fn query(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
         Ok(self.driver.wait(self.client.query_typed(sql, parameters))??)
     }
@@ -108,10 +134,17 @@ impl Session {
     /// Runs a statement as one transaction at read committed, so that each part of it sees what was
     /// committed while it waited for a lock. It changes no setting of the session.
     pub fn transact(&mut self, sql: &str, parameters: &[Parameter<'_>]) -> Result<Vec<Row>> {
+        let prepared = self.prepare(sql, parameters)?;
+        let values: Vec<_> = parameters.iter().map(|(value, _)| *value).collect();
         let client = &self.client;
         loop {
             let rows = self.driver.wait(async {
-                let statement = client.query_typed(sql, parameters);
+                let statement = async {
+                    match &prepared {
+                        Some(prepared) => client.query(prepared, &values).await,
+                        None => client.query_typed(sql, parameters).await,
+                    }
+                };
                 if !self.has_stricter_isolation {
                     return statement.await;
                 }
@@ -139,7 +172,7 @@ impl Session {
     pub fn notification(&mut self, timeout: Duration) -> Result<Option<String>> {
         let Driver { connection, poller, notifications, .. } = &mut self.driver;
         let next = poller.run(Some(Instant::now() + timeout), |context| {
-            let ended = pump(connection, notifications, context);
+            let ended = pump(connection, notifications, &mut |_| {}, context);
             match notifications.as_mut().and_then(VecDeque::pop_front) {
                 Some(payload) => Poll::Ready(Ok(payload)),
                 None => ended.map(Err),
@@ -154,6 +187,7 @@ impl Session {
 fn pump(
     connection: &mut Connection<Transport, Transport>,
     notifications: &mut Option<VecDeque<String>>,
+    on_notice: &mut dyn FnMut(&str),
     context: &mut Context<'_>,
 ) -> Poll<Error> {
     loop {
@@ -161,6 +195,7 @@ fn pump(
             (Some(Ok(AsyncMessage::Notification(it))), Some(all)) => {
                 all.push_back(it.payload().into())
             }
+            (Some(Ok(AsyncMessage::Notice(notice))), _) => on_notice(notice.message()),
             (Some(Ok(_)), _) => {}
             (Some(Err(error)), _) => return Poll::Ready(error.into()),
             (None, _) => {
@@ -172,13 +207,21 @@ fn pump(
 
 impl Driver {
     fn wait<T>(&mut self, request: impl Future<Output = T>) -> Result<T> {
+        self.wait_reporting(request, &mut |_| {})
+    }
+
+    fn wait_reporting<T>(
+        &mut self,
+        request: impl Future<Output = T>,
+        on_notice: &mut dyn FnMut(&str),
+    ) -> Result<T> {
         let mut request = pin!(request);
         let deadline = self.timeout.map(|it| Instant::now() + it);
         let done = self.poller.run(deadline, |context| {
             if let Poll::Ready(done) = request.as_mut().poll(context) {
                 return Poll::Ready(Ok(done));
             }
-            let ended = pump(&mut self.connection, &mut self.notifications, context);
+            let ended = pump(&mut self.connection, &mut self.notifications, on_notice, context);
             // A server that hangs up has usually answered the request with its reason.
             match request.as_mut().poll(context) {
                 Poll::Ready(done) => Poll::Ready(Ok(done)),

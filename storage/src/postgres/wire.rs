@@ -8,30 +8,37 @@ use tokio_postgres::types::{ToSql, Type};
 use crate::steps::{self, Kind, Step};
 use crate::{Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
 
-/// An argument with its type. Giving the type avoids a prepared statement, which PgBouncer would
-/// lose between transactions.
-pub(super) struct Arg(pub Box<dyn ToSql + Send + Sync>, pub Type);
+/// An argument with its type, which a statement needs if it is not prepared.
+pub(super) struct Arg<'a>(pub Box<dyn ToSql + Sync + 'a>, pub Type);
 
 macro_rules! args {
-    ($($rust:ty => $postgres:ident, $convert:expr;)*) => {$(
-        impl From<$rust> for Arg {
+    ($($rust:ty => $postgres:ident,)*) => {$(
+        impl<'a> From<$rust> for Arg<'a> {
             fn from(value: $rust) -> Self {
-                Self(Box::new($convert(value)), Type::$postgres)
+                Self(Box::new(value), Type::$postgres)
             }
         }
     )*};
 }
 
 args! {
-    bool => BOOL, bool::from;
-    i64 => INT8, i64::from;
-    usize => INT8, count;
-    &str => TEXT, str::to_owned;
-    &[u8] => BYTEA, <[u8]>::to_vec;
-    Option<String> => TEXT, Option::<String>::from;
-    Vec<i64> => INT8_ARRAY, Vec::<i64>::from;
-    &[&str] => TEXT_ARRAY, |all: &[&str]| all.iter().map(|&it| it.into()).collect::<Vec<String>>();
-    &[&[u8]] => BYTEA_ARRAY, |all: &[&[u8]]| all.iter().map(|it| it.to_vec()).collect::<Vec<_>>();
+    bool => BOOL,
+    i64 => INT8,
+    &'a str => TEXT,
+    &'a [u8] => BYTEA,
+    Option<String> => TEXT,
+    Option<&'a str> => TEXT,
+    Vec<i64> => INT8_ARRAY,
+    Vec<Option<i64>> => INT8_ARRAY,
+    &'a [&'a str] => TEXT_ARRAY,
+    Vec<&'a str> => TEXT_ARRAY,
+    Vec<&'a [u8]> => BYTEA_ARRAY,
+}
+
+impl From<usize> for Arg<'_> {
+    fn from(value: usize) -> Self {
+        count(value).into()
+    }
 }
 
 pub(super) fn count(count: usize) -> i64 {
@@ -71,7 +78,7 @@ impl<'a> Columns<'a> {
 
 /// Plans `txns` and adds the steps that take locks. Tasks are locked first, then keys and then
 /// lines, so that commits seldom deadlock.
-pub(super) fn commit_args(txns: &[Txn]) -> [Arg; 5] {
+pub(super) fn commit_args(txns: &[Txn]) -> [Arg<'_>; 5] {
     let steps = steps::plan(txns);
     let on_lines = [Kind::IfRoom, Kind::Release, Kind::Take, Kind::Resize];
     let lines = steps.iter().filter(|step| on_lines.contains(&step.kind));
@@ -88,7 +95,7 @@ pub(super) fn commit_args(txns: &[Txn]) -> [Arg; 5] {
     steps[task_locks..].iter().for_each(|step| columns.step(step));
 
     let Columns { kinds, shapes, texts, numbers, blobs } = columns;
-    [kinds[..].into(), shapes.into(), texts[..].into(), numbers.into(), blobs[..].into()]
+    [kinds.into(), shapes.into(), texts.into(), numbers.into(), blobs.into()]
 }
 
 /// The keys to lock beforehand, present or not: those that a transaction reads or deletes, and
@@ -111,7 +118,7 @@ pub(super) fn claimed(row: &Row, lease: &str, token: Token) -> Result<Stored> {
     read(row, [0, 1, 2, 3, 4, 5, 6, 7, 8], State::Claimed, lease, token)
 }
 
-/// A task from a row of `huey.task`.
+/// A task from a row of `huey.find` or `huey.list`.
 pub(super) fn stored(row: &Row) -> Result<Stored> {
     let list: &str = row.try_get("list")?;
     let split = list.split_once('/').and_then(|(_, rest)| rest.split_at_checked(1));

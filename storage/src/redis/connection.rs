@@ -7,6 +7,7 @@ use redis::{ConnectionLike, Parser, RedisResult, Value, cmd};
 use socket2::TcpKeepalive;
 
 use super::address::{Address, Login};
+use super::wire::Words;
 use crate::net::{Endpoint, Liveness, Stream, network_error_kind};
 use crate::pool::{CALL_TIMEOUT, CONNECT_TIMEOUT};
 use crate::{Error, ErrorKind, Result};
@@ -81,6 +82,16 @@ impl Connection {
     /// The next reply, or the next message of a subscription.
     pub(super) fn receive(&mut self) -> RedisResult<Value> {
         self.parser.parse_value(&mut self.stream)
+    }
+
+    /// Sends one command, which consists of `words` and then `more`, and returns its reply. Unlike
+    /// `redis::Cmd`, this does not copy `more`, which matters for a large commit.
+    pub(super) fn request(&mut self, words: &[&[u8]], more: &Words) -> RedisResult<Value> {
+        let mut head = Words::with_capacity(words.iter().map(|word| word.len() + 16).sum());
+        write!(head.encoded, "*{}\r\n", words.len() + more.count)?;
+        words.iter().for_each(|word| head.push(&[word]));
+        self.send(&head.encoded)?;
+        self.req_packed_command(&more.encoded)?.extract_error()
     }
 
     fn send(&mut self, commands: &[u8]) -> RedisResult<()> {

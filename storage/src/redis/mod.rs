@@ -1,229 +1,147 @@
-//! The Redis backend. Each call is one Lua script, and `start.lua` describes the keys.
+//! The Redis backend. Each call is one Lua script, and `lua/start.lua` describes the keys.
 
 mod address;
+mod commit;
 mod connection;
 mod locate;
+mod packed;
+mod scan;
+mod scripts;
 mod server;
 mod wire;
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Once};
+use std::sync::{Arc, Once};
 use std::task::Waker;
 
-use redis::{FromRedisValue, Script};
-
 use self::connection::Connection;
+use self::packed::PackedClaims;
+use self::scan::Range;
+use self::scripts::{CLAIM, MAX_ITEMS_PER_SCRIPT, MIGRATE, QUERY, Scripts};
 pub use self::server::Server;
 use self::wire::Pack;
-use crate::commit_id::ANSWER_TTL;
 use crate::export::{MAX_PAGE_BYTES, time_left};
 use crate::{
-    Capacity, Claim, Claimed, CommitId, Cursor, DUE, Error, ErrorKind, FORMAT, LATER, News, Op,
-    Part, Result, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch, steps,
+    Capacity, Claim, ClaimExtras, ClaimReport, Claimed, CommitId, Cursor, DUE, Format, LATER, Op,
+    Part, Result, State, Storage, Stored, Time, Topic, Txn, UpgradeProgress, Values, Verdict,
+    Watch,
 };
 
-macro_rules! script {
-    ($($file:literal),*) => {
-        LazyLock::new(|| Script::new(concat!(include_str!("start.lua"), $(include_str!($file)),*)))
-    };
-}
-
-static PUSH: LazyLock<Script> = script!("push.lua");
-static COMMIT: LazyLock<Script> = script!("common.lua", "commit.lua");
-static CLAIM: LazyLock<Script> = script!("common.lua", "claim.lua");
-static QUERY: LazyLock<Script> = script!("common.lua", "query.lua");
-
-/// The most keys, tasks, places or permits that one script reads. A longer read takes several
-/// scripts, because Redis serves no other client while a script runs.
-const MAX_ITEMS_PER_SCRIPT: usize = 1000;
-
 pub(crate) struct Redis {
-    url: String,
-    prefix: String,
-    server: Arc<Server>,
+    scripts: Scripts,
     listener: Once,
+    packed_claims: PackedClaims,
 }
 
 impl Redis {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
         let prefix = format!("huey:{{{instance}}}:");
         let server = Arc::new(Server::new(url, &prefix)?);
-        Ok(Self { url: crate::url::redact(url), prefix, server, listener: Once::new() })
+        let scripts = Scripts { url: crate::url::redact(url), prefix, server };
+        Ok(Self { scripts, listener: Once::new(), packed_claims: PackedClaims::default() })
     }
 
-    fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
-        self.run_and(script, args, |_| Ok(()))
-    }
-
-    /// Runs a script, and then `after` on the same connection.
-    fn run_and<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        args: &[&dyn Pack],
-        after: impl FnOnce(&mut Connection) -> Result<()>,
-    ) -> Result<T> {
-        let mut packed = Vec::new();
-        args.to_vec().pack(&mut packed);
-        let mut call = script.key(&self.prefix);
-        call.arg(FORMAT).arg(packed);
-        let done = self.server.with(|redis| {
-            let reply = call.invoke(redis)?;
-            after(redis).map(|()| reply)
-        });
-        done.map_err(|error| error.at(&self.url))
-    }
-
-    /// Waits until as many replicas as the URL asks for have this connection's writes.
-    fn await_replicas(&self, redis: &mut Connection) -> Result<()> {
-        let wanted = self.server.address.replicas;
-        let timeout = self.server.address.timeout;
-        if wanted == 0 {
-            return Ok(());
+    /// Runs a query that goes through a hash or a sorted set with a cursor, until its end.
+    fn scan_names(&self, query: &str, place: &str) -> Result<BTreeSet<String>> {
+        let mut all = BTreeSet::new();
+        let mut from = Some("0".to_owned());
+        while let Some(cursor) = from {
+            let (next, names): (String, Vec<String>) =
+                self.scripts.run(&QUERY, &[&query, &place, &&*cursor, &MAX_ITEMS_PER_SCRIPT])?;
+            all.extend(names);
+            from = Some(next).filter(|next| next != "0");
         }
-        let milliseconds = (timeout.as_millis() as u64 / 2).min(1000);
-        let found: u32 = redis::cmd("WAIT").arg(wanted).arg(milliseconds).query(redis)?;
-        let few = || format!("the master has the task, but only {found} of {wanted} replicas do");
-        if found >= wanted { Ok(()) } else { Err(Error::new(ErrorKind::Unavailable, few())) }
+        Ok(all)
     }
 
-    /// Reads one batch of keys as [`Op::Put`]s, expired ones included, and says whether there may
-    /// be more. If `is_back` is true, it reads downwards from `after`, and `prefix` is the lowest
-    /// key.
-    fn keys(
-        &self,
-        is_back: bool,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<(Vec<Op>, bool)> {
-        let start =
-            if after < prefix && !is_back { format!("[{prefix}") } else { format!("({after}") };
-        let is_back = i64::from(is_back);
-        let limit = limit.min(MAX_ITEMS_PER_SCRIPT);
-        let (now, keys, values, expiries, more): (i64, Vec<String>, Vec<Vec<u8>>, Vec<i64>, bool) =
-            self.run(
-                &QUERY,
-                &[&"keys", &is_back, &start.as_str(), &prefix, &limit, &MAX_PAGE_BYTES],
-            )?;
-        let put = |((key, value), expires): (_, i64)| Op::Put {
-            key,
-            value,
-            ttl: time_left(expires.into(), now.into()),
-        };
-        Ok((keys.into_iter().zip(values).zip(expiries).map(put).collect(), more))
-    }
-
-    /// Reads batches with [`Redis::keys`] until it has `limit` live keys or there are no more.
-    fn live_keys(
-        &self,
-        is_back: bool,
-        prefix: &str,
-        after: &str,
-        limit: usize,
-    ) -> Result<Vec<(String, Vec<u8>)>> {
+    /// Lists the tasks under a lease, in order of id. No list of them is stored, because it would
+    /// slow down every claim for the sake of this rare call.
+    fn list_claimed(&self, lease: &str, after: Option<&str>, limit: usize) -> Result<Vec<Stored>> {
+        let ids = self.scan_names("claimed", lease)?;
+        let ids = Vec::from_iter(ids.iter().map(String::as_str).filter(|id| Some(*id) > after));
+        let mut unread = &ids[..];
         let mut page = Vec::new();
-        let mut after = after.to_owned();
-        while page.len() < limit {
-            let (puts, more) = self.keys(is_back, prefix, &after, (limit - page.len()).max(16))?;
-            for op in puts {
-                let Op::Put { key, value, ttl } = op else { continue };
-                after.clone_from(&key);
-                page.extend(ttl.is_none_or(|ttl| !ttl.is_zero()).then_some((key, value)));
-            }
-            if !more {
-                break;
-            }
+        while page.len() < limit && !unread.is_empty() {
+            let batch = &unread[..unread.len().min(limit - page.len()).min(MAX_ITEMS_PER_SCRIPT)];
+            let (tasks, _): (_, bool) =
+                self.scripts.run(&QUERY, &[&"tasks", &batch.to_vec(), &MAX_PAGE_BYTES])?;
+            let tasks = wire::tasks(tasks)?;
+            unread = &unread[tasks.len()..];
+            let is_held = |task: &Stored| task.state == State::Claimed && task.place == lease;
+            page.extend(tasks.into_iter().flatten().filter(is_held));
         }
-        page.truncate(limit);
         Ok(page)
     }
 }
 
 impl fmt::Display for Redis {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.url)
+        f.write_str(&self.scripts.url)
     }
 }
 
 impl Storage for Redis {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
-        let sender = format!("{:x}", id.sender);
-        let sender = sender.as_str();
-        let number = id.number as i64;
-        let token = id.token().bits() as i64;
-        let answer_ttl = ANSWER_TTL.as_secs() as i64;
-        let is_new = txns.iter().any(Txn::is_new_work);
-        let wait =
-            |redis: &mut Connection| if is_new { self.await_replicas(redis) } else { Ok(()) };
-        let answer: Vec<u8> = match wire::Pushes::of(txns, token) {
-            Some(wire::Pushes { queue, ids, priorities, sizes, row_suffixes }) => {
-                let args: [&dyn Pack; _] = [
-                    &sender,
-                    &number,
-                    &answer_ttl,
-                    &queue,
-                    &ids,
-                    &priorities,
-                    &sizes,
-                    &row_suffixes,
-                ];
-                self.run_and(&PUSH, &args, wait)?
-            }
-            None => {
-                let changed = News::of(txns);
-                let steps = steps::plan(txns);
-                let notification = changed.keys + " " + changed.work;
-                let is_new = i64::from(is_new);
-                let args: [&dyn Pack; _] =
-                    [&sender, &number, &token, &notification.trim(), &steps, &answer_ttl, &is_new];
-                self.run_and(&COMMIT, &args, wait)?
-            }
-        };
-        Ok(steps::verdicts(txns.len(), wire::failures(&answer)?))
+        commit::commit(&self.scripts, &self.packed_claims, id, txns)
     }
 
     fn claim(&self, claim: &Claim<'_>) -> Result<Claimed> {
-        type Reply = (i64, i64, Vec<String>, Vec<String>, Vec<Option<Vec<u8>>>);
+        Ok(self.claim_with(claim, ClaimExtras::default())?.0)
+    }
+
+    fn claim_with(
+        &self,
+        claim: &Claim<'_>,
+        extras: ClaimExtras<'_>,
+    ) -> Result<(Claimed, ClaimReport)> {
+        type Reply = (i64, i64, BTreeSet<String>, bool, Vec<u8>, Option<Vec<u8>>);
         let (queues, queue_limits): (Vec<&str>, Vec<usize>) = claim.queues.iter().copied().unzip();
-        let token = claim.token.bits() as i64;
-        let max = claim.max.min(Claim::MAX);
-        let (now, next_due, waiting, ids, rows): Reply = self.run(
-            &CLAIM,
-            &[&claim.lease, &token, &queues, &queue_limits, &max, &claim.max_bytes, &Claim::MAX],
-        )?;
-        let mut tasks = Vec::with_capacity(ids.len());
-        for (id, row) in ids.into_iter().zip(rows) {
-            let Some(row) = row else { continue };
-            // A claim does not rewrite the row, which still has the task's earlier state.
-            let ready = wire::row(id, &row)?;
-            let place = claim.lease.into();
-            tasks.push(Stored { state: State::Claimed, token: claim.token, place, ..ready });
-        }
-        Ok(Claimed {
+        let args: [&dyn Pack; _] = [
+            &Vec::from_iter([claim.lease].into_iter().chain(extras.key)),
+            &(claim.token.bits() as i64),
+            &queues,
+            &queue_limits,
+            &claim.max.min(Claim::MAX),
+            &claim.max_bytes,
+            &Claim::MAX,
+            &i64::from(!extras.is_quick),
+        ];
+        let (now, next_due, waiting, is_packed, tasks, value): Reply =
+            self.scripts.run(&CLAIM, &args)?;
+        let tasks = if is_packed {
+            let ids = wire::member_ids(&tasks)?;
+            self.packed_claims.remember(claim.token.bits() as i64, now, &ids);
+            wire::claimed_rows(&ids, self.scripts.read_rows(&ids)?, claim)?
+        } else {
+            wire::claimed(&tasks, claim)?
+        };
+        let claimed = Claimed {
             tasks,
             now: now.into(),
             next_due: Some(next_due.into()).filter(|due| *due < Time::MAX),
-            waiting,
-        })
+            waiting: waiting.into_iter().collect(),
+        };
+        let value = extras.key.map(|_| Values { now: now.into(), values: vec![value] });
+        Ok((claimed, ClaimReport { value, was_search_costly: false }))
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {
-        let (now, values): (i64, _) = self.run(&QUERY, &[&"get", &keys.to_vec()])?;
+        let (now, values): (i64, _) = self.scripts.run(&QUERY, &[&"get", &keys.to_vec()])?;
         Ok(Values { now: now.into(), values })
     }
 
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        self.live_keys(false, prefix, after, limit)
+        self.scripts.live_keys(Range::Forward { prefix }, after, limit)
     }
 
     fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        self.live_keys(true, from, before, limit)
+        self.scripts.live_keys(Range::Back { from }, before, limit)
     }
 
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
-        wire::tasks(self.run(&QUERY, &[&"find", &ids.to_vec()])?)
+        wire::tasks(self.scripts.run(&QUERY, &[&"find", &ids.to_vec()])?)
     }
 
     fn list(
@@ -233,19 +151,21 @@ impl Storage for Redis {
         after: Option<&Cursor>,
         limit: usize,
     ) -> Result<Vec<Stored>> {
+        if state == State::Claimed {
+            return self.list_claimed(place, after.map(|cursor| cursor.id.as_str()), limit);
+        }
         let state = state.letter();
         let mut page = Vec::<Stored>::new();
         while page.len() < limit {
             let last = page.last().map(Stored::cursor);
-            let after =
-                last.as_ref().or(after).map(|it| (it.rank, it.arrival as i64, it.id.as_str()));
+            let after = last.as_ref().or(after).map(|it| (it.rank, it.arrival as i64));
             let batch_size = MAX_ITEMS_PER_SCRIPT.min(limit - page.len());
             let mut args: Vec<&dyn Pack> =
                 vec![&"list", &state, &place, &batch_size, &MAX_PAGE_BYTES];
-            if let Some((rank, arrival, id)) = &after {
-                args.extend([rank as &dyn Pack, arrival, id]);
+            if let Some((rank, arrival)) = &after {
+                args.extend([rank as &dyn Pack, arrival]);
             }
-            let (tasks, more): (_, bool) = self.run(&QUERY, &args)?;
+            let (tasks, more): (_, bool) = self.scripts.run(&QUERY, &args)?;
             let before = page.len();
             page.extend(wire::tasks(tasks)?.into_iter().flatten());
             if !more || page.len() == before {
@@ -259,33 +179,27 @@ impl Storage for Redis {
         let mut all = Vec::new();
         let mut from = Some("-".to_owned());
         while let Some(start) = from {
-            let (places, counts): (Vec<String>, Vec<u64>) = self.run(
+            let (places, counts, next): (Vec<String>, Vec<u64>, _) = self.scripts.run(
                 &QUERY,
                 &[&"counts", &state.letter(), &start.as_str(), &MAX_ITEMS_PER_SCRIPT, &DUE, &LATER],
             )?;
-            from = places.get(MAX_ITEMS_PER_SCRIPT - 1).map(|last| format!("({last}"));
+            from = next;
             all.extend(places.into_iter().zip(counts).filter(|it| it.1 > 0));
         }
+        all.sort();
         Ok(all)
     }
 
     fn holders(&self, line: &str) -> Result<Vec<String>> {
-        let mut all = BTreeSet::new();
-        let mut from = Some("0".to_owned());
-        while let Some(cursor) = from {
-            let (next, holders): (String, Vec<String>) =
-                self.run(&QUERY, &[&"holders", &line, &cursor.as_str(), &MAX_ITEMS_PER_SCRIPT])?;
-            all.extend(holders);
-            from = Some(next).filter(|next| next != "0");
-        }
-        Ok(all.into_iter().collect())
+        Ok(self.scan_names("holders", line)?.into_iter().collect())
     }
 
     fn export(&self, part: Part<'_>) -> Result<Vec<Op>> {
         match part {
-            Part::Keys { prefix, after, limit } => Ok(self.keys(false, prefix, after, limit)?.0),
+            Part::Keys { prefix, after, limit } => self.scripts.export_keys(prefix, after, limit),
             Part::Permits { after: (holder, line), limit } => {
                 let (now, names, expiries): (i64, Vec<String>, Vec<i64>) = self
+                    .scripts
                     .run(&QUERY, &[&"permits", &holder, &line, &limit.min(MAX_ITEMS_PER_SCRIPT)])?;
                 let take = |(name, expires): (String, i64)| {
                     let (holder, line) = name.split_once('\0')?;
@@ -296,7 +210,7 @@ impl Storage for Redis {
             }
             Part::Lines(lines) => {
                 let numbers: Vec<Option<i64>> =
-                    self.run(&QUERY, &[&"capacities", &lines.to_vec()])?;
+                    self.scripts.run(&QUERY, &[&"capacities", &lines.to_vec()])?;
                 let resize = |(line, number): (&&str, Option<i64>)| {
                     Some(Op::Resize {
                         line: (*line).into(),
@@ -309,8 +223,9 @@ impl Storage for Redis {
     }
 
     fn watch(&self, topic: Topic<'_>, waker: Waker) -> Watch {
-        let watch = self.server.notifier.watch(topic, waker);
-        self.listener.call_once(|| self.server.listen(format!("{}news", self.prefix)));
+        let watch = self.scripts.server.notifier.watch(topic, waker);
+        self.listener
+            .call_once(|| self.scripts.server.listen(format!("{}news", self.scripts.prefix)));
         watch
     }
 
@@ -318,11 +233,45 @@ impl Storage for Redis {
         // This asks with INFO, because hosted servers often disable CONFIG.
         let ask =
             |redis: &mut Connection| Ok(redis::cmd("INFO").arg("memory").query::<String>(redis)?);
-        eviction_warning(&self.server.with(ask).unwrap_or_default()).into_iter().collect()
+        eviction_warning(&self.scripts.server.with(ask).unwrap_or_default()).into_iter().collect()
     }
 
     fn sweep(&self, limit: usize) -> Result<usize> {
-        self.run(&QUERY, &[&"sweep", &limit])
+        // Callers take a count below the limit to mean that nothing is left, so a script that stops
+        // early is followed by another.
+        let (mut keys, mut permits, mut is_cut_short) = (0, 0, true);
+        while is_cut_short {
+            let args: [&dyn Pack; _] =
+                [&"sweep", &(limit - keys), &(limit - permits), &MAX_PAGE_BYTES];
+            let swept: (usize, usize, bool) = self.scripts.run(&QUERY, &args)?;
+            (keys, permits, is_cut_short) = (keys + swept.0, permits + swept.1, swept.2);
+        }
+        Ok(keys + permits)
+    }
+
+    fn format(&self) -> Result<Format> {
+        let (format, _): (String, i64) = self.scripts.run(&QUERY, &[&"format"])?;
+        Ok(match &*format {
+            "1" => Format::Outdated(1),
+            "2" => Format::Current(2),
+            _ => Format::Migrating(2),
+        })
+    }
+
+    fn upgrade(&self, progress: UpgradeProgress<'_>) -> Result<()> {
+        let mut seen = 0;
+        let mut keys_at_start = None;
+        let mut next = Some(String::new());
+        while let Some(after) = next {
+            let (last, count, keys): (_, u64, u64) =
+                self.scripts.run(&MIGRATE, &[&&*after, &MAX_ITEMS_PER_SCRIPT, &MAX_PAGE_BYTES])?;
+            seen += count;
+            if count > 0 {
+                progress("keys", seen, seen.max(*keys_at_start.get_or_insert(keys)));
+            }
+            next = last;
+        }
+        Ok(())
     }
 }
 

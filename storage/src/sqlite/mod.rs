@@ -1,14 +1,17 @@
 //! The SQLite backend: its connections, its set-up, and one transaction for each call.
 
+mod pending;
+mod statements;
 mod tables;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
-use self::tables::Statements;
+use self::tables::SqliteTables;
 use crate::local::locking::{LOCK_TIMEOUT, LockQueue, poll_lock};
 use crate::local::tables::Tables;
 use crate::local::{Engine, Local};
@@ -16,16 +19,23 @@ use crate::semaphore::FairMutex;
 use crate::sql::Dialect;
 use crate::{Error, ErrorKind, FORMAT, Result, Sql};
 
+const COUNTS: &str = include_str!("counts.sql");
+
 /// Returns the SQL script that sets up a new database.
 fn schema() -> String {
     let tables = include_str!("schema.sql");
     let outside = include_str!("outside.sql");
-    format!("{tables}\n{outside}\nINSERT INTO huey_format VALUES ({FORMAT});\n")
+    format!("{tables}\n{COUNTS}\n{outside}\nINSERT INTO huey_format VALUES ({FORMAT});\n")
 }
 
-/// Sets the database up if it is new, inside the transaction that `connection` has open.
+/// Adds the tables that the database lacks, inside the transaction that `connection` has open.
 pub(crate) fn ensure_schema(connection: &Connection) -> Result<()> {
-    if has_schema(connection)? { Ok(()) } else { Ok(connection.execute_batch(&schema())?) }
+    if !has_schema(connection)? {
+        connection.execute_batch(&schema())?;
+    } else if !has_table(connection, "huey_count")? {
+        connection.execute_batch(COUNTS)?;
+    }
+    Ok(())
 }
 
 pub(crate) fn open(path: PathBuf, instance: &str, sync: bool) -> Local<Sqlite> {
@@ -77,7 +87,9 @@ impl Sqlite {
         slot.with(|slot| {
             let connection = slot.take().map_or_else(|| self.connect(), Ok)?;
             begin(&connection)?;
-            let done = work(&mut Statements::new(&connection, &self.instance))?;
+            let mut tables = SqliteTables::new(&connection, &self.instance);
+            let done = work(&mut tables)?;
+            tables.finish()?;
             connection.prepare_cached("COMMIT")?.execute([])?;
             *slot = Some(connection);
             Ok(done)
@@ -137,7 +149,7 @@ impl Sqlite {
         connection.busy_timeout(LOCK_TIMEOUT)?;
         // The format is checked before anything is written, so that a database of another format is
         // left unchanged.
-        let set_up = has_schema(&connection)?;
+        let set_up = has_schema(&connection)? && has_table(&connection, "huey_count")?;
         if connection.query_row("PRAGMA page_count", [], |row| row.get(0)) == Ok(0) {
             // Only a new database gets this setting. An application's existing database keeps its
             // own.
@@ -145,6 +157,8 @@ impl Sqlite {
         }
         run_in_turn(&connection, "PRAGMA journal_mode = WAL", None)?;
         connection.execute_batch("PRAGMA journal_size_limit = 67108864; PRAGMA fullfsync = ON")?;
+        // A statement that writes many rows keeps a journal of its own, which need not outlast it.
+        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         if !set_up {
             run_in_turn(&connection, "BEGIN IMMEDIATE", None)?;
             ensure_schema(&connection)?;
@@ -156,8 +170,23 @@ impl Sqlite {
     }
 }
 
+/// Switches triggers off, unless that would bypass some of the application's. See counts.sql.
+fn choose_triggers(connection: &Connection) -> Result<()> {
+    let theirs = "
+        SELECT 1 FROM sqlite_schema
+        WHERE type = 'trigger' AND lower(tbl_name) GLOB 'huey_*' AND name NOT IN (
+            'huey_count_insert', 'huey_count_update', 'huey_count_return', 'huey_count_delete',
+            'huey_permit_bound_insert', 'huey_enqueue_batch')";
+    let are_needed = connection.prepare_cached(theirs)?.exists([])?;
+    Ok(connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER, are_needed).map(drop)?)
+}
+
+fn has_table(connection: &Connection, name: &str) -> Result<bool> {
+    Ok(connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = ?")?.exists([name])?)
+}
+
 fn has_schema(connection: &Connection) -> Result<bool> {
-    if !connection.prepare("SELECT 1 FROM sqlite_schema WHERE name = 'huey_format'")?.exists([])? {
+    if !has_table(connection, "huey_format")? {
         return Ok(false);
     }
     match connection.query_row("SELECT version FROM huey_format", [], |row| row.get(0))? {
@@ -199,7 +228,8 @@ impl Engine for Sqlite {
         let begin = |connection: &Connection| {
             let level = if durable && self.sync { "FULL" } else { "NORMAL" };
             connection.pragma_update(None, "synchronous", level)?;
-            run_in_turn(connection, "BEGIN IMMEDIATE", Some(&self.queue))
+            run_in_turn(connection, "BEGIN IMMEDIATE", Some(&self.queue))?;
+            choose_triggers(connection)
         };
         self.transact(&self.writer, begin, work)
     }

@@ -1,9 +1,10 @@
--- Each statement follows a line with its name. ?1 is always the instance.
+-- Each statement follows a line with its name. ?1 is always the instance. A line that starts
+-- with VALUES is repeated when a statement inserts several rows.
 
 -- name: insert
 INSERT INTO huey_task (instance, arrival, list, rank, queue, priority, due, token, strikes,
                        id, name, task_group, body)
-VALUES (?1, ?2, ?1 || '/' || ?3 || ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13, ?14);
+VALUES (?1, ?, ?1 || '/' || ? || ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?);
 
 -- name: move
 UPDATE huey_task
@@ -11,8 +12,14 @@ SET list = ?1 || '/' || ?3 || ?4, rank = ?5, queue = ?6, priority = ?7, due = ?8
     strikes = ?10
 WHERE arrival = ?2;
 
--- name: remove
-DELETE FROM huey_task WHERE arrival = ?2;
+-- name: claim_range
+UPDATE huey_task SET list = ?1 || '/c' || ?4, token = ?5 WHERE arrival BETWEEN ?2 AND ?3;
+
+-- name: ready_range
+UPDATE huey_task SET list = ?1 || '/r' || queue, rank = -priority WHERE arrival BETWEEN ?2 AND ?3;
+
+-- name: remove_range
+DELETE FROM huey_task WHERE arrival BETWEEN ?2 AND ?3;
 
 -- name: rewrite
 UPDATE huey_task SET body = ?3 WHERE arrival = ?2;
@@ -22,6 +29,10 @@ SELECT coalesce(max(arrival), 0), ?1 FROM huey_task;
 
 -- name: header
 SELECT arrival, priority, due, token FROM huey_task WHERE id = ?2 AND instance = ?1;
+
+-- name: headers
+SELECT arrival, priority, due, token, id, instance = ?1 FROM huey_task
+WHERE id BETWEEN ?2 AND ?3 ORDER BY id LIMIT ?4;
 
 -- name: task
 SELECT id, name, queue, task_group, priority, body, list, arrival, due, token, strikes
@@ -59,9 +70,27 @@ WHERE substr(list, 1, length(?1) + 2) = ?1 || '/' || ?2;
 -- name: count
 SELECT count(*) FROM huey_task WHERE list = ?1 || '/' || ?2 || ?3 AND rank <= ?4;
 
+-- name: kept_count
+SELECT amount FROM huey_count WHERE list = ?1 || '/' || ?2 || ?3;
+
+-- name: count_range
+-- Counts each unclaimed task with an arrival in this range ?4 more times.
+INSERT INTO huey_count
+SELECT list, ?4 * count(*) FROM huey_task
+WHERE arrival BETWEEN ?2 AND ?3 AND list NOT BETWEEN ?1 || '/c' AND ?1 || '/d' GROUP BY list
+ON CONFLICT (list) DO UPDATE SET amount = amount + excluded.amount;
+
+-- name: count_list
+INSERT INTO huey_count VALUES (?1 || '/' || ?2 || ?3, ?4)
+ON CONFLICT (list) DO UPDATE SET amount = amount + excluded.amount;
+
+-- name: drop_empty_counts
+DELETE FROM huey_count WHERE list > ?1 || '/' AND list < ?1 || '0' AND amount = 0;
+
 -- name: put
-INSERT INTO huey_entry (instance, key, value, expires) VALUES (?1, ?2, ?3, ?4)
-ON CONFLICT (instance, key) DO UPDATE SET value = ?3, expires = ?4;
+INSERT INTO huey_entry (instance, key, value, expires)
+VALUES (?1, ?, ?, ?)
+ON CONFLICT (instance, key) DO UPDATE SET value = excluded.value, expires = excluded.expires;
 
 -- name: delete
 DELETE FROM huey_entry WHERE instance = ?1 AND key = ?2;
@@ -98,6 +127,18 @@ SELECT holder, expires FROM huey_permit INDEXED BY huey_permit_line
 WHERE instance = ?1 AND line = ?2 AND expires > ?3
 ORDER BY expires
 LIMIT ?4;
+
+-- name: permit_bound
+SELECT bound FROM huey_permit_bound WHERE instance = ?1 AND line = ?2;
+
+-- name: set_permit_bound
+INSERT OR REPLACE INTO huey_permit_bound (instance, line, bound) VALUES (?1, ?2, ?3);
+
+-- name: raise_permit_bound
+UPDATE huey_permit_bound SET bound = bound + 1 WHERE instance = ?1 AND line = ?2;
+
+-- name: drop_permit_bounds
+DELETE FROM huey_permit_bound WHERE instance = ?1;
 
 -- name: all_permits
 SELECT holder, line, expires FROM huey_permit

@@ -1,93 +1,55 @@
-//! The rows of one instance in SQLite: binds and runs the statements of `queries.sql`.
+//! The rows of one instance in SQLite.
 
 use std::cell::RefCell;
-use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use rusqlite::types::{FromSql, FromSqlResult, ValueRef};
-use rusqlite::{CachedStatement, Connection, Row, ToSql, params};
+use rusqlite::{Connection, Row, params};
 
+use super::pending::{Pending, ranges};
+use super::statements::Statements;
 use crate::local::tables::{Answer, Change, Expired, Line, Tables, TaskHeader};
 use crate::{Capacity, Error, Result, State, Stored, Task, Time, Token};
 
-/// Each statement's name and text.
-static QUERIES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-    let sections = include_str!("queries.sql").split("-- name: ").skip(1);
-    sections.filter_map(|section| section.split_once('\n')).collect()
-});
+/// Fewer headers than this are read one at a time.
+const MIN_PREFETCHED: usize = 32;
 
-pub(super) struct Statements<'a> {
-    connection: &'a Connection,
-    instance: &'a str,
-    /// The statements that this transaction has used. They are held here because the connection's
-    /// own cache hashes a statement's text at each use.
-    prepared: RefCell<Vec<(&'static str, CachedStatement<'a>)>>,
+pub(super) struct SqliteTables<'a> {
+    statements: Statements<'a>,
+    pending: RefCell<Pending>,
+    /// Headers that have been read ahead. Each is used once, and all are dropped when a task moves.
+    prefetched: RefCell<HashMap<String, TaskHeader>>,
 }
 
-type Params<'a> = &'a [&'a dyn ToSql];
-
-impl<'a> Statements<'a> {
+impl<'a> SqliteTables<'a> {
     pub fn new(connection: &'a Connection, instance: &'a str) -> Self {
-        Self { connection, instance, prepared: RefCell::default() }
-    }
-
-    /// Runs the statement called `name`, and calls `visit` with each row until it returns false.
-    fn each(
-        &self,
-        name: &'static str,
-        params: Params<'_>,
-        mut visit: impl FnMut(&Row<'_>) -> Result<bool>,
-    ) -> Result<()> {
-        let mut prepared = self.prepared.borrow_mut();
-        let index = match prepared.iter().position(|(known, _)| *known == name) {
-            Some(index) => index,
-            None => {
-                let (_, sql) =
-                    QUERIES.iter().find(|query| query.0 == name).expect("in queries.sql");
-                prepared.push((name, self.connection.prepare_cached(sql)?));
-                prepared.len() - 1
-            }
-        };
-        let statement = &mut prepared[index].1;
-        statement.raw_bind_parameter(1, self.instance)?;
-        for (index, param) in params.iter().enumerate() {
-            statement.raw_bind_parameter(index + 2, param)?;
+        Self {
+            statements: Statements::new(connection, instance),
+            pending: RefCell::default(),
+            prefetched: RefCell::default(),
         }
-        let mut rows = statement.raw_query();
-        while let Some(row) = rows.next()?
-            && visit(row)?
-        {}
-        Ok(())
     }
 
-    fn run(&self, name: &'static str, params: Params<'_>) -> Result<()> {
-        self.each(name, params, |_| Ok(true))
+    /// Must be called before the transaction commits.
+    pub fn finish(self) -> Result<()> {
+        self.tasks().and(self.keys()).map(drop)
     }
 
-    fn all<T>(
-        &self,
-        name: &'static str,
-        params: Params<'_>,
-        read: impl Fn(&Row<'_>) -> Result<T>,
-    ) -> Result<Vec<T>> {
-        let mut all = Vec::new();
-        self.each(name, params, |row| read(row).map(|item| all.push(item)).map(|()| true))?;
-        Ok(all)
+    /// The statements, for one that reads or changes tasks. It sees the writes that were pending.
+    fn tasks(&self) -> Result<&Statements<'a>> {
+        self.pending.borrow_mut().write_tasks(&self.statements).map(|()| &self.statements)
     }
 
-    fn one<T>(
-        &self,
-        name: &'static str,
-        params: Params<'_>,
-        read: impl Fn(&Row<'_>) -> Result<T>,
-    ) -> Result<Option<T>> {
-        let mut one = None;
-        self.each(name, params, |row| read(row).map(|item| one = Some(item)).map(|()| false))?;
-        Ok(one)
+    /// The same for a statement that reads or changes keys.
+    fn keys(&self) -> Result<&Statements<'a>> {
+        self.pending.borrow_mut().write_entries(&self.statements).map(|()| &self.statements)
     }
 
     fn stored(&self, row: &Row<'_>) -> Result<Stored> {
         let list: String = row.get(6)?;
-        let split = list.get(self.instance.len() + 1..).and_then(|rest| rest.split_at_checked(1));
+        let split = list
+            .get(self.statements.instance.len() + 1..)
+            .and_then(|rest| rest.split_at_checked(1));
         let (state, place) = split.ok_or_else(|| Error::damaged(format!("{list:?} is no list")))?;
         let task = Task {
             id: row.get(0)?,
@@ -117,6 +79,12 @@ fn unsigned(row: &Row<'_>, index: usize) -> Result<u64> {
     Ok(row.get::<_, i64>(index)? as u64)
 }
 
+fn task_header(row: &Row<'_>) -> Result<TaskHeader> {
+    let arrival = unsigned(row, 0)?;
+    let token = Token::from(unsigned(row, 3)?);
+    Ok(TaskHeader { arrival, priority: row.get(1)?, due: row.get(2)?, token })
+}
+
 fn named_line(row: &Row<'_>) -> Result<(String, Line)> {
     let capacity = Capacity::from_number(row.get(1)?);
     Ok((row.get(0)?, Line { capacity, wake: row.get(2)? }))
@@ -126,24 +94,14 @@ fn bounded(limit: usize) -> i64 {
     i64::try_from(limit).unwrap_or(i64::MAX)
 }
 
-impl Tables for Statements<'_> {
+impl Tables for SqliteTables<'_> {
     fn apply(&mut self, change: Change<'_>) -> Result<()> {
         match change {
             Change::Insert(stored) => {
-                let Stored { task, state, place, arrival, due, token, strikes } = &*stored;
-                let Task { id, name, queue, group, priority, body } = task;
-                let arrival = *arrival as i64;
-                let token = token.bits() as i64;
-                let rank = state.rank(*priority, *due);
-                let state = state.letter();
-                let due = due.micros();
-                let row = params![
-                    arrival, state, place, rank, queue, priority, due, token, strikes, id, name,
-                    group, body
-                ];
-                self.run("insert", row)
+                self.pending.get_mut().insert(&self.statements, stored.into_owned())
             }
             Change::Move(arrival, to) => {
+                self.prefetched.get_mut().clear();
                 let arrival = arrival as i64;
                 let token = to.token.bits() as i64;
                 let rank = to.state.rank(to.priority, to.due);
@@ -160,44 +118,97 @@ impl Tables for Statements<'_> {
                     token,
                     to.strikes
                 ];
-                self.run("move", row)
+                let statements = self.tasks()?;
+                statements.count("count_range", params![arrival, arrival, -1])?;
+                statements.run("move", row)?;
+                statements.count("count_range", params![arrival, arrival, 1])
             }
-            Change::Remove(arrival) => self.run("remove", params![arrival as i64]),
-            Change::Body(arrival, body) => self.run("rewrite", params![arrival as i64, body]),
+            Change::Remove(arrival) => {
+                self.pending.get_mut().remove(arrival);
+                Ok(())
+            }
+            Change::Body(arrival, body) => {
+                self.tasks()?.run("rewrite", params![arrival as i64, body])
+            }
             Change::Put(key, value, expires) => {
-                self.run("put", params![key, value, expires.micros()])
+                self.pending.get_mut().put(&self.statements, key, value, expires)
             }
-            Change::Delete(key) => self.run("delete", params![key]),
+            Change::Delete(key) => self.keys()?.run("delete", params![key]),
             Change::Permit(line, holder, Some(expires)) => {
-                self.run("take", params![line, holder, expires.micros()])
+                self.statements.count("raise_permit_bound", params![line])?;
+                self.statements.run("take", params![line, holder, expires.micros()])
             }
-            Change::Permit(line, holder, None) => self.run("release", params![line, holder]),
-            Change::Line(name, Some(line)) => {
-                self.run("set_line", params![name, line.capacity.number(), line.wake.micros()])
+            Change::Permit(line, holder, None) => {
+                self.statements.run("release", params![line, holder])
             }
-            Change::Line(name, None) => self.run("drop_line", params![name]),
+            Change::Line(name, Some(line)) => self
+                .statements
+                .run("set_line", params![name, line.capacity.number(), line.wake.micros()]),
+            Change::Line(name, None) => self.statements.run("drop_line", params![name]),
             Change::Answer(sender, Some(answer)) => {
                 let encoded = rmp_serde::to_vec(&answer).map_err(Error::damaged)?;
-                self.run("set_answer", params![sender as i64, answer.expires.micros(), encoded])
+                self.statements
+                    .run("set_answer", params![sender as i64, answer.expires.micros(), encoded])
             }
-            Change::Answer(sender, None) => self.run("drop_answer", params![sender as i64]),
+            Change::Answer(sender, None) => {
+                self.statements.run("drop_answer", params![sender as i64])
+            }
         }
     }
 
-    fn last_arrival(&self) -> Result<u64> {
-        Ok(self.one("last_arrival", &[], |row| unsigned(row, 0))?.unwrap_or(0))
+    fn move_all(&mut self, tasks: &[Stored]) -> Result<()> {
+        let Some(moved) = tasks.first() else { return Ok(()) };
+        let statements = self.tasks()?;
+        // They all come from one list.
+        let any = moved.arrival as i64;
+        statements.count("count_range", params![any, any, -(tasks.len() as i64)])?;
+        for (first, last) in ranges(tasks.iter().map(|stored| stored.arrival).collect()) {
+            if moved.state == State::Claimed {
+                let token = moved.token.bits() as i64;
+                statements.run("claim_range", params![first, last, moved.place, token])?;
+            } else {
+                statements.run("ready_range", params![first, last])?;
+                statements.count("count_range", params![first, last, 1])?;
+            }
+        }
+        Ok(())
     }
 
-    fn header(&self, id: &str) -> Result<Option<TaskHeader>> {
-        self.one("header", params![id], |row| {
-            let arrival = unsigned(row, 0)?;
-            let token = Token::from(unsigned(row, 3)?);
-            Ok(TaskHeader { arrival, priority: row.get(1)?, due: row.get(2)?, token })
+    /// Tasks that are finished together mostly have neighbouring ids, so one scan finds them.
+    fn prefetch_headers(&mut self, ids: &[&str]) -> Result<()> {
+        if ids.len() < MIN_PREFETCHED {
+            return Ok(());
+        }
+        let range = params![ids.iter().min(), ids.iter().max(), bounded(ids.len() * 3 / 2)];
+        let mut prefetched = self.prefetched.borrow_mut();
+        prefetched.reserve(ids.len());
+        self.tasks()?.each("headers", range, |row| {
+            let is_of_this_instance = row.get(5)?;
+            if is_of_this_instance {
+                prefetched.insert(row.get(4)?, task_header(row)?);
+            }
+            Ok(true)
         })
     }
 
+    fn last_arrival(&self) -> Result<u64> {
+        Ok(self.tasks()?.one("last_arrival", &[], |row| unsigned(row, 0))?.unwrap_or(0))
+    }
+
+    fn header(&self, id: &str) -> Result<Option<TaskHeader>> {
+        if let Some(header) = self.prefetched.borrow_mut().remove(id) {
+            return Ok(Some(header));
+        }
+        // A commit reads a header before each removal or push, so this writes the pending ones only
+        // if it must.
+        let statements =
+            if self.pending.borrow().inserts(id) { self.tasks()? } else { &self.statements };
+        let header = statements.one("header", params![id], task_header)?;
+        Ok(header.filter(|header| !self.pending.borrow().removes(header.arrival)))
+    }
+
     fn task(&self, id: &str) -> Result<Option<Stored>> {
-        self.one("task", params![id], |row| self.stored(row))
+        self.tasks()?.one("task", params![id], |row| self.stored(row))
     }
 
     fn walk(
@@ -208,25 +219,29 @@ impl Tables for Statements<'_> {
         visit: &mut dyn FnMut(Stored) -> bool,
     ) -> Result<()> {
         let params = params![state.letter(), place, rank, arrival as i64];
-        self.each("walk", params, |row| Ok(visit(self.stored(row)?)))
+        self.tasks()?.each("walk", params, |row| Ok(visit(self.stored(row)?)))
     }
 
     fn first_rank(&self, state: State, place: &str) -> Result<Option<i64>> {
-        self.one("first_rank", params![state.letter(), place], column)
+        self.tasks()?.one("first_rank", params![state.letter(), place], column)
     }
 
     fn places(&self, state: State) -> Result<Vec<String>> {
-        self.all("places", params![state.letter()], column)
+        self.tasks()?.all("places", params![state.letter()], column)
     }
 
     fn count(&self, state: State, place: &str, up_to_rank: i64) -> Result<u64> {
-        let count =
-            self.one("count", params![state.letter(), place, up_to_rank], |row| unsigned(row, 0))?;
+        let read = |row: &Row<'_>| unsigned(row, 0);
+        let count = if state != State::Claimed && up_to_rank == i64::MAX {
+            self.tasks()?.one("kept_count", params![state.letter(), place], read)?
+        } else {
+            self.tasks()?.one("count", params![state.letter(), place, up_to_rank], read)?
+        };
         Ok(count.unwrap_or(0))
     }
 
     fn value(&self, key: &str, now: Time) -> Result<Option<Vec<u8>>> {
-        self.one("value", params![key, now.micros()], column)
+        self.keys()?.one("value", params![key, now.micros()], column)
     }
 
     fn entries(
@@ -235,7 +250,7 @@ impl Tables for Statements<'_> {
         now: Time,
         visit: &mut dyn FnMut(&str, &[u8], Time) -> bool,
     ) -> Result<()> {
-        self.each("entries", params![from, now.micros()], |row| {
+        self.keys()?.each("entries", params![from, now.micros()], |row| {
             Ok(visit(&column::<String>(row)?, &row.get::<_, Vec<u8>>(1)?, row.get(2)?))
         })
     }
@@ -248,19 +263,28 @@ impl Tables for Statements<'_> {
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>> {
         let params = params![from, before, now.micros(), bounded(limit)];
-        self.all("last_entries", params, |row| Ok((row.get(0)?, row.get(1)?)))
+        self.keys()?.all("last_entries", params, |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     fn any_permit(&self) -> Result<bool> {
-        Ok(self.one("any_permit", &[], column::<bool>)?.is_some())
+        Ok(self.statements.one("any_permit", &[], column::<bool>)?.is_some())
     }
 
     fn permit(&self, line: &str, holder: &str) -> Result<Option<Time>> {
-        self.one("permit", params![line, holder], column)
+        self.statements.one("permit", params![line, holder], column)
     }
 
     fn permits(&self, line: &str, now: Time, limit: usize) -> Result<Vec<(String, Time)>> {
-        self.all("permits", params![line, now.micros(), bounded(limit)], |row| Ok(row.try_into()?))
+        self.statements
+            .all("permits", params![line, now.micros(), bounded(limit)], |row| Ok(row.try_into()?))
+    }
+
+    fn permit_bound(&self, line: &str) -> Result<Option<usize>> {
+        self.statements.one("permit_bound", params![line], |row| Ok(unsigned(row, 0)? as usize))
+    }
+
+    fn set_permit_bound(&mut self, line: &str, bound: usize) -> Result<()> {
+        self.statements.run("set_permit_bound", params![line, bounded(bound)])
     }
 
     fn all_permits(
@@ -268,27 +292,25 @@ impl Tables for Statements<'_> {
         after: (&str, &str),
         limit: usize,
     ) -> Result<Vec<(String, String, Time)>> {
-        self.all(
-            "all_permits",
-            params![after.0, after.1, bounded(limit)],
-            |row| Ok(row.try_into()?),
-        )
+        self.statements.all("all_permits", params![after.0, after.1, bounded(limit)], |row| {
+            Ok(row.try_into()?)
+        })
     }
 
     fn held(&self, holder: &str) -> Result<Vec<String>> {
-        self.all("held", params![holder], column)
+        self.statements.all("held", params![holder], column)
     }
 
     fn line(&self, name: &str) -> Result<Option<Line>> {
-        Ok(self.one("line", params![name], named_line)?.map(|(_, line)| line))
+        Ok(self.statements.one("line", params![name], named_line)?.map(|(_, line)| line))
     }
 
     fn next_line(&self) -> Result<Option<(String, Line)>> {
-        self.one("next_line", &[], named_line)
+        self.statements.one("next_line", &[], named_line)
     }
 
     fn answer(&self, sender: u64) -> Result<Option<Answer>> {
-        self.one("answer", params![sender as i64], |row| {
+        self.statements.one("answer", params![sender as i64], |row| {
             rmp_serde::from_slice(&column::<Vec<u8>>(row)?).map_err(Error::damaged)
         })
     }
@@ -296,15 +318,18 @@ impl Tables for Statements<'_> {
     fn expired(&self, now: Time, limit: usize) -> Result<Expired> {
         let params = params![now.micros(), bounded(limit)];
         Ok(Expired {
-            keys: self.all("expired_keys", params, column)?,
-            permits: self.all("expired_permits", params, |row| Ok(row.try_into()?))?,
-            senders: self.all("expired_senders", params, |row| unsigned(row, 0))?,
+            keys: self.keys()?.all("expired_keys", params, column)?,
+            permits: self.statements.all("expired_permits", params, |row| Ok(row.try_into()?))?,
+            senders: self.statements.all("expired_senders", params, |row| unsigned(row, 0))?,
         })
     }
 
     fn shrink(&mut self) -> Result<()> {
+        self.tasks()?.run("drop_empty_counts", &[])?;
+        self.keys()?.run("drop_permit_bounds", &[])?;
         // Each step frees one page.
-        let mut vacuum = self.connection.prepare_cached("PRAGMA incremental_vacuum(2000)")?;
+        let mut vacuum =
+            self.statements.connection.prepare_cached("PRAGMA incremental_vacuum(2000)")?;
         let mut steps = vacuum.raw_query();
         while steps.next()?.is_some() {}
         Ok(())

@@ -10,7 +10,7 @@ use huey::{Huey, Query, Record, TaskState};
 /// Keys of which there is a fixed number, and that are never deleted.
 const LASTING: [&str; 3] = ["count/", "entries", "notices"];
 /// Keys that belong to no task, and expire.
-const PASSING: [&str; 2] = ["lease/", "statistics/"];
+const PASSING: [&str; 3] = ["awaited", "lease/", "statistics/"];
 
 /// How many tasks have ended since the start.
 pub fn ended(huey: &Huey) -> Result<u64> {

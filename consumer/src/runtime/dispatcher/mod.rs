@@ -1,20 +1,20 @@
 //! The dispatcher waits until there are both tasks and free workers. It then claims tasks, has them
 //! admitted, and passes them to the workers.
 
+mod discovery;
 mod prefetch;
 mod quarantine;
 mod queues;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
-use std::task::{Wake, Waker};
+use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use huey::internal::util::Backoff;
 use huey::internal::{Admitted, Core, Job, Notices, Runner, Workers};
-use huey::storage::{Claim, Claimed, Stored, Token, Topic, Watch};
+use huey::storage::{Claim, ClaimReport, Claimed, Stored, Token, Topic, Watch};
 
+use self::discovery::Discovery;
 use self::prefetch::Prefetch;
 use self::quarantine::Quarantine;
 use self::queues::Queues;
@@ -29,19 +29,6 @@ use crate::util::outage::OutageLog;
 const MAX_CLAIM_BYTES: usize = 4 << 20;
 /// The first pause after a claim that saw tasks but took none, because others had them locked.
 const CONTENTION_PAUSE: Duration = Duration::from_millis(1);
-
-/// What the storage wakes when a task has become ready.
-struct WorkSignal {
-    is_set: AtomicBool,
-    workload: Arc<Workload>,
-}
-
-impl Wake for WorkSignal {
-    fn wake(self: Arc<Self>) {
-        self.is_set.store(true, SeqCst);
-        self.workload.wake_dispatcher();
-    }
-}
 
 /// The workers as admission sees them.
 struct WorkersAtClaim<'a> {
@@ -69,11 +56,12 @@ pub(crate) struct Dispatcher<'a> {
     channels: DispatcherChannels,
     prefetch: Prefetch<'a>,
     queues: Queues,
+    discovery: Discovery,
     quarantine: Quarantine<'a>,
     outage: OutageLog,
     /// The job queue's generation when this step began. A later recall also covers this step's jobs.
     generation: u64,
-    work_signal: Arc<WorkSignal>,
+    work_waker: Waker,
     /// Held only while the queues are empty, since announcing work costs producers something.
     watch: Option<Watch>,
     /// When to claim even if the storage has not signalled.
@@ -103,13 +91,11 @@ impl<'a> Dispatcher<'a> {
             channels,
             prefetch: Prefetch::new(workload, settings.max_jobs),
             queues: Queues::new(settings.queues.clone(), runner.huey().task_queues()),
+            discovery: Discovery::new(),
             quarantine: Quarantine::new(runner, workload, settings.workers),
             outage: OutageLog::new("claim tasks"),
             generation: 0,
-            work_signal: Arc::new(WorkSignal {
-                is_set: AtomicBool::new(false),
-                workload: workload.clone(),
-            }),
+            work_waker: Waker::from(workload.clone()),
             watch: None,
             poll_at: Instant::now(),
             poll_backoff: Backoff::new(settings.poll.factor, settings.poll.max_pause),
@@ -131,6 +117,7 @@ impl<'a> Dispatcher<'a> {
 
     /// Does whatever is due, and returns until when to sleep unless it is woken.
     fn step(&mut self) -> Option<Instant> {
+        self.workload.set_waits_for_work(false);
         self.generation = self.workload.jobs.generation();
         let released = self.quarantine.advance();
         self.send(released);
@@ -159,8 +146,9 @@ impl<'a> Dispatcher<'a> {
             return Instant::now() + self.settings.heartbeat();
         }
         let burst_may_be_over = self.settings.burst && self.workload.claims.tasks() == 0;
-        let is_signalled = self.work_signal.is_set.swap(false, SeqCst);
+        let is_signalled = self.workload.take_work_signal();
         if !is_signalled && Instant::now() < self.poll_at && !burst_may_be_over {
+            self.workload.set_waits_for_work(!self.settings.burst);
             return self.poll_at;
         }
 
@@ -169,6 +157,9 @@ impl<'a> Dispatcher<'a> {
             let is_under_way = self.runner.is_work_under_way(|queue| self.settings.serves(queue));
             self.outage.record(is_under_way) == Some(false)
         };
+        if is_last_claim {
+            self.discovery = Discovery::new();
+        }
         let wanted = wanted.min(self.max_claim);
         self.activity.begin();
         match self.claim(wanted) {
@@ -191,7 +182,9 @@ impl<'a> Dispatcher<'a> {
                 self.poll_later(self.settings.poll.first_pause);
             }
         }
-        self.poll_at
+        // The next step finds out whether there is still room, and so what to wait for. A burst that
+        // may be over claims at every step, so it must pause here.
+        if self.settings.burst { self.poll_at } else { Instant::now() }
     }
 
     /// Whether a queue has been paused or a group held, or the reverse, since this was last called.
@@ -209,26 +202,35 @@ impl<'a> Dispatcher<'a> {
         } else {
             runner.notices().current()
         };
+        let is_quick = self.discovery.allows_quick_claim();
         let mut turns = self.queues.turns(max);
         turns.retain(|(queue, _)| !notices.is_paused(queue));
         let token = Token::fresh();
-        let mut claimed = self
+        let asked = Instant::now();
+        let (mut claimed, report) = self
             .workload
             .claims
-            .record(token, || runner.claim(token, &turns, max, MAX_CLAIM_BYTES))?;
+            .record(token, || runner.claim(token, &turns, max, MAX_CLAIM_BYTES, is_quick))?;
 
         let answered = Instant::now();
         let taken = claimed.tasks.len();
         let mut nonempty = std::mem::take(&mut claimed.waiting);
         let next_due = claimed.next_due.map(|due| due.since(claimed.now));
-        self.dispatch(claimed)?;
+        self.dispatch(claimed, &report)?;
 
+        let listed = nonempty.len();
         nonempty.retain(|name| runner.should_claim_from(name, |queue| self.settings.serves(queue)));
+        if !is_quick {
+            self.discovery.record(&report, listed - nonempty.len(), answered - asked);
+        }
         let found_new_queue = self.queues.update(nonempty);
         if taken > 0 {
             self.poll_backoff.reset();
         }
         self.plan_next_poll(taken > 0 || found_new_queue, answered);
+        if is_quick {
+            self.poll_at = self.poll_at.min(self.discovery.next_at());
+        }
         if let Some(next_due) = next_due {
             self.poll_at = self.poll_at.min(answered + next_due.min(self.poll_backoff.current()));
         }
@@ -244,7 +246,7 @@ impl<'a> Dispatcher<'a> {
         } else if self.watch.is_some() {
             self.poll_later(self.settings.poll.first_pause);
         } else {
-            let waker = Waker::from(self.work_signal.clone());
+            let waker = self.work_waker.clone();
             self.watch = Some(self.runner.huey().client().storage().watch(Topic::Work, waker));
             // A task may have arrived between the claim and this watch, so claim once more.
             self.poll_at = now;
@@ -256,12 +258,12 @@ impl<'a> Dispatcher<'a> {
     }
 
     /// Passes every task of a claim to the workers or to the completer, even if it returns an error.
-    fn dispatch(&mut self, claimed: Claimed) -> Result<()> {
+    fn dispatch(&mut self, claimed: Claimed, report: &ClaimReport) -> Result<()> {
         let workload = self.workload;
         let idle_slots = workload.idle_slots();
         let workers = WorkersAtClaim { workload, shutdown: self.shutdown, idle_slots };
         let Admitted { mut jobs, completions, has_handed_back, error } =
-            self.runner.admit(claimed, &workers);
+            self.runner.admit(claimed, report, &workers);
         if self.pauses_or_holds_changed() {
             self.recall();
         }

@@ -1,13 +1,5 @@
 -- A claim skips whatever is locked, so it never waits for a commit or for another claim.
 
--- Returns how many more permits fit on a line.
-CREATE OR REPLACE FUNCTION huey.free(_line text, _limit bigint, _now bigint) RETURNS bigint
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN _limit - (SELECT count(*) FROM (
-        SELECT FROM huey.permit WHERE on_line = _line AND expires > _now LIMIT _limit) live);
-END $$;
-
 -- Returns the places that hold tasks in a state, with one index look-up for each. It searches
 -- backwards, from the end of each list, because the index entries of dead rows pile up at the start
 -- of a queue.
@@ -43,53 +35,6 @@ BEGIN
     )
     SELECT array_agg(id) INTO _ids FROM moved;
     RETURN coalesce(_ids, '{}');
-END $$;
-
--- Admits up to `_most` parked tasks from the lines that are due for a check, and returns how many.
-CREATE OR REPLACE FUNCTION huey.admit(_instance text, _now bigint, _most bigint) RETURNS bigint
-LANGUAGE plpgsql AS $$
-DECLARE
-    _never constant bigint := 9007199254740991;
-    _admitted bigint := 0;
-    _line text;  _capacity bigint;  _parked text;  _free bigint;  _ids text[];
-BEGIN
-    FOR _line, _capacity IN
-        SELECT name, capacity FROM huey.line WHERE instance = _instance AND wake <= _now
-        ORDER BY wake LIMIT _most FOR UPDATE SKIP LOCKED
-    LOOP
-        EXIT WHEN _admitted >= _most;
-        _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
-        -- An admitted task that already held a permit uses no further room, so the loop checks for
-        -- room again.
-        LOOP
-            -- A gate (-1) counts as a limit of 1, and admits every task once that permit is free.
-            _free := huey.free(_line, abs(_capacity), _now)
-                   * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
-            EXIT WHEN _free = 0;
-            _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
-            _admitted := _admitted + cardinality(_ids);
-            EXIT WHEN _capacity < 0;
-            INSERT INTO huey.permit (line, holder, instance, expires)
-            SELECT _line, _instance || '/' || id, _instance, _never FROM unnest(_ids) id
-            ON CONFLICT (holder, line) DO UPDATE SET expires = _never;
-            EXIT WHEN cardinality(_ids) < _free;
-        END LOOP;
-
-        -- A line without parked tasks is deleted. A full one is checked again when its next permit
-        -- expires.
-        IF NOT EXISTS (SELECT FROM huey.task WHERE list = _parked) THEN
-            DELETE FROM huey.line WHERE name = _line;
-        ELSIF huey.free(_line, abs(_capacity), _now) > 0 THEN
-            UPDATE huey.line SET wake = _now WHERE name = _line;
-        ELSE
-            UPDATE huey.line
-            SET wake = coalesce((SELECT expires FROM huey.permit
-                                 WHERE on_line = _line AND expires > _now AND _capacity <> 0
-                                 ORDER BY expires LIMIT 1), _never)
-            WHERE name = _line;
-        END IF;
-    END LOOP;
-    RETURN _admitted;
 END $$;
 
 -- Takes up to `_mosts[i]` tasks from each `_queues[i]`, and `_max` in all. Before that, it makes

@@ -7,6 +7,8 @@
 -- four numbers for each step: its rows, and its columns of texts, of numbers and of blobs. The
 -- first column of numbers is the index of each row's transaction; the two locking steps have none.
 --
+-- The steps that read or change tasks are functions in the folder of each format.
+--
 -- For each guard that failed, the result has its transaction, its index and the value it found.
 CREATE OR REPLACE FUNCTION huey.commit(
     _instance text, _sender bigint, _number bigint, _token bigint, _life bigint,
@@ -15,6 +17,9 @@ CREATE OR REPLACE FUNCTION huey.commit(
     OUT _txns bigint[], OUT _guards bigint[], OUT _findings bytea[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
+    -- Several calls of unnest in a select list read their arrays side by side. That costs less than
+    -- unnest in FROM, which first copies each array.
+    --
     -- The parameters keep their released names, which CREATE OR REPLACE cannot change.
     _answer_ttl    ALIAS FOR _life;
     _has_work      ALIAS FOR _work;
@@ -38,6 +43,8 @@ DECLARE
     _guard_indexes bigint[];
     -- The tasks whose permits the current step must release.
     _released_ids text[];
+    -- The tokens that guards have named. A claimed task can be found only by its token.
+    _guarded_tokens bigint[];
     _is_inserted boolean;
     _locked_keys text[];  _locked_lines text[];
     -- To keep the order of locks, lines wait in `_lines_to_lock` until the step 'lock_lines'.
@@ -66,40 +73,13 @@ BEGIN
             _times := _numbers[_number_at + 2 * _rows + 1 : _number_at + 3 * _rows];
             _priorities := _numbers[_number_at + 3 * _rows + 1 : _number_at + 4 * _rows];
             _bodies := _blobs[_blob_at + 1 : _blob_at + _rows];
-            -- In a large batch the ids are nearly always new, so a plain insert is tried first. It
-            -- costs far less than one with ON CONFLICT.
-            _is_inserted := false;
-            IF _rows >= 32 THEN
-                BEGIN
-                    INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority,
-                                           name, queue, task_group, body)
-                    SELECT * FROM huey.pushed(_instance, _token, _now, _refused, _row_txns,
-                                              _ids, _queues, _lines, _names, _groups, _hows, _times,
-                                              _priorities, _bodies);
-                    _is_inserted := true;
-                EXCEPTION WHEN unique_violation THEN
-                END;
-            END IF;
-            IF NOT _is_inserted THEN
-                INSERT INTO huey.task (id, instance, list, rank, due, token, strikes, priority,
-                                       name, queue, task_group, body)
-                SELECT * FROM huey.pushed(_instance, _token, _now, _refused, _row_txns,
-                                          _ids, _queues, _lines, _names, _groups, _hows, _times,
-                                          _priorities, _bodies)
-                ON CONFLICT (id, instance) DO NOTHING;
-            END IF;
+            PERFORM huey.push_tasks(_instance, _token, _now, _refused, _row_txns, _ids, _queues,
+                                    _lines, _names, _groups, _hows, _times, _priorities, _bodies);
 
         WHEN 'finish' THEN
             _ids := _texts[_text_at + 1 : _text_at + _rows];
             _tokens := _numbers[_number_at + _rows + 1 : _number_at + 2 * _rows];
-            -- IS TRUE makes the planner compare the tokens through a hash table, not a join.
-            WITH removed AS (
-                DELETE FROM huey.task
-                WHERE id = ANY (_ids) AND instance = _instance
-                  AND ((id, token) IN (SELECT * FROM unnest(_ids, _tokens))) IS TRUE
-                RETURNING id
-            )
-            SELECT array_agg(id) INTO _released_ids FROM removed;
+            _released_ids := huey.finish_tasks(_instance, _ids, _tokens);
             IF cardinality(_released_ids) IS DISTINCT FROM _rows THEN
                 SELECT _refused || array_agg(txn), _failed_guards || array_agg(0::bigint),
                        _found_values || array_agg(NULL::bytea)
@@ -116,35 +96,31 @@ BEGIN
             SELECT _refused || array_agg(txn), _failed_guards || array_agg(guard),
                    _found_values || array_agg(NULL::bytea)
             INTO _refused, _failed_guards, _found_values
-            FROM (SELECT * FROM unnest(_row_txns, _ids, _guard_indexes, _tokens)
-                               AS r (txn, id, guard, token)
-                  ORDER BY id COLLATE "C" OFFSET 0) r
-            WHERE r.token IS DISTINCT FROM (
-                SELECT token FROM huey.task WHERE id = r.id AND instance = _instance FOR UPDATE);
+            FROM unnest(_row_txns, _guard_indexes, huey.check_tokens(_instance, _ids, _tokens))
+                     AS r (txn, guard, is_current)
+            WHERE NOT is_current;
+            _guarded_tokens := _guarded_tokens || _tokens;
 
         WHEN 'remove' THEN
             _ids := _texts[_text_at + 1 : _text_at + _rows];
-            WITH removed AS (
-                DELETE FROM huey.task
-                WHERE id = ANY (ARRAY(SELECT r.id FROM unnest(_row_txns, _ids) AS r (txn, id)
-                                      WHERE txn <> ALL (_refused)))
-                  AND instance = _instance
-                RETURNING id
-            )
-            SELECT array_agg(id) INTO _released_ids FROM removed;
+            _ids := ARRAY(SELECT id FROM unnest(_row_txns, _ids) AS r (txn, id)
+                          WHERE txn <> ALL (_refused));
+            _released_ids := huey.remove_tasks(_instance, _ids, _guarded_tokens);
             _lines_to_lock := _lines_to_lock || huey.release_all(_instance, _released_ids);
 
         WHEN 'put' THEN
             _entry_keys := _texts[_text_at + 1 : _text_at + _rows];
             _ttls := _numbers[_number_at + _rows + 1 : _number_at + 2 * _rows];
             _values := _blobs[_blob_at + 1 : _blob_at + _rows];
-            -- As with pushes, the keys of a large batch are nearly always new records.
+            -- The keys of a large batch are nearly always new records, so a plain insert is tried
+            -- first. It costs far less than one with ON CONFLICT.
             _is_inserted := false;
             IF _rows >= 32 THEN
                 BEGIN
                     INSERT INTO huey.entry (key, instance, value, expires)
                     SELECT _namespace || key, _instance, value, least(_now + ttl, _never)
-                    FROM unnest(_row_txns, _entry_keys, _ttls, _values) AS r (txn, key, ttl, value)
+                    FROM (SELECT unnest(_row_txns), unnest(_entry_keys), unnest(_ttls), unnest(_values))
+                             AS r (txn, key, ttl, value)
                     WHERE txn <> ALL (_refused);
                     _is_inserted := true;
                 EXCEPTION WHEN unique_violation THEN
@@ -163,21 +139,9 @@ BEGIN
             _entry_keys := _texts[_text_at + 1 : _text_at + _rows];
             _ttls := _numbers[_number_at + _rows + 1 : _number_at + 2 * _rows];
             _amounts := _numbers[_number_at + 2 * _rows + 1 : _number_at + 3 * _rows];
-            INSERT INTO huey.entry AS e (key, instance, value, expires)
-            SELECT _namespace || key, _instance, sum(amount)::text::bytea,
-                   least(_now + min(ttl), _never)
-            FROM unnest(_row_txns, _entry_keys, _ttls, _amounts) AS r (txn, key, ttl, amount)
-            WHERE txn <> ALL (_refused)
-            GROUP BY r.key
-            ORDER BY r.key COLLATE "C"
-            ON CONFLICT (key) DO UPDATE
-            SET expires = excluded.expires,
-                value = (encode(excluded.value, 'escape')::numeric + CASE
-                    WHEN e.expires > _now AND encode(e.value, 'escape') ~ '^-?[0-9]{1,15}$'
-                    THEN encode(e.value, 'escape')::numeric ELSE 0 END)::text::bytea;
+            PERFORM huey.add_to_counters(_instance, _now, _refused, _row_txns, _entry_keys, _ttls,
+                                         _amounts);
 
-        -- Here and in 'rewrite', the guard on the task's token has already locked its row, so the
-        -- row's ctid cannot change.
         WHEN 'requeue' THEN
             _ids := _texts[_text_at + 1 : _text_at + _rows];
             _queues := _texts[_text_at + _rows + 1 : _text_at + 2 * _rows];
@@ -185,30 +149,15 @@ BEGIN
             _hows := _numbers[_number_at + _rows + 1 : _number_at + 2 * _rows];
             _times := _numbers[_number_at + 2 * _rows + 1 : _number_at + 3 * _rows];
             _strikes := _numbers[_number_at + 3 * _rows + 1 : _number_at + 4 * _rows];
-            WITH moved AS (
-                UPDATE huey.task t
-                SET list = _namespace
-                        || huey.place(how, huey.due(how, time, t.due, _now), _now, r.queue, line),
-                    rank = CASE WHEN huey.due(how, time, t.due, _now) > _now
-                                THEN huey.due(how, time, t.due, _now) ELSE -t.priority::bigint END,
-                    due = huey.due(how, time, t.due, _now),
-                    queue = r.queue, token = _token, strikes = r.strikes
-                FROM unnest(_row_txns, _ids, _queues, _lines, _hows, _times, _strikes)
-                         AS r (txn, id, queue, line, how, time, strikes)
-                WHERE txn <> ALL (_refused)
-                  AND t.ctid = (SELECT ctid FROM huey.task WHERE id = r.id AND instance = _instance)
-                RETURNING t.id, how
-            )
-            SELECT array_agg(id) INTO _released_ids FROM moved WHERE how <> 3;
+            _released_ids := huey.requeue_tasks(_instance, _token, _now, _refused, _row_txns, _ids,
+                                                _queues, _lines, _hows, _times, _strikes,
+                                                _guarded_tokens);
             _lines_to_lock := _lines_to_lock || huey.release_all(_instance, _released_ids);
 
         WHEN 'rewrite' THEN
             _ids := _texts[_text_at + 1 : _text_at + _rows];
             _bodies := _blobs[_blob_at + 1 : _blob_at + _rows];
-            UPDATE huey.task t SET body = r.body
-            FROM unnest(_row_txns, _ids, _bodies) AS r (txn, id, body)
-            WHERE txn <> ALL (_refused)
-              AND t.ctid = (SELECT ctid FROM huey.task WHERE id = r.id AND instance = _instance);
+            PERFORM huey.rewrite_tasks(_instance, _refused, _row_txns, _ids, _bodies);
 
         WHEN 'lock_keys' THEN
             _locked_keys := _texts[_text_at + 1 : _text_at + _rows];
@@ -261,8 +210,8 @@ BEGIN
             WHERE coalesce((SELECT expires FROM huey.permit
                             WHERE holder = _namespace || r.holder
                               AND line = _namespace || r.line), 0) <= _now
-              AND ((SELECT true FROM huey.task WHERE list = _namespace || 'p' || r.line LIMIT 1)
-                   OR huey.free(_namespace || r.line, max_permits, _now) = 0);
+              AND (huey.has_tasks(_namespace || 'p' || r.line)
+                   OR NOT huey.has_room(_namespace || r.line, max_permits, _now));
 
         WHEN 'release' THEN
             _lines := _texts[_text_at + 1 : _text_at + _rows];
@@ -282,6 +231,7 @@ BEGIN
             FROM unnest(_row_txns, _lines, _holders, _ttls) AS r (txn, line, holder, ttl)
             WHERE txn <> ALL (_refused)
             ON CONFLICT (holder, line) DO UPDATE SET expires = excluded.expires;
+            PERFORM huey.note_permits(ARRAY(SELECT _namespace || unnest(_lines)));
 
         WHEN 'resize' THEN
             _lines := _texts[_text_at + 1 : _text_at + _rows];
@@ -314,8 +264,7 @@ BEGIN
           AND expires + 0 = 0;
     END IF;
     IF _locked_lines IS NOT NULL THEN
-        DELETE FROM huey.line WHERE name = ANY (_locked_lines) AND capacity IS NULL;
-        _has_work := _has_work OR EXISTS (SELECT FROM huey.line WHERE name = ANY (_locked_lines));
+        _has_work := huey.drop_placeholder_lines(_locked_lines) OR _has_work;
     END IF;
     IF _refused <> '{}' THEN
         UPDATE huey.answer SET txns = _refused, guards = _failed_guards, findings = _found_values

@@ -1,9 +1,10 @@
 -- A view for the application's own queries. It shows the unfinished tasks, and the finished tasks
 -- that have a record.
-CREATE VIEW huey.tasks AS
+CREATE OR REPLACE VIEW huey.tasks AS
 SELECT instance, id, name AS task, split_part(queue, chr(31), 1) AS queue,
        nullif(task_group, '') AS task_group, priority,
-       CASE substr(list, length(instance) + 2, 1)
+       CASE coalesce((SELECT substr(list, length(instance) + 2, 1) FROM huey.run
+                      WHERE last BETWEEN arrival AND arrival + 31 AND first + 0 <= arrival LIMIT 1), 'c')
            WHEN 'c' THEN 'running'
            WHEN 'p' THEN 'waiting'
            WHEN 'r' THEN 'pending'
@@ -11,7 +12,7 @@ SELECT instance, id, name AS task, split_part(queue, chr(31), 1) AS queue,
                      THEN 'scheduled' ELSE 'pending' END
        END COLLATE "default" AS state,
        to_timestamp(due / 1e6) AS due_at, NULL::timestamptz AS finished_at
-FROM huey.task
+FROM huey.message
 UNION ALL
 SELECT instance, substr(key, length(instance) + length(kind) + 3), header ->> 'task',
        header ->> 'queue', header ->> 'group', coalesce((header ->> 'priority')::integer, 0),

@@ -1,4 +1,4 @@
--- The clock and the notifications, which the other functions share.
+-- The clock, the notifications and the header of a record, which the other functions share.
 
 CREATE OR REPLACE FUNCTION huey.now() RETURNS bigint LANGUAGE sql VOLATILE AS $$
     SELECT (date_part('epoch', clock_timestamp()) * 1000000)::bigint
@@ -25,4 +25,17 @@ LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO huey.listener VALUES (_instance || '/' || _topic, huey.now() + _life)
     ON CONFLICT (topic) DO UPDATE SET until = excluded.until;
+END $$;
+
+-- Returns the header of a finished task's record, or NULL if it is malformed. The header is JSON
+-- that is never encrypted. Bytes 4 to 7 hold its length, and it starts at byte 8.
+CREATE OR REPLACE FUNCTION huey.record_header(_value bytea)
+RETURNS json LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _length integer;
+BEGIN
+    _length := ('x' || encode(substr(_value, 4, 4), 'hex'))::bit(32)::integer;
+    RETURN replace(convert_from(substr(_value, 8, _length), 'UTF8'), E'\\u0000', E'\\u0020')::json;
+EXCEPTION WHEN data_exception THEN
+    RETURN NULL;
 END $$;

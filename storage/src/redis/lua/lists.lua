@@ -1,36 +1,6 @@
--- The helpers that commit.lua, claim.lua and query.lua share. This file is appended to start.lua.
+-- Moving tasks between lists, and changing permits.
 
-local NEVER, CLAIMS = 9007199254740991, PREFIX .. 'claims'
-local VALUES, KEY_ORDER, EXPIRIES = PREFIX .. 'values', PREFIX .. 'keys', PREFIX .. 'expiries'
 local HELD, PERMIT_EXPIRIES = PREFIX .. 'held', PREFIX .. 'permit-expiries'
-local CAPACITIES, WAKES = PREFIX .. 'capacities', PREFIX .. 'wakes'
--- The positions of the fields in a task's row.
-local ARRIVAL, DUE, STATE, PLACE, QUEUE, PRIORITY, TOKEN, STRIKES, BODY = 1, 2, 3, 4, 5, 6, 7, 8, 11
-
--- Lets the script run although Redis has reached its maxmemory. Redis checks memory only at a
--- script's first write, and only if that write can take memory. This DEL takes none, and changes
--- nothing because no key is named by the bare prefix.
-local function continue_when_full()
-  call('DEL', PREFIX)
-end
-
--- Formats an integer in full. Lua's own conversion keeps only 14 digits.
-local function digits(number)
-  return string.format('%d', number)
-end
-
--- The values of keys, with false for one that is absent or has expired.
-local function live_values(keys)
-  local values, expiries = bulk('HMGET', VALUES, keys), bulk('ZMSCORE', EXPIRIES, keys)
-  for i = 1, #keys do
-    if expiries[i] and tonumber(expiries[i]) <= now then values[i] = false end
-  end
-  return values
-end
-
-local function list_key(state, place)
-  return PREFIX .. 'list:' .. state .. place
-end
 
 -- Returns the first bytes of the list member with this rank and arrival. A rank is a due time or a
 -- negated priority. 2^31 is added to the latter, so that it sorts as an unsigned number.
@@ -39,42 +9,44 @@ local function position(state, rank, arrival)
 end
 
 -- Returns the member that stands for an unclaimed task in its list: its position, the size of its
--- body, and its id. A claimed task's member is just its id.
+-- body, and its id.
 local function member(id, row)
   local rank = row[STATE] == 's' and row[DUE] or 2147483648 - row[PRIORITY]
   return struct.pack('>I8I8I4c0', rank, row[ARRIVAL], #row[BODY], id)
 end
 
-local function member_id(name) return string.sub(name, 21) end
 local function member_size(name) return (struct.unpack('>I4', name, 17)) end
 
 -- Returns the ZRANGEBYLEX bound just above the scheduled tasks that are due.
 local function due_bound() return '(' .. position('s', now + 1, 0) end
 
--- A row and a claim for each id, with false where there is none.
-local function read_tasks(ids)
-  return { bulk('HMGET', TASKS, ids), bulk('HMGET', CLAIMS, ids), ids }
-end
-
 local function live_permits(line)
   return call('ZCOUNT', PREFIX .. 'permits:' .. line, '(' .. digits(now), '+inf')
 end
 
--- Gives `holder` a permit that lasts until `expires`, or releases the permit if `expires` is nil.
-local function set_permit(line, holder, expires)
-  local permits, name = PREFIX .. 'permits:' .. line, holder .. '\0' .. line
+-- Gives each of `holders` a permit that lasts until `expires`, or releases their permits if
+-- `expires` is nil.
+local function set_permits(line, holders, expires)
+  local permits, names = PREFIX .. 'permits:' .. line, {}
+  for i = 1, #holders do names[i] = holders[i] .. '\0' .. line end
   if expires then
-    call('ZADD', permits, expires, holder)
-    call('ZADD', HELD, '0', name)
+    bulk('ZADD', permits, with_score(digits(expires), holders))
+    bulk('ZADD', HELD, with_score('0', names))
   else
-    call('ZREM', permits, holder)
-    call('ZREM', HELD, name)
+    bulk('ZREM', permits, holders)
+    bulk('ZREM', HELD, names)
   end
   if expires and expires < NEVER then
-    call('ZADD', PERMIT_EXPIRIES, expires, name)
-  else
-    call('ZREM', PERMIT_EXPIRIES, name)
+    bulk('ZADD', PERMIT_EXPIRIES, with_score(digits(expires), names))
+  elseif #names == 1 or call('EXISTS', PERMIT_EXPIRIES) == 1 then
+    bulk('ZREM', PERMIT_EXPIRIES, names)
   end
+end
+
+-- Splits a member of `held` into its holder and its line.
+local function split_permit(name)
+  local separator = string.find(name, '\0', 1, true)
+  return string.sub(name, 1, separator - 1), string.sub(name, separator + 1)
 end
 
 -- Changes to tasks are collected here. `flush` then writes them, with one command for each list.
@@ -109,12 +81,6 @@ local function store(id, row)
   add_to_list(row[STATE], row[PLACE], member(id, row))
 end
 
-local function forget_if_empty(state, place)
-  if call('EXISTS', list_key(state, place)) == 0 then
-    call('ZREM', PREFIX .. 'places:' .. state, place)
-  end
-end
-
 local function flush()
   for state, places in pairs(pending_removals) do
     for place, members in pairs(places) do
@@ -131,10 +97,3 @@ local function flush()
   end
   pending_rows, pending_adds, pending_removals = {}, {}, {}
 end
-
-local function delete_keys(keys)
-  bulk('HDEL', VALUES, keys)
-  bulk('ZREM', KEY_ORDER, keys)
-  bulk('ZREM', EXPIRIES, keys)
-end
-

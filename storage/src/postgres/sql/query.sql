@@ -1,4 +1,4 @@
--- The reads, and the sweep.
+-- The reads of keys and permits, the warnings, and the sweep.
 
 CREATE OR REPLACE FUNCTION huey.get(
     _instance text, _keys text[], OUT _now bigint, OUT _values bytea[]
@@ -36,38 +36,6 @@ BEGIN
         SELECT substr(key, length(_namespace) + 1) COLLATE "default", value FROM huey.entry
         WHERE key >= _namespace || _from AND key < _namespace || _before AND expires > _now
         ORDER BY key DESC LIMIT _limit;
-END $$;
-
-CREATE OR REPLACE FUNCTION huey.find(_instance text, _ids text[]) RETURNS SETOF huey.task
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN QUERY
-        SELECT * FROM huey.task WHERE id = ANY (_ids) AND instance = _instance;
-END $$;
-
-CREATE OR REPLACE FUNCTION huey.list(
-    _instance text, _list text, _rank bigint, _arrival bigint, _limit bigint
-) RETURNS SETOF huey.task LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN QUERY
-        SELECT * FROM huey.task
-        WHERE list = _instance || '/' || _list AND (rank, arrival) > (_rank, _arrival)
-        ORDER BY rank, arrival LIMIT _limit;
-END $$;
-
-CREATE OR REPLACE FUNCTION huey.counts(_instance text, _state text, _due text, _later text)
-RETURNS TABLE (_place text, _count bigint) LANGUAGE plpgsql AS $$
-DECLARE
-    _start constant text := _instance || '/' || _state;
-    _now constant bigint := huey.now();
-BEGIN
-    RETURN QUERY
-        SELECT CASE WHEN _state <> 's' THEN substr(list, length(_start) + 1) COLLATE "default"
-                    WHEN rank <= _now THEN _due ELSE _later END,
-               count(*)
-        FROM huey.task
-        WHERE list >= _start AND list < _instance || '/' || chr(ascii(_state) + 1)
-        GROUP BY 1;
 END $$;
 
 CREATE OR REPLACE FUNCTION huey.holders(_instance text, _line text)
@@ -118,6 +86,13 @@ BEGIN
             LATERAL (SELECT capacity FROM huey.line WHERE name = _instance || '/' || l OFFSET 0) r;
 END $$;
 
+-- Returns the tables whose rows are soon deleted. Those that this format does not have are NULL.
+CREATE OR REPLACE FUNCTION huey.busy_tables() RETURNS oid[] LANGUAGE sql STABLE AS $$
+    SELECT ARRAY[to_regclass('huey.message'), to_regclass('huey.run'), to_regclass('huey.claim'),
+                 to_regclass('huey.tally'), to_regclass('huey.entry'), to_regclass('huey.permit'),
+                 CASE WHEN to_regclass('huey.run') IS NULL THEN to_regclass('huey.task') END]::oid[]
+$$;
+
 -- Returns a warning for each thing that keeps vacuum from removing dead rows. A session is reported
 -- once its oldest snapshot or transaction is 5,000 commits behind, or 1,000 commits behind and a
 -- minute old.
@@ -141,7 +116,7 @@ CREATE OR REPLACE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANG
     SELECT format('vacuum is %s dead rows behind in %s, so claims slow down; run VACUUM on it, '
                   'and lower autovacuum_naptime', n_dead_tup, relid::regclass)
     FROM pg_stat_user_tables
-    WHERE relid IN ('huey.task'::regclass, 'huey.entry'::regclass) AND n_dead_tup > 500000 + n_live_tup
+    WHERE relid = ANY (huey.busy_tables()) AND n_dead_tup > 500000 + n_live_tup
     UNION ALL
     SELECT 'autovacuum is off, so the tables of tasks grow without end; switch it on'
     WHERE NOT current_setting('autovacuum')::boolean
@@ -151,22 +126,29 @@ $$;
 -- takes.
 CREATE OR REPLACE FUNCTION huey.bloated(_instance text) RETURNS text LANGUAGE sql AS $$
     SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
-    WHERE oid IN ('huey.task'::regclass, 'huey.entry'::regclass, 'huey.permit'::regclass)
+    WHERE oid = ANY (huey.busy_tables())
       AND pg_has_role(relowner, 'USAGE')
       AND pg_stat_get_dead_tuples(oid) > 50000 + pg_stat_get_live_tuples(oid) / 5
 $$;
 
-CREATE OR REPLACE FUNCTION huey.sweep(_instance text, _limit bigint)
-RETURNS bigint LANGUAGE plpgsql AS $$
+-- Deletes what has expired, but no keys that expired before `_from` (see hints.rs). Returns how many
+-- keys and permits that was, and the expiry of the last key.
+CREATE OR REPLACE FUNCTION huey.sweep_from(
+    _instance text, _limit bigint, _from bigint, OUT _swept bigint, OUT _last_expiry bigint
+) LANGUAGE plpgsql AS $$
 DECLARE
     _now constant bigint := huey.now();
     _swept_keys bigint;  _swept_permits bigint;
 BEGIN
-    DELETE FROM huey.entry WHERE ctid = ANY (ARRAY(
-        SELECT ctid FROM huey.entry
-        WHERE instance = _instance AND expires <= _now AND expires < 9007199254740991
-        LIMIT _limit FOR UPDATE SKIP LOCKED));
-    GET DIAGNOSTICS _swept_keys = ROW_COUNT;
+    WITH swept AS (
+        DELETE FROM huey.entry WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM huey.entry
+            WHERE instance = _instance AND expires BETWEEN _from AND _now AND expires < 9007199254740991
+            ORDER BY expires LIMIT _limit FOR UPDATE SKIP LOCKED))
+        RETURNING expires
+    )
+    SELECT count(*), coalesce(max(expires), _from) INTO _swept_keys, _last_expiry FROM swept;
+
     DELETE FROM huey.permit WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.permit
         WHERE instance = _instance AND expires <= _now AND expires < 9007199254740991
@@ -174,5 +156,9 @@ BEGIN
     GET DIAGNOSTICS _swept_permits = ROW_COUNT;
     DELETE FROM huey.answer WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM huey.answer WHERE expires <= _now LIMIT _limit FOR UPDATE SKIP LOCKED));
-    RETURN _swept_keys + _swept_permits;
+    PERFORM huey.tidy_counts(_instance);
+    _swept := _swept_keys + _swept_permits;
 END $$;
+
+CREATE OR REPLACE FUNCTION huey.sweep(_instance text, _limit bigint) RETURNS bigint
+LANGUAGE sql AS $$ SELECT _swept FROM huey.sweep_from(_instance, _limit, 0) $$;

@@ -2,14 +2,14 @@
 -- guard that failed: its transaction, its index and the value that it found. Redis cannot roll a
 -- script back, so nothing here may raise an error.
 
-local sender, number, token, notification, steps, answer_ttl, is_new_work = unpack(args)
+-- `least_id` and `greatest_id` enclose the ids of all the tasks that the commit removes or requeues.
+local number, token, notification, answer_ttl, is_new_work, least_id, greatest_id, steps = unpack(args)
 
-local answer_key = PREFIX .. 'answer:' .. sender
-local repeated = first_answer(answer_key, number, answer_ttl)
+local repeated = first_answer(number, answer_ttl)
 if repeated then return repeated end
 -- A full Redis refuses only new tasks, so that consumers can still drain it.
 if is_new_work == 0 then continue_when_full() end
-call('SETNX', PREFIX .. 'format', ARGV[1])
+if not format then call('SET', FORMAT, '2') end
 
 local refused, failures, has_marked_line = {}, {}, false
 
@@ -40,23 +40,32 @@ local function look_up(ids)
       known[missing[i]] = parsed[claim]
     end
   end
-  for i, packed in ipairs(bulk('HMGET', TASKS, unclaimed)) do
-    known[unclaimed[i]] = packed and { cmsgpack.unpack(packed) }
-  end
+  local rows = bulk('HMGET', TASKS, unclaimed)
+  local to_unpack = packed_claims_of(unclaimed, rows)
+  for _, claim in ipairs(to_unpack) do unpack_claim(claim) end
+  if #to_unpack > 0 then return look_up(unclaimed) end
+  for i, row in ipairs(rows) do known[unclaimed[i]] = row and { cmsgpack.unpack(row) } end
 end
 
 -- Takes tasks out of their lists, and ends their claims.
 local function detach(ids)
   look_up(ids)
+  local leases = {}
   for i = 1, #ids do
     local id = ids[i]
     local row = known[id]
-    if row then
-      remove_from_list(row[STATE], row[PLACE], row[STATE] == 'c' and id or member(id, row))
+    if row and row[STATE] == 'c' then
+      leases[row[PLACE]] = leases[row[PLACE]] or {}
+      table.insert(leases[row[PLACE]], id)
+    elseif row then
+      remove_from_list(row[STATE], row[PLACE], member(id, row))
     end
     known[id] = nil
   end
-  bulk('HDEL', CLAIMS, ids)
+  for lease, claimed in pairs(leases) do
+    bulk('HDEL', CLAIMS, claimed)
+    count_claims(lease, claimed, -1)
+  end
 end
 
 -- Marks a line that has parked tasks, so that the next claim checks whether they can start.
@@ -67,12 +76,43 @@ local function mark_line(line)
   end
 end
 
-local function release_all(holder)
-  for _, name in ipairs(call('ZRANGEBYLEX', HELD, '[' .. holder .. '\0', '(' .. holder .. '\1')) do
-    local line = string.sub(name, #holder + 2)
-    set_permit(line, holder, nil)
-    mark_line(line)
+-- Takes permits, or releases them if there are no `ttls`. Consecutive permits on one line with one
+-- time to live are changed together.
+local function change_permits(lines, holders, ttls)
+  local together = {}
+  for i, line in ipairs(lines) do
+    together[#together + 1] = holders[i]
+    if line ~= lines[i + 1] or ttls and ttls[i] ~= ttls[i + 1] then
+      set_permits(line, together, ttls and math.min(now + ttls[i], NEVER))
+      mark_line(line)
+      together = {}
+    end
   end
+end
+
+local function held_by(first, last, limit)
+  return call('ZRANGEBYLEX', HELD, '[' .. first .. '\0', '(' .. last .. '\1', 'LIMIT', '0', limit)
+end
+
+-- Releases the permits that are held under these ids. The ids in a commit are usually close
+-- together, so one read of their whole range finds all their permits.
+local function release_all(ids)
+  local limit = 2 * #ids + 16
+  local names = held_by(least_id, greatest_id, limit)
+  if #names == 0 then return end
+  if #names == limit then
+    names = {}
+    for _, id in ipairs(ids) do
+      for _, name in ipairs(held_by(id, id, -1)) do names[#names + 1] = name end
+    end
+  end
+  local is_released, lines, holders = {}, {}, {}
+  for _, id in ipairs(ids) do is_released[id] = true end
+  for _, name in ipairs(names) do
+    local holder, line = split_permit(name)
+    if is_released[holder] then lines[#lines + 1], holders[#lines + 1] = line, holder end
+  end
+  change_permits(lines, holders)
 end
 
 -- Returns a task's state, place and due time. `how` says where it goes: into its queue now (0), at
@@ -85,29 +125,9 @@ local function destination(how, time, line, queue, due)
   return 'r', queue, due
 end
 
-local function put(keys, ttls, values)
-  local fields, order, expiring, lasting, times = {}, {}, {}, {}, {}
-  for i = 1, #keys do
-    local key, ttl = keys[i], ttls[i]
-    fields[2 * i - 1], fields[2 * i] = key, values[i]
-    order[2 * i - 1], order[2 * i] = '0', key
-    if now + ttl < NEVER then
-      times[ttl] = times[ttl] or digits(now + ttl)
-      local count = #expiring
-      expiring[count + 1], expiring[count + 2] = times[ttl], key
-    else
-      lasting[#lasting + 1] = key
-    end
-  end
-  bulk('HSET', VALUES, fields)
-  bulk('ZADD', KEY_ORDER, order)
-  bulk('ZADD', EXPIRIES, expiring)
-  bulk('ZREM', EXPIRIES, lasting)
-end
-
 -- One function for each kind of step. A guard's function takes the rows' transactions and then the
 -- step's columns. An operation's function takes only the columns.
-local guards, ops = {}, { put = put, delete = delete_keys }
+local guards, ops = {}, { put = put_keys, delete = delete_keys, take = change_permits, release = change_permits }
 
 function guards.if_token(txns, ids, indexes, tokens)
   look_up(ids)
@@ -134,12 +154,12 @@ function guards.if_room(txns, lines, holders, indexes, limits)
 end
 
 function ops.remove(ids)
-  if call('EXISTS', HELD) == 1 then
-    look_up(ids)
-    for _, id in ipairs(ids) do
-      if known[id] then release_all(id) end
-    end
+  look_up(ids)
+  local stored = {}
+  for _, id in ipairs(ids) do
+    if known[id] then stored[#stored + 1] = id end
   end
+  release_all(stored)
   detach(ids)
   bulk('HDEL', TASKS, ids)
   flush()
@@ -162,16 +182,20 @@ local function common_lease(ids, tokens)
   return lease
 end
 
+-- Removes these tasks if they are all claimed under one lease and every token matches, as is usual.
+-- Otherwise it changes nothing and returns false.
+local function finish_together(ids, tokens)
+  local lease = common_lease(ids, tokens)
+  if not lease then return false end
+  bulk('HDEL', CLAIMS, ids)
+  bulk('HDEL', TASKS, ids)
+  count_claims(lease, ids, -1)
+  release_all(ids)
+  return true
+end
+
 function guards.finish(txns, ids, tokens)
-  -- This is the fast path for the usual case: one consumer finishes tasks that it has claimed, and
-  -- the instance has no permits.
-  local lease = not next(known) and call('EXISTS', HELD) == 0 and common_lease(ids, tokens)
-  if lease then
-    bulk('HDEL', CLAIMS, ids)
-    bulk('HDEL', TASKS, ids)
-    pending_removals.c = { [lease] = ids }
-    return flush()
-  end
+  if not next(known) and finish_together(ids, tokens) then return end
   look_up(ids)
   local held = {}
   for i = 1, #ids do
@@ -183,16 +207,17 @@ end
 
 function ops.requeue(ids, queues, lines, hows, times, strikes)
   detach(ids)
-  local any_permit = call('EXISTS', HELD) == 1
+  local unparked = {}
   for i, packed in ipairs(bulk('HMGET', TASKS, ids)) do
     if packed then
       local row = { cmsgpack.unpack(packed) }
       row[STATE], row[PLACE], row[DUE] = destination(hows[i], times[i], lines[i], queues[i], row[DUE])
       row[QUEUE], row[TOKEN], row[STRIKES] = queues[i], token, strikes[i]
       store(ids[i], row)
-      if any_permit and row[STATE] ~= 'p' then release_all(ids[i]) end
+      if row[STATE] ~= 'p' then unparked[#unparked + 1] = ids[i] end
     end
   end
+  release_all(unparked)
   flush()
 end
 
@@ -230,20 +255,6 @@ function ops.push(ids, queues, lines, names, groups, hows, times, priorities, bo
   flush()
 end
 
-function ops.release(lines, holders)
-  for i, line in ipairs(lines) do
-    set_permit(line, holders[i], nil)
-    mark_line(line)
-  end
-end
-
-function ops.take(lines, holders, ttls)
-  for i, line in ipairs(lines) do
-    set_permit(line, holders[i], math.min(now + ttls[i], NEVER))
-    mark_line(line)
-  end
-end
-
 function ops.resize(lines, capacities)
   for i, line in ipairs(lines) do
     if line ~= lines[i - 1] then
@@ -263,11 +274,16 @@ function ops.add(keys, ttls, amounts)
     end
     sums[slot] = sums[slot] + amounts[i]
   end
-  for slot, old in ipairs(live_values(names)) do
+  local old_values, old_expiries = live_values(names)
+  for slot, old in ipairs(old_values) do
     local old_digits = old and string.match(old, '^%-?(%d+)$')
     sums[slot] = digits(sums[slot] + (old_digits and #old_digits <= 15 and tonumber(old) or 0))
   end
-  put(names, key_ttls, sums)
+  -- The usual step changes one counter that exists and never expires, for which one command is enough.
+  if #names == 1 and old_values[1] and old_expiries[1] == NEVER and key_ttls[1] == NEVER and not locate(names[1]) then
+    return call('HSET', VALUES, names[1], sums[1])
+  end
+  put_keys(names, key_ttls, sums)
 end
 
 -- Returns a column without the rows of refused transactions.
@@ -277,6 +293,19 @@ local function without_refused(column, txns)
     if not refused[txns[i]] then remaining[#remaining + 1] = column[i] end
   end
   return remaining
+end
+
+-- A commit that only finishes tasks has no steps, and these arguments instead (see finishes.rs). If
+-- it cannot be applied whole, the client sends it again as steps.
+local packed_ids, mark_changes, other_ids, other_tokens, group_sizes, counters, sums = unpack(args, 9)
+if packed_ids then
+  local claims = claims_to_change(mark_changes)
+  if not claims or #other_ids > 0 and not finish_together(other_ids, other_tokens) then return false end
+  change_marks(claims, mark_changes)
+  bulk('HDEL', TASKS, packed_ids)
+  if #packed_ids > 0 then release_all(packed_ids) end
+  put_packed(group_sizes)
+  for i, counter in ipairs(counters) do ops.add({ counter }, { NEVER }, { sums[i] }) end
 end
 
 -- A step is its kind, the transaction of each row, and then its columns.
@@ -296,5 +325,5 @@ if has_marked_line then notification = notification .. ' work' end
 if notification ~= '' then announce(notification) end
 
 local answer = cmsgpack.pack(failures)
-call('SET', answer_key, cmsgpack.pack(number, answer), 'EX', answer_ttl)
+call('SET', ANSWER, cmsgpack.pack(number, answer), 'EX', answer_ttl)
 return answer

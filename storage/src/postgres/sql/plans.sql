@@ -15,8 +15,10 @@ DECLARE
 BEGIN
     FOREACH _name IN ARRAY ARRAY['commit', 'claim', 'get', 'scan', 'scan_back', 'find', 'list',
                                  'counts', 'holders', 'export_keys', 'export_permits',
-                                 'export_lines', 'sweep']
+                                 'export_lines', 'sweep_from', 'finish']
     LOOP
+        -- Format 1 has no `finish`.
+        CONTINUE WHEN to_regproc('huey.' || quote_ident(_name)) IS NULL AND _name = 'finish';
         EXECUTE format('ALTER FUNCTION huey.%I
             SET plan_cache_mode = force_generic_plan SET jit = off SET lock_timeout = 10000
             SET enable_seqscan = off SET enable_bitmapscan = off
@@ -28,4 +30,4 @@ END $$;
 ALTER FUNCTION huey.push SET enable_seqscan = off SET lock_timeout = 10000;
 -- Two indexes of `permit` contain the expiry. Forbidding a sort makes the planner use
 -- `permit_expires`, the one that is ordered by it.
-ALTER FUNCTION huey.sweep SET enable_sort = off;
+ALTER FUNCTION huey.sweep_from SET enable_sort = off;

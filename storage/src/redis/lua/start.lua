@@ -1,19 +1,24 @@
--- The start of every script. KEYS[1] is the prefix of the instance's keys. It holds a hash tag, so
--- that a Cluster keeps them all on one node. ARGV[1] is the format version, and ARGV[2] holds the
--- script's arguments in MessagePack.
+-- The start of every script, whose files scripts.rs lists. KEYS[1] is the prefix of the instance's keys. It holds a hash tag, so
+-- that a Cluster keeps them all on one node.
 --
--- The keys after the prefix follow. <s> is a state: r (ready), s (scheduled), p (parked on a line)
--- or c (claimed). A zset "in byte order" gives every member the score 0.
+-- The keys after the prefix follow. <s> is a state: r (ready), s (scheduled) or p (parked on a
+-- line). A zset "in byte order" gives every member the score 0.
 --
 --   tasks            hash    id -> row: arrival, due, state, place, queue, priority, token,
 --                            strikes, name, group, body
---   claims           hash    id -> token, lease. It overrides the row, so that a claim need not
---                            rewrite the row and copy its body.
 --   list:<s><place>  zset    the tasks of one state and place, in byte order (see `member`)
 --   places:<s>       zset    the places whose list is not empty, in byte order
+--   claims           hash    id -> token, lease. It overrides the row, so that a claim need not
+--                            rewrite the row and copy its body.
+--   packed-members   hash    token -> the tasks of a large claim, which are not in `claims`
+--   packed-marks     hash    token -> which of those are still claimed (see packed.lua)
+--   claim-counts     hash    lease -> the number of tasks claimed under it
 --   values           hash    key -> value
 --   keys             zset    the keys of `values`, in byte order
 --   expiries         zset    the keys of `values` that expire, by time
+--   bucket:<name>    hash    the rest of a key -> expiry, value (see keys.lua)
+--   buckets          zset    the names of the buckets, in byte order
+--   bucket-expiries  zset    a bucket's name and the fields that one commit has put in it, by time
 --   permits:<line>   zset    the holders of a line's permits, by expiry
 --   held             zset    every permit as holder, NUL and line, in byte order
 --   permit-expiries  zset    the members of `held` that expire, by time
@@ -22,13 +27,21 @@
 --   answer:<sender>  string  the number of a sender's last commit, and its answer
 --   arrivals         string  the counter for the order of arrival
 --   format           string  the format version
+--
+-- Format 1 has no buckets and no packed claims. In place of `claim-counts` it has a list for each
+-- lease, with the state c.
 
 local call, unpack = redis.call, unpack
 local PREFIX = KEYS[1]
-local TASKS = PREFIX .. 'tasks'
+local TASKS, FORMAT = PREFIX .. 'tasks', PREFIX .. 'format'
+-- The format while `migrate` moves keys into their buckets.
+local MIGRATING = '2-migrating'
 
-local format = call('GET', PREFIX .. 'format')
-if format and format ~= ARGV[1] then
+-- ARGV[1] is the sender of a commit, and is empty in any other script. Its last answer is read
+-- together with the format, because each command costs an enqueue about a microsecond.
+local ANSWER = PREFIX .. 'answer:' .. ARGV[1]
+local format, last_commit = unpack(call('MGET', FORMAT, ANSWER))
+if format and format ~= '2' and format ~= '1' and format ~= MIGRATING then
   return redis.error_reply('FORMAT ' .. format)
 end
 
@@ -60,15 +73,14 @@ end
 
 -- Returns the stored answer if this commit has been applied before, an error if its sender has sent
 -- a later one, and nil if it is new.
-local function first_answer(key, number, ttl)
-  local last = call('GET', key)
-  if not last then return nil end
-  local last_number, answer = cmsgpack.unpack(last)
+local function first_answer(number, ttl)
+  if not last_commit then return nil end
+  local last_number, answer = cmsgpack.unpack(last_commit)
   if last_number > number then return redis.error_reply('SUPERSEDED by a later commit') end
   if last_number < number then return nil end
   -- WAIT covers only the writes of its own connection. This write makes the caller's WAIT cover the
   -- first attempt too, which may have used another connection.
-  call('EXPIRE', key, ttl)
+  call('EXPIRE', ANSWER, ttl)
   return answer
 end
 

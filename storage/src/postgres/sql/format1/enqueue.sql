@@ -1,5 +1,3 @@
--- The functions that an application's own SQL reaches: `enqueue`, and a helper of the view `tasks`.
-
 -- Enqueues the tasks in `_batch`, the JSON that sql.rs builds. Its lines and ids are new, so it
 -- takes no lock that another transaction could wait for.
 CREATE OR REPLACE FUNCTION huey.enqueue(_batch text) RETURNS void LANGUAGE plpgsql AS $$
@@ -7,6 +5,12 @@ DECLARE
     _json constant jsonb := _batch;
     _now  constant bigint := huey.now();
 BEGIN
+    -- A migration may have replaced this function while the call waited for its lock on `format`.
+    PERFORM FROM huey.format;
+    IF to_regclass('huey.run') IS NOT NULL THEN
+        PERFORM huey.enqueue(_batch);
+        RETURN;
+    END IF;
     IF (SELECT version FROM huey.format) IS DISTINCT FROM (_json ->> 'format')::integer THEN
         RAISE 'this program and the huey tables have different formats';
     END IF;
@@ -30,17 +34,4 @@ BEGIN
     FROM jsonb_to_recordset(_json -> 'lines') AS r (instance text, name text, capacity bigint);
 
     PERFORM huey.announce(_json ->> 'instance', 'work', 'work');
-END $$;
-
--- Returns the header of a finished task's record, or NULL if it is malformed. The header is JSON
--- that is never encrypted. Bytes 4 to 7 hold its length, and it starts at byte 8.
-CREATE OR REPLACE FUNCTION huey.record_header(_value bytea)
-RETURNS json LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    _length integer;
-BEGIN
-    _length := ('x' || encode(substr(_value, 4, 4), 'hex'))::bit(32)::integer;
-    RETURN replace(convert_from(substr(_value, 8, _length), 'UTF8'), E'\\u0000', E'\\u0020')::json;
-EXCEPTION WHEN data_exception THEN
-    RETURN NULL;
 END $$;

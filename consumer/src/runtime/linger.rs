@@ -1,0 +1,55 @@
+//! Decides whether the completer waits a moment for more outcomes before it commits.
+//!
+//! A commit costs nearly the same for one outcome as for ten. Under steady traffic, waiting therefore
+//! saves much of the work of the consumer and of the storage. It is done only while it delays nobody:
+//! no caller waits for results, and no other task waits for these outcomes.
+
+use std::time::{Duration, Instant};
+
+use huey::internal::{Completion, Runner};
+
+/// How long the completer waits.
+pub(super) const LINGER: Duration = Duration::from_millis(10);
+/// A commit with this many outcomes gains little from more.
+const ENOUGH: usize = 100;
+/// Traffic is steady after this many commits in a row, each within `LINGER` of the one before.
+const STEADY_COMMITS: u32 = 4;
+const AWAITED_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub(super) struct Linger<'a> {
+    runner: &'a Runner,
+    last_commit: Instant,
+    quick_commits: u32,
+    is_awaited: bool,
+    check_at: Instant,
+}
+
+impl<'a> Linger<'a> {
+    pub fn new(runner: &'a Runner) -> Self {
+        let now = Instant::now();
+        Self { runner, last_commit: now, quick_commits: 0, is_awaited: true, check_at: now }
+    }
+
+    /// Whether to wait before committing these completions.
+    pub fn is_worthwhile(&mut self, waiting: &[Completion]) -> bool {
+        let is_quick = self.last_commit.elapsed() < LINGER;
+        self.quick_commits = if is_quick { self.quick_commits.saturating_add(1) } else { 0 };
+        self.quick_commits >= STEADY_COMMITS
+            && waiting.len() < ENOUGH
+            && !waiting.iter().any(Completion::is_urgent)
+            && !self.is_awaited()
+    }
+
+    pub fn record_commit(&mut self) {
+        self.last_commit = Instant::now();
+    }
+
+    fn is_awaited(&mut self) -> bool {
+        if self.check_at <= Instant::now() {
+            // In an outage the commit that follows reports the error.
+            self.is_awaited = self.runner.are_results_awaited().unwrap_or(true);
+            self.check_at = Instant::now() + AWAITED_CHECK_INTERVAL;
+        }
+        self.is_awaited
+    }
+}

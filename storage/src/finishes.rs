@@ -1,0 +1,118 @@
+//! Recognises the usual commit of a consumer, which only finishes tasks, stores their records and
+//! counts them. Redis and Postgres have a faster way to apply such a commit, which works only if
+//! every guard holds. Otherwise it changes nothing, and the commit is sent again as steps.
+
+use foldhash::{HashSet, HashSetExt};
+
+use crate::steps::ttl_micros;
+use crate::{Guard, Op, Txn};
+
+/// A commit that names more counters than this is not a usual one.
+const MAX_COUNTERS: usize = 8;
+
+/// A key that is named by a word, a slash and the id of a task that is being finished.
+pub(crate) struct Record<'a> {
+    pub key: &'a str,
+    pub value: &'a [u8],
+    /// In microseconds.
+    pub ttl: i64,
+}
+
+/// The contents of such a commit. No id or key comes twice.
+pub(crate) struct Finishes<'a> {
+    pub ids: Vec<&'a str>,
+    pub tokens: Vec<i64>,
+    pub records: Vec<Record<'a>>,
+    /// The counters, none of which expires, and the sum that is added to each.
+    pub counters: Vec<&'a str>,
+    pub sums: Vec<i64>,
+}
+
+/// The part of a key after its first slash.
+fn tail(key: &str) -> Option<&str> {
+    key.bytes().position(|byte| byte == b'/').map(|slash| &key[slash + 1..])
+}
+
+impl<'a> Finishes<'a> {
+    /// Returns `None` if the transactions do anything else.
+    pub fn of(txns: &'a [Txn]) -> Option<Self> {
+        let mut all = Self {
+            ids: Vec::with_capacity(txns.len()),
+            tokens: Vec::with_capacity(txns.len()),
+            records: Vec::with_capacity(txns.len()),
+            counters: Vec::new(),
+            sums: Vec::new(),
+        };
+        txns.iter().try_for_each(|txn| all.add(txn))?;
+
+        let mut ids = HashSet::with_capacity(txns.len());
+        ids.extend(all.ids.iter().copied());
+        let could_be_record = |key: &&str| tail(key).is_some_and(|tail| ids.contains(tail));
+        let is_distinct = ids.len() == txns.len() && !all.counters.iter().any(could_be_record);
+        (is_distinct && !txns.is_empty()).then_some(all)
+    }
+
+    fn add(&mut self, txn: &'a Txn) -> Option<()> {
+        let ([Guard::Token { id, token }], [Op::Remove { id: removed }, ops @ ..]) =
+            (txn.guards(), txn.ops())
+        else {
+            return None;
+        };
+        self.ids.push(id);
+        self.tokens.push(token.bits() as i64);
+        let mut has_record = false;
+        for op in ops {
+            match op {
+                Op::Put { key, value, ttl } if !has_record && tail(key) == Some(id) => {
+                    has_record = true;
+                    self.records.push(Record { key, value, ttl: ttl_micros(*ttl) });
+                }
+                Op::Add { key, amount, ttl: None } => self.count(key, *amount)?,
+                _ => return None,
+            }
+        }
+        (id == removed).then_some(())
+    }
+
+    fn count(&mut self, key: &'a str, amount: i64) -> Option<()> {
+        match self.counters.iter().position(|known| *known == key) {
+            Some(index) => self.sums[index] = self.sums[index].checked_add(amount)?,
+            None => {
+                self.counters.push(key);
+                self.sums.push(amount);
+            }
+        }
+        (self.counters.len() <= MAX_COUNTERS).then_some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Token;
+
+    fn finish(id: &str) -> Txn {
+        Txn::new().remove(id, Token::default()).put(format!("done/{id}"), "", None)
+    }
+
+    #[test]
+    fn additions_to_one_counter_are_summed() {
+        let txns = ["a", "b", "c"].map(|id| finish(id).add("count/done", 2, None));
+        let finishes = Finishes::of(&txns).unwrap();
+        assert_eq!((finishes.counters, finishes.sums), (vec!["count/done"], vec![6]));
+    }
+
+    #[test]
+    fn a_commit_whose_order_matters_is_not_recognised() {
+        for second in [
+            finish("a"),
+            finish("b").put("done/a", "", None),
+            finish("b").put("done/b", "again", None),
+            finish("b").add("done/a", 1, None),
+            finish("b").delete("done/a"),
+            finish("b").if_key("done/a", None),
+        ] {
+            assert!(Finishes::of(&[finish("a"), second.clone()]).is_none(), "{second:?}");
+        }
+    }
+}

@@ -1,0 +1,132 @@
+-- A claim skips whatever is locked, so it never waits for a commit or for another claim.
+
+-- Returns the queues that have ready tasks, in order, with one index look-up for each. It searches
+-- from the end of each list, because the index entries of dead rows pile up at the start of a queue.
+CREATE OR REPLACE FUNCTION huey.nonempty_queues(_instance text) RETURNS text[]
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    _start  constant text := _instance || '/r';
+    _list   text := _instance || '/s';
+    _queues text[] := '{}';
+BEGIN
+    LOOP
+        SELECT list INTO _list FROM huey.run WHERE list >= _start AND list < _list
+        ORDER BY list DESC LIMIT 1;
+        EXIT WHEN NOT FOUND;
+        _queues := array_prepend(substr(_list, length(_start) + 1), _queues);
+    END LOOP;
+    RETURN _queues;
+END $$;
+
+-- Makes ready up to `_most` tasks from the front of a list, with ranks up to `_rank`, and returns
+-- their ids.
+CREATE OR REPLACE FUNCTION huey.make_ready(_instance text, _list text, _rank bigint, _most bigint)
+RETURNS text[] LANGUAGE plpgsql AS $$
+DECLARE
+    _runs constant huey.run[] :=
+        ARRAY(SELECT r FROM huey.pop_runs(_list, _rank, _most, 1e18::bigint, NULL, NULL) r);
+BEGIN
+    IF cardinality(_runs) = 0 THEN
+        RETURN '{}';
+    END IF;
+    WITH added AS (
+        INSERT INTO huey.run (rank, first, last, priority, list, queue, ids, sizes)
+        SELECT -priority::bigint, first, last, priority, _instance || '/r' || queue, queue, ids, sizes
+        FROM unnest(_runs)
+        RETURNING list, cardinality(ids) AS amount
+    )
+    INSERT INTO huey.tally SELECT sum(amount), list FROM added GROUP BY list;
+    RETURN ARRAY(SELECT unnest(ids) FROM unnest(_runs));
+END $$;
+
+-- Returns when a scheduled task or a line next needs a claim, or NULL if none does.
+CREATE OR REPLACE FUNCTION huey.next_due(_instance text)
+RETURNS bigint LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN nullif(least(
+        (SELECT rank FROM huey.run WHERE list = _instance || '/s' ORDER BY rank LIMIT 1),
+        (SELECT wake FROM huey.line WHERE instance = _instance ORDER BY wake LIMIT 1)
+    ), 9007199254740991);
+END $$;
+
+-- Takes up to `_mosts[i]` tasks from each `_queues[i]`, and `_max` in all. Before that, it makes
+-- ready up to `_most_moved` due tasks and as many parked ones.
+--
+-- Returns a row for each task taken, in no order, with its queue's index in `_turn`. A last row has
+-- the time, the next due time, the queues that still have tasks, and in `_body` the value of `_key`.
+-- Its `_arrival` is about how many index entries the search for tasks has read.
+--
+-- hints.rs explains the hints, of which there is a pair for each of `_queues`.
+CREATE OR REPLACE FUNCTION huey.claim(
+    _instance text, _lease text, _token bigint, _queues text[], _mosts bigint[],
+    _max bigint, _max_bytes bigint, _most_moved bigint,
+    _key text DEFAULT NULL, _is_quick boolean DEFAULT false,
+    _hinted_ranks bigint[] DEFAULT NULL, _hinted_arrivals bigint[] DEFAULT NULL
+) RETURNS TABLE (
+    _id text, _name text, _queue text, _group text, _priority integer, _body bytea,
+    _arrival bigint, _due bigint, _strikes bigint,
+    _turn integer, _time bigint, _next_due bigint, _waiting text[]
+) LANGUAGE plpgsql AS $$
+DECLARE
+    _namespace constant text := _instance || '/';
+    _now constant bigint := huey.now();
+    -- The claim does not wait for the disk: if a crash loses it, its tasks are simply ready again.
+    _setting constant text := set_config('synchronous_commit', 'off', true);
+    _made_ready bigint := 0;
+    _entries_read constant bigint := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass);
+    _ids text[];  _bytes bigint;
+BEGIN
+    _next_due := huey.next_due(_instance);
+    IF _next_due <= _now THEN
+        _made_ready := cardinality(huey.make_ready(_instance, _namespace || 's', _now, _most_moved))
+                  + huey.admit(_instance, _now, _most_moved);
+        _next_due := huey.next_due(_instance);
+        -- Tasks keep their order of arrival when they become ready, so they may be ahead of a hint.
+        IF _made_ready > 0 THEN
+            _hinted_ranks := NULL;
+        END IF;
+    END IF;
+
+    IF (SELECT expires FROM huey.entry WHERE key = _namespace || _lease) > _now THEN
+        FOR _queue_index IN 1 .. cardinality(_queues) LOOP
+            EXIT WHEN _max <= 0 OR _max_bytes <= 0;
+            SELECT array_agg(id), sum(size) INTO _ids, _bytes
+            FROM (SELECT unnest(ids), unnest(sizes)
+                  FROM huey.pop_runs(_namespace || 'r' || _queues[_queue_index], 9007199254740991,
+                                     least(_mosts[_queue_index], _max), _max_bytes,
+                                     _hinted_ranks[_queue_index], _hinted_arrivals[_queue_index]))
+                     AS r (id, size);
+            CONTINUE WHEN _ids IS NULL;
+            _max := _max - cardinality(_ids);
+            _max_bytes := _max_bytes - _bytes;
+            -- The number of a part must only differ from those of the token's other parts.
+            RETURN QUERY
+                WITH claimed AS (
+                    INSERT INTO huey.claim (token, part, instance, lease, ids)
+                    SELECT _token, nextval('huey.arrival'), _instance, _lease, _ids[n : n + 31]
+                    FROM generate_series(1, cardinality(_ids), 32) n
+                )
+                SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
+                       strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[]
+                FROM huey.message WHERE ctid = ANY ((SELECT huey.rows_of(_instance, _ids))::tid[]);
+        END LOOP;
+    END IF;
+
+    _time := _now;
+    _body := (SELECT value FROM huey.entry WHERE key = _namespace || _key AND expires > _now);
+    IF _is_quick THEN
+        _waiting := ARRAY(
+            SELECT DISTINCT queue
+            FROM (SELECT unnest(_queues), unnest(_hinted_ranks), unnest(_hinted_arrivals))
+                     AS r (queue, rank, arrival)
+            WHERE huey.has_tasks_from(_namespace || 'r' || queue, rank, arrival));
+    ELSE
+        _waiting := huey.nonempty_queues(_instance);
+    END IF;
+    IF _made_ready > 0 AND (_waiting <> '{}' OR _is_quick) THEN
+        PERFORM huey.announce(_instance, 'work', 'work');
+    END IF;
+    _arrival := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass) - _entries_read
+                - cardinality(_waiting);
+    RETURN NEXT;
+END $$;

@@ -1,0 +1,66 @@
+-- The tables that format 2 adds. Every unfinished task is in exactly one run or in exactly one claim.
+
+-- Each value is the first of 32 numbers for the order of arrival, so that a commit can number its
+-- tasks without gaps. Whoever may use the schema may use it, so roles need rights only on tables.
+CREATE SEQUENCE huey.arrival INCREMENT 32 START 32;
+GRANT USAGE ON SEQUENCE huey.arrival TO PUBLIC;
+
+-- A run is up to 32 ready, scheduled or parked tasks that arrived one after another and wait in the
+-- same place. It is claimed or made ready with one write. `list` ends with the state's letter and
+-- the place. `sizes` has the length of each body.
+CREATE TABLE huey.run (
+    rank     bigint    NOT NULL,
+    first    bigint    NOT NULL,
+    last     bigint    NOT NULL,
+    priority integer   NOT NULL,
+    list     text COLLATE "C" NOT NULL,
+    queue    text COLLATE "C" NOT NULL,
+    ids      text[]    NOT NULL,
+    sizes    integer[] NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
+        vacuum_index_cleanup = on);
+CREATE INDEX run_list ON huey.run (list, rank, first);
+ALTER TABLE huey.run ADD PRIMARY KEY (last);
+
+-- The tasks that are left of a claim, in parts of up to 32.
+CREATE TABLE huey.claim (
+    token    bigint  NOT NULL,
+    part     bigint  NOT NULL,
+    instance text COLLATE "C" NOT NULL,
+    lease    text COLLATE "C" NOT NULL,
+    ids      text[]  NOT NULL,
+    PRIMARY KEY (token, part)
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
+        vacuum_index_cleanup = on);
+CREATE INDEX claim_lease ON huey.claim (instance, lease);
+
+-- The number of tasks in a list is the sum of its rows here. Writers only add rows, so that they
+-- never wait for each other, and tallies.sql merges the rows now and then.
+CREATE TABLE huey.tally (
+    amount bigint NOT NULL,
+    list   text COLLATE "C" NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
+        vacuum_index_cleanup = on);
+CREATE INDEX tally_list ON huey.tally (list);
+CREATE INDEX tally_left ON huey.tally ((list || '')) WHERE amount < 0;
+-- Without this, a publication of all tables would forbid deleting from a table that has no key.
+ALTER TABLE huey.tally REPLICA IDENTITY FULL;
+
+-- For a line with many permits, a number that its live permits do not exceed. While that is below
+-- the line's limit, they need not be counted. A row may be deleted at any time.
+CREATE TABLE huey.permit_bound (
+    bound bigint NOT NULL,
+    line  text COLLATE "C" PRIMARY KEY
+) WITH (fillfactor = 20);
+
+-- A task on its way into a run.
+CREATE TYPE huey.placed AS (
+    list text COLLATE "C", due bigint, arrival bigint, queue text COLLATE "C", priority integer,
+    id text, size integer
+);
+
+-- A task as `find` and `list` return it. For a claimed task, `list` has the letter c and the lease.
+CREATE TYPE huey.stored AS (
+    list text, token bigint, id text, name text, queue text, task_group text, priority integer,
+    body bytea, arrival bigint, due bigint, strikes bigint
+);

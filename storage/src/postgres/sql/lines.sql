@@ -1,0 +1,98 @@
+-- Lines and their permits.
+
+-- Returns how many more permits fit on a line.
+CREATE OR REPLACE FUNCTION huey.free(_line text, _limit bigint, _now bigint) RETURNS bigint
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN _limit - (SELECT count(*) FROM (
+        SELECT FROM huey.permit WHERE on_line = _line AND expires > _now LIMIT _limit) live);
+END $$;
+
+-- Locks these lines and marks them, so that the next claim checks whether their parked tasks can
+-- start. A line that has no row gets a placeholder without a capacity, which the commit deletes
+-- again.
+CREATE OR REPLACE FUNCTION huey.stir(_instance text, _lines text[])
+RETURNS text[] LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO huey.line (name, instance, wake)
+    SELECT DISTINCT l COLLATE "C", _instance, 0 FROM unnest(_lines) l ORDER BY 1
+    ON CONFLICT (name) DO UPDATE SET wake = least(line.wake, huey.now());
+    RETURN _lines;
+END $$;
+
+-- Deletes the placeholders that `stir` has made, and returns whether any of these lines is a real one.
+CREATE OR REPLACE FUNCTION huey.drop_placeholder_lines(_lines text[]) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM huey.line WHERE name = ANY (_lines) AND capacity IS NULL;
+    RETURN EXISTS (SELECT FROM huey.line WHERE name = ANY (_lines));
+END $$;
+
+-- Releases the permits held under these ids, and returns their lines.
+CREATE OR REPLACE FUNCTION huey.release_all(_instance text, _ids text[]) RETURNS text[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    _lines text[];
+BEGIN
+    -- An instance often has no permits at all. '0' is the character after '/', so this range covers
+    -- exactly the instance's holders.
+    PERFORM FROM huey.permit WHERE holder > _instance || '/' AND holder < _instance || '0' LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    WITH ended AS (
+        DELETE FROM huey.permit
+        WHERE holder = ANY (ARRAY(SELECT _instance || '/' || id FROM unnest(_ids) id))
+        RETURNING line
+    )
+    SELECT array_agg(DISTINCT line) INTO _lines FROM ended;
+    RETURN _lines;
+END $$;
+
+-- Admits up to `_most` parked tasks from the lines that are due for a check, and returns how many.
+CREATE OR REPLACE FUNCTION huey.admit(_instance text, _now bigint, _most bigint) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    _never constant bigint := 9007199254740991;
+    _admitted bigint := 0;
+    _line text;  _capacity bigint;  _parked text;  _free bigint;  _ids text[];
+BEGIN
+    FOR _line, _capacity IN
+        SELECT name, capacity FROM huey.line WHERE instance = _instance AND wake <= _now
+        ORDER BY wake LIMIT _most FOR UPDATE SKIP LOCKED
+    LOOP
+        EXIT WHEN _admitted >= _most;
+        _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
+        -- An admitted task that already held a permit uses no further room, so the loop checks for
+        -- room again.
+        WHILE huey.has_tasks(_parked) LOOP
+            -- A gate (-1) counts as a limit of 1, and admits every task once that permit is free.
+            _free := huey.free(_line, abs(_capacity), _now)
+                   * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
+            EXIT WHEN _free = 0;
+            _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
+            _admitted := _admitted + cardinality(_ids);
+            EXIT WHEN _capacity < 0;
+            INSERT INTO huey.permit (line, holder, instance, expires)
+            SELECT _line, _instance || '/' || id, _instance, _never FROM unnest(_ids) id
+            ON CONFLICT (holder, line) DO UPDATE SET expires = _never;
+            PERFORM huey.note_permits(array_fill(_line, ARRAY[cardinality(_ids)]));
+            EXIT WHEN cardinality(_ids) < _free;
+        END LOOP;
+
+        -- A line without parked tasks is deleted. A full one is checked again when its next permit
+        -- expires.
+        IF NOT huey.has_tasks(_parked) THEN
+            DELETE FROM huey.line WHERE name = _line;
+        ELSIF huey.free(_line, abs(_capacity), _now) > 0 THEN
+            UPDATE huey.line SET wake = _now WHERE name = _line;
+        ELSE
+            UPDATE huey.line
+            SET wake = coalesce((SELECT expires FROM huey.permit
+                                 WHERE on_line = _line AND expires > _now AND _capacity <> 0
+                                 ORDER BY expires LIMIT 1), _never)
+            WHERE name = _line;
+        END IF;
+    END LOOP;
+    RETURN _admitted;
+END $$;

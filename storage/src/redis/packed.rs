@@ -1,0 +1,130 @@
+//! What this process remembers of its packed claims (see `packed.lua`). It knows where each task is in
+//! its claim, so the server can finish many of them without looking any up.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use super::wire::Pack;
+use crate::mutex::locked;
+use crate::{Guard, Txn};
+
+/// Older claims are forgotten, and the server then unpacks them.
+const MAX_REMEMBERED: usize = 256;
+
+const STILL_CLAIMED: u8 = b'1';
+const FINISHED: u8 = b'0';
+
+struct PackedClaim {
+    token: i64,
+    /// When the claim was made, by the server's clock.
+    time: i64,
+    /// All its ids, end to end.
+    text: String,
+    /// The range of each id in `text`, and its position in the claim, sorted by id.
+    ids: Vec<(Range<usize>, usize)>,
+    marks: Vec<u8>,
+}
+
+impl PackedClaim {
+    fn position(&self, id: &str) -> Option<usize> {
+        let found = self.ids.binary_search_by(|(range, _)| self.text[range.clone()].cmp(id));
+        found.ok().map(|index| self.ids[index].1)
+    }
+}
+
+/// The marks of one claim before and after a commit.
+pub(super) struct MarkChange {
+    token: i64,
+    time: i64,
+    old: Vec<u8>,
+    new: Vec<u8>,
+    finished: usize,
+}
+
+impl Pack for MarkChange {
+    fn pack(&self, out: &mut Vec<u8>) {
+        let Self { token, time, old, new, finished } = self;
+        let parts: [&dyn Pack; _] = [token, time, &&**old, &&**new, finished];
+        parts.pack(out);
+    }
+}
+
+/// The tasks that a commit finishes, divided by the form of their claims.
+#[derive(Default)]
+pub(super) struct Finishing<'a> {
+    pub packed_ids: Vec<&'a str>,
+    pub changes: Vec<MarkChange>,
+    pub other_ids: Vec<&'a str>,
+    pub other_tokens: Vec<i64>,
+}
+
+#[derive(Default)]
+pub(super) struct PackedClaims(Mutex<VecDeque<PackedClaim>>);
+
+impl PackedClaims {
+    pub fn remember(&self, token: i64, time: i64, in_order: &[&str]) {
+        let mut text = String::with_capacity(in_order.iter().map(|id| id.len()).sum());
+        let mut ids = Vec::with_capacity(in_order.len());
+        for (position, id) in in_order.iter().enumerate() {
+            ids.push((text.len()..text.len() + id.len(), position));
+            text.push_str(id);
+        }
+        ids.sort_by_key(|&(_, position)| in_order[position]);
+        let mut claims = locked(&self.0);
+        claims.truncate(MAX_REMEMBERED - 1);
+        let marks = vec![STILL_CLAIMED; ids.len()];
+        claims.push_front(PackedClaim { token, time, text, ids, marks });
+    }
+
+    pub fn is_empty(&self) -> bool {
+        locked(&self.0).is_empty()
+    }
+
+    /// Works out how finishing these tasks, which must be distinct, changes the packed claims.
+    pub fn finishing<'a>(&self, ids: &[&'a str], tokens: &[i64]) -> Finishing<'a> {
+        let claims = locked(&self.0);
+        let mut all = Finishing::default();
+        for (&id, &token) in ids.iter().zip(tokens) {
+            let found = claims.iter().find(|claim| claim.token == token).and_then(|claim| {
+                let position = claim.position(id)?;
+                (claim.marks[position] == STILL_CLAIMED).then_some((claim, position))
+            });
+            let Some((PackedClaim { time, marks, .. }, position)) = found else {
+                all.other_ids.push(id);
+                all.other_tokens.push(token);
+                continue;
+            };
+            let index = all.changes.iter().position(|it| it.token == token).unwrap_or_else(|| {
+                let (old, new) = (marks.clone(), marks.clone());
+                all.changes.push(MarkChange { token, time: *time, old, new, finished: 0 });
+                all.changes.len() - 1
+            });
+            all.changes[index].new[position] = FINISHED;
+            all.changes[index].finished += 1;
+            all.packed_ids.push(id);
+        }
+        all
+    }
+
+    /// Notes that the server has applied these changes.
+    pub fn record(&self, changes: Vec<MarkChange>) {
+        let mut claims = locked(&self.0);
+        for MarkChange { token, new, .. } in changes {
+            claims.iter_mut().filter(|it| it.token == token).take(1).for_each(|claim| {
+                claim.marks.clone_from(&new);
+            });
+        }
+        claims.retain(|claim| claim.marks.contains(&STILL_CLAIMED));
+    }
+
+    /// Forgets the claims that the server unpacks when it gets these transactions as steps.
+    pub fn forget_those_in(&self, txns: &[Txn]) {
+        let mut claims = locked(&self.0);
+        for guard in txns.iter().flat_map(Txn::guards) {
+            if let Guard::Token { token, .. } = guard {
+                claims.retain(|claim| claim.token != token.bits() as i64);
+            }
+        }
+    }
+}

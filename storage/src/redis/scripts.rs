@@ -1,0 +1,99 @@
+//! The Lua scripts, and how one is run.
+
+use std::sync::{Arc, LazyLock};
+
+use redis::{FromRedisValue, Script, Value};
+
+use super::connection::Connection;
+use super::server::Server;
+use super::wire::{Pack, Words};
+use crate::{Error, Result};
+
+macro_rules! files {
+    ($($name:literal),*) => {
+        concat!($(include_str!(concat!("lua/", $name, ".lua"))),*)
+    };
+}
+
+macro_rules! script {
+    ($($text:expr),*) => {
+        LazyLock::new(|| Script::new(concat!(files!("start"), $($text),*)))
+    };
+}
+
+pub(super) static PUSH: LazyLock<Script> = script!(files!("push"));
+pub(super) static COMMIT: LazyLock<Script> =
+    script!(files!("common", "lists", "packed", "keys", "key_writes", "commit"));
+pub(super) static QUERY: LazyLock<Script> =
+    script!(files!("common", "lists", "packed", "keys", "key_writes", "query"));
+pub(super) static MIGRATE: LazyLock<Script> =
+    script!(files!("common", "keys", "key_writes", "migrate"));
+
+/// Lua defines a script's functions anew at each run, which is much of a small claim's cost. Those
+/// that only due tasks need are therefore inside `promote`.
+pub(super) static CLAIM: LazyLock<Script> = script!(
+    files!("common", "keys"),
+    "local function promote(max_moved)\n",
+    files!("lists", "promote"),
+    "end\n",
+    files!("claim")
+);
+
+/// The most keys, tasks, places or permits that one script reads. A longer read takes several
+/// scripts, because Redis serves no other client while a script runs.
+pub(super) const MAX_ITEMS_PER_SCRIPT: usize = 1000;
+
+/// Runs scripts on the keys of one instance.
+pub(super) struct Scripts {
+    /// The server's URL, without its password.
+    pub url: String,
+    pub prefix: String,
+    pub server: Arc<Server>,
+}
+
+impl Scripts {
+    pub fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
+        self.run_and(script, "", args, &Words::default(), |_| Ok(()))
+    }
+
+    /// Reads the rows of some tasks without a script, which would have to hash and copy each.
+    pub fn read_rows(&self, ids: &[&str]) -> Result<Vec<Value>> {
+        let key = format!("{}tasks", self.prefix);
+        let mut fields = Words::with_capacity(ids.iter().map(|id| id.len() + 8).sum());
+        ids.iter().for_each(|id| fields.push(&[id.as_bytes()]));
+        let read =
+            |redis: &mut Connection| Ok(redis.request(&[b"HMGET", key.as_bytes()], &fields)?);
+        let reply = self.server.with(read).map_err(|error| error.at(&self.url))?;
+        reply
+            .into_sequence()
+            .map_err(|reply| Error::damaged(format!("{reply:?} is no list of rows")))
+    }
+
+    /// Runs a script, and then `after` on the same connection. `sender` is that of a commit.
+    /// The script gets `args` in `ARGV[2]`, and `more` after that.
+    pub fn run_and<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        sender: &str,
+        args: &[&dyn Pack],
+        more: &Words,
+        after: impl FnOnce(&mut Connection) -> Result<()>,
+    ) -> Result<T> {
+        let mut packed = Vec::with_capacity(512);
+        args.pack(&mut packed);
+        let words = [script.get_hash(), "1", &self.prefix, sender].map(str::as_bytes);
+        let done = self.server.with(|redis| {
+            let command = [b"EVALSHA", words[0], words[1], words[2], words[3], &packed];
+            let reply = match redis.request(&command, more) {
+                Err(error) if error.code() == Some("NOSCRIPT") => {
+                    script.load(redis)?;
+                    redis.request(&command, more)?
+                }
+                reply => reply?,
+            };
+            let reply = redis::from_redis_value(reply).map_err(redis::RedisError::from)?;
+            after(redis).map(|()| reply)
+        });
+        done.map_err(|error| error.at(&self.url))
+    }
+}

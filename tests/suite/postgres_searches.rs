@@ -1,0 +1,66 @@
+//! While a long transaction keeps dead rows from being vacuumed, claims start to search where the
+//! last one ended.
+
+use huey::internal::Core;
+use huey::storage::{Claim, ClaimExtras, Place, Stored, Task, Token, Txn};
+use huey_test_support::servers::Server;
+use postgres::{Client, NoTls};
+
+use crate::world::World;
+
+fn push(id: &str, priority: i32) -> Txn {
+    Txn::new()
+        .push(Task { id: id.into(), queue: "q".into(), priority, ..Task::default() }, Place::Now)
+}
+
+/// Returns the tasks, and whether the search was costly.
+fn claim(world: &World, max: usize, is_quick: bool) -> (Vec<Stored>, bool) {
+    let queues = &[("q", max)];
+    let claim = Claim { lease: "lease", token: Token::fresh(), queues, max, max_bytes: 1 << 20 };
+    let extras = ClaimExtras { key: None, is_quick };
+    let (claimed, report) = world.huey.client().storage().claim_with(&claim, extras).unwrap();
+    (claimed.tasks, report.was_search_costly)
+}
+
+fn ids((tasks, _): (Vec<Stored>, bool)) -> Vec<String> {
+    tasks.into_iter().map(|stored| stored.task.id).collect()
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn quick_claims_skip_dead_rows_and_a_full_claim_finds_what_they_have_missed() {
+    let server = Server::postgres_with(&[("postgresql.auto.conf", "fsync = off")]);
+    let world = World::on(&server.url);
+    let client = world.huey.client();
+    client.apply(Txn::new().put("lease", "", None).and(push("early", 0))).unwrap();
+    let (mut early, was_costly) = claim(&world, 1, false);
+    assert!(!was_costly);
+    let Stored { task, token, .. } = early.remove(0);
+
+    // Tasks whose priorities alternate are stored one to a row.
+    let mut idler = Client::connect(&server.url, NoTls).unwrap();
+    idler.batch_execute("BEGIN; SELECT txid_current()").unwrap();
+    client.commit_all(&Vec::from_iter((0..7000).map(|n| push(&n.to_string(), -(n % 2))))).unwrap();
+    while !claim(&world, 1000, false).0.is_empty() {}
+    client.apply(push("a", -1).and(push("b", -1))).unwrap();
+    let first = claim(&world, 1, false);
+    assert!(first.1);
+    assert_eq!(ids(first), ["a"]);
+
+    // A higher priority is not missed, and neither is a task that this process returns.
+    client.apply(push("urgent", 0)).unwrap();
+    let (mut taken, _) = claim(&world, 2, true);
+    assert_eq!([&taken[0].task.id, &taken[1].task.id], ["urgent", "b"]);
+    let urgent = taken.remove(0);
+    client.apply(Txn::new().requeue("urgent", urgent.token, "q", Place::Now, 0)).unwrap();
+    assert_eq!(ids(claim(&world, 1, true)), ["urgent"]);
+
+    let elsewhere = world.builder().build().unwrap();
+    elsewhere.client().apply(Txn::new().requeue(&task.id, token, "q", Place::Now, 0)).unwrap();
+    assert_eq!(ids(claim(&world, 1, true)), [""; 0]);
+    assert_eq!(ids(claim(&world, 1, false)), ["early"]);
+
+    // The first search after the transaction marks the dead entries, and the second skips them.
+    idler.batch_execute("COMMIT").unwrap();
+    huey_test_support::until("a cheap search", || !claim(&world, 1, false).1);
+}
