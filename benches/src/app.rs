@@ -33,11 +33,12 @@ pub fn micros() -> u64 {
 pub fn report() {
     let (pid, sum) = (std::process::id(), SUM.load(Relaxed));
     println!("ended {}\nsum {sum}\npeak {}", micros(), crate::usage::megabytes(pid, "VmHWM"));
+    println!("cpu {}", crate::usage::own_seconds());
     FIRST.get().inspect(|first| println!("first {first}"));
 }
 
-/// Does the same work as the task of each peer.
-#[task]
+/// Does the same work as the task of each peer. It has a name so that the release stores the same bytes.
+#[task(name = "huey_bench::app::no_op")]
 pub fn no_op(n: u64, sent: u64) {
     FIRST.get_or_init(micros);
     SUM.fetch_add(n, Relaxed);
@@ -55,6 +56,17 @@ pub fn heavy(n: u64, text: String) {
 pub fn slow(n: u64) {
     no_op(n, n);
     std::thread::sleep(Duration::from_millis(10));
+}
+
+#[task(concurrency = 4)]
+pub fn four_at_once(n: u64) {
+    no_op(n, n);
+    std::thread::sleep(Duration::from_millis(5));
+}
+
+#[task(rate = "1000000/1h")]
+pub fn never_limited(n: u64) {
+    no_op(n, n);
 }
 
 #[task]

@@ -12,7 +12,16 @@ use crate::harness::Harness;
 pub const TABLE: Table = Table {
     name: "churn",
     storages: &["postgres"],
-    columns: &["first /s", "churned /s", "MB", "held /s", "MB", "afterwards /s", "MB"],
+    columns: &[
+        "first /s",
+        "churned /s",
+        "MB",
+        "held /s",
+        "MB",
+        "afterwards /s",
+        "MB",
+        "held ÷ churned",
+    ],
     run,
 };
 
@@ -47,5 +56,5 @@ fn run(storage: &str, tasks: u64) -> Result<Vec<f64>> {
     idler.batch_execute("COMMIT")?;
     let afterwards = phase(20)?;
     ensure!(harness.huey.stats()?.failed == 0, "tasks failed");
-    Ok([&[first][..], &churned, &held, &afterwards].concat())
+    Ok([&[first][..], &churned, &held, &afterwards, &[held[0] / churned[0]]].concat())
 }

@@ -20,6 +20,7 @@ pub const TABLE: Table = Table {
         "One thread/s",
         "The storage's own/s",
         "Ratio",
+        "A bare sketch ÷ the storage's own",
         "64 threads ÷ one",
         "64 async tasks ÷ one",
     ],
@@ -61,6 +62,24 @@ fn floor(storage: &str, harness: &Harness) -> Result<Floor> {
     })
 }
 
+/// The least that an enqueue on Redis can do: remember the sender's last commit, store the task under
+/// its id, put it in a queue, and wake a consumer. It has no priority, due time or order of arrival.
+fn redis_sketch(harness: &Harness) -> Result<Floor> {
+    let script = "if redis.call('SET', 'answer', ARGV[1], 'EX', '3600', 'GET') ~= ARGV[1]
+                     and redis.call('HSETNX', 'tasks', ARGV[1], ARGV[2]) == 1 then
+                    redis.call('RPUSH', 'queue', ARGV[1])
+                    redis.call('PUBLISH', 'news', 'work')
+                  end";
+    let mut redis = redis::Client::open(&*harness.url)?.get_connection()?;
+    let hash: String = redis::cmd("SCRIPT").arg("LOAD").arg(script).query(&mut redis)?;
+    let mut number = 0;
+    Ok(Box::new(move || {
+        number += 1;
+        let (id, row) = (format!("{number:036}"), &[b'x'; 150][..]);
+        Ok(redis::cmd("EVALSHA").arg(&hash).arg(0).arg(id).arg(row).exec(&mut redis)?)
+    }))
+}
+
 fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let started = Instant::now();
     work().map(|()| started.elapsed().as_secs_f64())
@@ -70,9 +89,14 @@ fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
     let harness = Harness::new(storage)?;
     let enqueue =
         || (1..=EACH).try_for_each(|n| Ok(harness.huey.enqueue(no_op::task(n, n)).map(drop)?));
-    // The two are measured in turns, because a disk's speed drifts.
+    // They are measured in turns, because a disk's speed drifts.
     let (mut floor, mut ours, mut least) = (floor(storage, &harness)?, 0.0, 0.0);
+    let mut sketch = (storage == "redis").then(|| redis_sketch(&harness)).transpose()?;
+    let mut sketched = if sketch.is_some() { 0.0 } else { f64::NAN };
     for _ in 0..ROUNDS {
+        if let Some(sketch) = &mut sketch {
+            sketched += seconds(|| (0..EACH).try_for_each(|_| sketch()))?;
+        }
         ours += seconds(enqueue)?;
         least += seconds(|| (0..EACH).try_for_each(|_| floor()))?;
     }
@@ -95,7 +119,8 @@ fn run(storage: &str, _: u64) -> Result<Vec<f64>> {
         tasks.into_iter().try_for_each(|task| runtime.block_on(task)?)
     })?;
     ensure!(harness.huey.stats()?.pending == (ROUNDS + 2 * CALLERS) * EACH, "tasks are missing");
-    let [ours, least] = [ours, least].map(|seconds| (ROUNDS * EACH) as f64 / seconds);
+    let [ours, least, sketched] =
+        [ours, least, sketched].map(|seconds| (ROUNDS * EACH) as f64 / seconds);
     let [threads, tasks] = [threads, tasks].map(|seconds| (CALLERS * EACH) as f64 / seconds / ours);
-    Ok(vec![ours, least, ours / least, threads, tasks])
+    Ok(vec![ours, least, ours / least, sketched / least, threads, tasks])
 }

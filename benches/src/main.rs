@@ -6,10 +6,13 @@ mod chart;
 mod churn;
 mod enqueue;
 mod figures;
+mod flat;
 mod harness;
 mod idle;
 mod peers;
 mod reactions;
+mod release;
+mod roles;
 mod scale;
 mod schedule;
 mod throughput;
@@ -24,9 +27,11 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 
 const STORAGES: [&str; 4] = ["redis", "postgres", "sqlite", "file"];
-const TABLES: [Table; 14] = [
+const TABLES: [Table; 16] = [
     enqueue::TABLE,
     throughput::SETTINGS,
+    flat::FLOW,
+    flat::COUNTING,
     scale::BACKLOG,
     idle::TABLE,
     throughput::SHAPES,
@@ -55,7 +60,7 @@ struct Plan {
     #[arg(value_parser = STORAGES, default_values = STORAGES)]
     storages: Vec<String>,
     /// Print only these tables
-    #[arg(long, value_delimiter = ',', value_parser = [&["peers"][..], &TABLES.map(|table| table.name)].concat())]
+    #[arg(long, value_delimiter = ',', value_parser = [&["peers", "release", "upgrade"][..], &TABLES.map(|table| table.name)].concat())]
     only: Vec<String>,
     /// How many tasks or entries the usual case has
     #[arg(long, default_value = "100000")]
@@ -73,9 +78,7 @@ struct Plan {
 
 fn main() -> Result<ExitCode> {
     if std::env::var_os("BENCH_VARIANT").is_some() {
-        let status = huey_consumer::main!(app::huey);
-        app::report();
-        return Ok(status);
+        return roles::play();
     }
     let plan = Plan::parse();
     ensure!(!cfg!(debug_assertions), "measure a release build, with scripts/bench");
@@ -84,6 +87,22 @@ fn main() -> Result<ExitCode> {
     let is_wanted = |name: &str| plan.only.is_empty() || plan.only.iter().any(|it| it == name);
     if let Some(installed) = plan.peers.as_ref().filter(|_| is_wanted("peers")) {
         versus::run(&plan, installed)?;
+    }
+    if let Some(release) = plan.peers.as_ref().map(|it| it.join("release/release-peer")) {
+        if is_wanted("release") {
+            print_head("release", &release::COLUMNS);
+            for storage in &plan.storages {
+                let runs = (0..plan.runs).map(|_| release::run(storage, plan.tasks, &release));
+                print_row(storage, &runs.collect::<Result<Vec<_>>>()?);
+            }
+        }
+        if is_wanted("upgrade") {
+            print_head("upgrade", &["Tasks", "Seconds"]);
+            for storage in plan.storages.iter().filter(|it| ["redis", "postgres"].contains(&&***it))
+            {
+                print_row(storage, &[release::upgrade(storage, 10 * plan.tasks, &release)?]);
+            }
+        }
     }
     TABLES.iter().filter(|table| is_wanted(table.name)).try_for_each(|table| table.print(&plan))?;
     Ok(ExitCode::SUCCESS)

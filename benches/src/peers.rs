@@ -28,11 +28,27 @@ pub struct Peer {
 const HUEY: &[&str] = &["./python/bin/python", "python_huey.py"];
 const APALIS: &[&str] = &["./release/apalis-peer"];
 const NODE: &[&str] = &["node", "node.mjs"];
+const CHASQUI: &[&str] = &["./release/chasquimq-peer"];
+const CHASQUI_NO_RESULTS: &[&str] = &["./release/chasquimq-peer", "--no-results"];
+const GRAPHILE: &[&str] = &["./release/graphile-worker-peer"];
+const AWA: &[&str] = &["./release/awa-peer"];
 
-pub const PEERS: [Peer; 9] = [
+/// The name of the variant of ChasquiMQ that has its results switched off.
+pub const NO_RESULTS: &str = "ChasquiMQ, no results";
+
+pub const PEERS: [Peer; 13] = [
+    Peer { name: "ChasquiMQ", storage: "redis", program: CHASQUI, max_tasks: u64::MAX },
+    Peer { name: NO_RESULTS, storage: "redis", program: CHASQUI_NO_RESULTS, max_tasks: u64::MAX },
     Peer { name: "apalis", storage: "redis", program: APALIS, max_tasks: 7900 },
     Peer { name: "BullMQ", storage: "redis", program: NODE, max_tasks: 50_000 },
     Peer { name: "huey", storage: "redis", program: HUEY, max_tasks: 10_000 },
+    Peer { name: "awa", storage: "postgres", program: AWA, max_tasks: 50_000 },
+    Peer {
+        name: "graphile_worker (Rust)",
+        storage: "postgres",
+        program: GRAPHILE,
+        max_tasks: u64::MAX,
+    },
     Peer { name: "graphile-worker", storage: "postgres", program: NODE, max_tasks: u64::MAX },
     Peer { name: "apalis", storage: "postgres", program: APALIS, max_tasks: 50_000 },
     Peer { name: "huey", storage: "postgres", program: HUEY, max_tasks: 4000 },

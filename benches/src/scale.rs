@@ -82,7 +82,9 @@ fn bytes(storage: &str, harness: &Harness) -> Result<f64> {
         }
         ("postgres", _) => {
             let mut client = postgres::Client::connect(&harness.url, postgres::NoTls)?;
-            client.batch_execute("VACUUM FULL huey.task, huey.entry")?;
+            client.batch_execute(
+                "VACUUM FULL huey.message, huey.run, huey.claim, huey.tally, huey.entry",
+            )?;
             let sql = "SELECT sum(pg_total_relation_size(relid))::float8 FROM pg_stat_user_tables";
             Ok(client.query_one(sql, &[])?.get(0))
         }

@@ -69,10 +69,10 @@ pub const ASYNC: Table = Table {
 pub const CHORD: Table = Table {
     name: "chord",
     storages: &STORAGES,
-    columns: &["A tenth of the members, s", "All, s", "Ratio"],
+    columns: &["A tenth of the members, s", "All, s", "Ratio", "÷ as many plain tasks"],
     run: |storage, tasks| {
         let (small, large) = (one_chord(storage, tasks / 10)?, one_chord(storage, tasks)?);
-        Ok(vec![small, large, large / small])
+        Ok(vec![small, large, large / small, large / plain_tasks(storage, tasks)?])
     },
 };
 
@@ -96,4 +96,11 @@ fn one_chord(storage: &str, members: u64) -> Result<f64> {
         .enqueue(chord(no_op::map((1..=members).map(|n| (n, n)))).then(count::piped()))?;
     ensure!(counted.wait(Duration::from_secs(600))? as u64 == members, "the chord lost members");
     Ok(started.elapsed().as_secs_f64())
+}
+
+/// Returns the seconds to enqueue plain tasks and then to drain them.
+fn plain_tasks(storage: &str, tasks: u64) -> Result<f64> {
+    let harness = Harness::new(storage)?;
+    let enqueueing = tasks as f64 / harness.fill(tasks, &Options::new())?;
+    Ok(enqueueing + harness.drain("-w 4", tasks)?.seconds)
 }

@@ -28,3 +28,9 @@ pub fn family_seconds(pid: u32) -> f64 {
     };
     fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(ticks).sum::<f64>() / 100.0
 }
+
+/// The processor time of this process so far.
+pub fn own_seconds() -> f64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}

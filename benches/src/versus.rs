@@ -9,7 +9,7 @@ use huey::Options;
 use crate::app::{micros, no_op};
 use crate::figures::{PINGS, Row, SINGLES, latencies};
 use crate::harness::Harness;
-use crate::peers::PEERS;
+use crate::peers::{NO_RESULTS, PEERS};
 use crate::{Plan, chart, median, print_head, print_row};
 
 fn ours(storage: &str, tasks: u64) -> Result<Row> {
@@ -41,14 +41,20 @@ fn ours(storage: &str, tasks: u64) -> Result<Row> {
 }
 
 /// Compares huey-rs, the first row of a run, with its peers. Above 1, huey-rs is ahead.
+///
+/// The drain that keeps outcomes is not compared with the variant that has its results switched
+/// off. Every other figure is compared with the best of all the peers.
 fn ratios(names: &[&str], run: &[Row]) -> [f64; 7] {
     let best = |figure: fn(&Row) -> f64| run[1..].iter().map(figure).fold(f64::MIN, f64::max);
     let huey = names.iter().zip(run).find(|it| *it.0 == "huey").map_or(f64::NAN, |it| it.1.drain);
     let Row { drain, unkept, bulk, single, p50, p99 } = run[0];
     let (best_drain, best_p50, best_p99) =
         (best(|it| it.drain), -best(|it| -it.p50), -best(|it| -it.p99));
+    let peers = names.iter().zip(run).skip(1);
+    let comparable = peers.filter(|(name, _)| **name != NO_RESULTS);
+    let best_comparable_drain = comparable.map(|(_, row)| row.drain).fold(f64::MIN, f64::max);
     [
-        drain / best_drain,
+        drain / best_comparable_drain,
         unkept / best_drain,
         drain / huey,
         bulk / best(|it| it.bulk),

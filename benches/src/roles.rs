@@ -1,0 +1,38 @@
+//! What the benchmark starts this program again to be: a consumer or a producer.
+//! `peers/release` builds the same roles against the last release.
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::app::{self, no_op};
+
+/// How many single enqueues a second the steady producer makes.
+pub const STEADY_RATE: u64 = 1000;
+
+/// `bulk URL COUNT` and `steady URL COUNT` enqueue the numbers from 1. Any other words are those of a
+/// consumer.
+pub fn play() -> Result<ExitCode> {
+    let words: Vec<_> = std::env::args().skip(1).collect();
+    let [verb @ ("bulk" | "steady"), url, count] =
+        words.iter().map(String::as_str).collect::<Vec<_>>()[..]
+    else {
+        let status = huey_consumer::main!(app::huey);
+        app::report();
+        return Ok(status);
+    };
+    let huey = app::builder("", url).build()?;
+    let calls = (1..=count.parse()?).map(|n| no_op::task(n, n));
+    if verb == "bulk" {
+        huey.enqueue_all(calls)?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let mut due = Instant::now();
+    for call in calls {
+        huey.enqueue(call)?;
+        due += Duration::from_secs(1) / STEADY_RATE as u32;
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+    }
+    Ok(ExitCode::SUCCESS)
+}
