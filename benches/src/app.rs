@@ -37,19 +37,21 @@ pub fn report() {
     FIRST.get().inspect(|first| println!("first {first}"));
 }
 
-/// Does the same work as the task of each peer. It has a name so that the release stores the same bytes.
+/// Does the same work as the task of each peer. If `sent` is a time, it prints its latency.
+/// It has a name so that the release stores the same bytes.
 #[task(name = "huey_bench::app::no_op")]
 pub fn no_op(n: u64, sent: u64) {
     FIRST.get_or_init(micros);
     SUM.fetch_add(n, Relaxed);
-    if n == 0 {
+    if sent != n {
         println!("latency {}", micros() - sent);
     }
 }
 
 #[task]
 pub fn heavy(n: u64, text: String) {
-    no_op(n, text.len() as u64);
+    std::hint::black_box(text);
+    no_op(n, n);
 }
 
 #[task]

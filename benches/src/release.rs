@@ -11,9 +11,9 @@ use crate::harness::{FreshStorage, printed};
 use crate::roles::STEADY_RATE;
 use crate::usage::family_seconds;
 
-const STEADY_TASKS: u64 = 5 * STEADY_RATE;
+const STEADY_TASKS: u64 = 10 * STEADY_RATE;
 
-pub const COLUMNS: [&str; 9] = [
+pub const COLUMNS: [&str; 11] = [
     "Drain: server µs",
     "÷ release",
     "Consumer µs",
@@ -22,14 +22,17 @@ pub const COLUMNS: [&str; 9] = [
     "÷ release",
     "Consumer µs",
     "÷ release",
+    "Latency p50, ms",
+    "÷ release",
     "Drain/s ÷ release",
 ];
 
-/// Microseconds of processor time for each task, and tasks a second.
+/// Microseconds of processor time for each task, tasks a second, and the median latency in ms.
 struct Cost {
     server: f64,
     consumer: f64,
     rate: f64,
+    latency: f64,
 }
 
 pub fn run(storage: &str, tasks: u64, release: &Path) -> Result<Vec<f64>> {
@@ -39,8 +42,8 @@ pub fn run(storage: &str, tasks: u64, release: &Path) -> Result<Vec<f64>> {
     let compare = |new: &Cost, old: &Cost| {
         [new.server, new.server / old.server, new.consumer, new.consumer / old.consumer]
     };
-    Ok([&compare(&new, &old)[..], &compare(&steady_new, &steady_old), &[new.rate / old.rate]]
-        .concat())
+    let rest = [steady_new.latency, steady_new.latency / steady_old.latency, new.rate / old.rate];
+    Ok([&compare(&new, &old)[..], &compare(&steady_new, &steady_old), &rest].concat())
 }
 
 /// The seconds that `migrate` takes on what the release has stored. On Postgres it moves unfinished
@@ -102,7 +105,13 @@ fn cost(fresh: &FreshStorage, tasks: u64, consume: impl FnOnce() -> String) -> R
     let figure = |name| printed(&output, name).sum::<f64>();
     ensure!(figure("sum") as u64 == tasks * (tasks + 1) / 2, "not every task ran once:\n{output}");
     let each = |seconds: f64| seconds * 1e6 / tasks as f64;
+    let latencies = Vec::from_iter(printed(&output, "latency"));
     Ok(Cost {
+        latency: if latencies.is_empty() {
+            f64::NAN
+        } else {
+            crate::median(latencies.into_iter()) / 1e3
+        },
         server: each(server),
         consumer: each(figure("cpu")),
         rate: tasks as f64 * 1e6 / (figure("ended") - figure("first")),

@@ -23,14 +23,14 @@ pub fn play() -> Result<ExitCode> {
         return Ok(status);
     };
     let huey = app::builder("", url).build()?;
-    let calls = (1..=count.parse()?).map(|n| no_op::task(n, n));
+    let numbers = 1..=count.parse()?;
     if verb == "bulk" {
-        huey.enqueue_all(calls)?;
+        huey.enqueue_all(numbers.map(|n| no_op::task(n, n)))?;
         return Ok(ExitCode::SUCCESS);
     }
     let mut due = Instant::now();
-    for call in calls {
-        huey.enqueue(call)?;
+    for n in numbers {
+        huey.enqueue(no_op::task(n, if n % 47 == 0 { app::micros() } else { n }))?;
         due += Duration::from_secs(1) / STEADY_RATE as u32;
         std::thread::sleep(due.saturating_duration_since(Instant::now()));
     }

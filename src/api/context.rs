@@ -8,6 +8,7 @@ use futures_lite::FutureExt;
 use futures_timer::Delay;
 
 use crate::api::types::{Context, Huey};
+use crate::flow::notices::NoticeCache;
 use crate::lifecycle::job::Job;
 use crate::results::handle::Handle;
 use crate::task::call::Call;
@@ -63,21 +64,21 @@ impl Context {
     /// revoked, has timed out, has been handed back by a consumer that is stopping, or has been
     /// taken from its consumer. Once this has returned true, the task's return value is not used.
     pub fn is_cancelled(&self) -> bool {
-        let notices = self.0.notices.current();
+        let notices = self.notices().current();
         let is_revoked = self.job().is_revoked(&notices);
         if is_revoked {
             locked(&self.0.effects).saw_revocation = true;
         }
         is_revoked
             || notices.is_lost(&self.job().stored)
-            || self.0.notices.is_halted()
+            || self.notices().is_halted()
             || self.is_late()
     }
 
     /// Completes when [`is_cancelled`](Self::is_cancelled) is true.
     pub async fn cancelled(&self) {
         loop {
-            let changed = self.0.notices.changed.listen();
+            let changed = self.notices().changed.listen();
             if self.is_cancelled() {
                 return;
             }
@@ -109,7 +110,7 @@ impl Context {
     pub fn progress(&self, done: u64, total: u64, message: &str) {
         let progress = Progress::new(done, total, message);
         let report = progress.put(&self.huey().store.config.sealer, &self.job().stored);
-        self.0.progress.send(self.job().id(), report);
+        self.0.worker.0.progress.send(self.job().id(), report);
         locked(&self.0.effects).progress = Some(progress);
     }
 
@@ -136,6 +137,10 @@ impl Context {
 
     pub(crate) fn is_late(&self) -> bool {
         self.time_left().is_some_and(|left| left.is_zero())
+    }
+
+    pub(crate) fn notices(&self) -> &NoticeCache {
+        &self.0.worker.0.notices
     }
 
     pub(crate) fn job(&self) -> &Job {

@@ -130,8 +130,6 @@ pub(crate) struct ContextData {
     pub job: Job,
     pub effects: Mutex<Effects>,
     pub deadline: Option<Instant>,
-    pub notices: Arc<NoticeCache>,
-    pub progress: Arc<ProgressWriter>,
 }
 
 /// One of a consumer's threads or processes. With `-k async`, one worker runs all the tasks.
@@ -142,6 +140,8 @@ pub(crate) struct WorkerData {
     pub huey: Huey,
     pub states: States,
     pub number: usize,
+    pub notices: Arc<NoticeCache>,
+    pub progress: Arc<ProgressWriter>,
 }
 
 type BeforeTask = Box<dyn Fn(&Context) -> Result<(), RunError> + Send + Sync>;

@@ -142,7 +142,7 @@ impl<'a> Merge<'a> {
             Holder::Stored { task, if_unstarted: Some(guard), .. } => {
                 let LoadedTask { stored, header, .. } = &**task;
                 let removal = Txn::new().remove(&stored.task.id, stored.token).and(guard.clone());
-                call.replace(&stored.task.id, header.clone());
+                call.replace(&stored.task.id, Header::clone(header));
                 self.holder =
                     Holder::Pushed { message: call.into(), options: options.clone().into() };
                 self.has_waiters = true;

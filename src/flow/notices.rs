@@ -115,6 +115,10 @@ impl Notices {
         self.by_subject.get(&subject).into_iter().flatten()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.by_subject.is_empty()
+    }
+
     pub(crate) fn get(&self, subject: Subject, name: &str) -> Option<Notice> {
         self.by_subject.get(&subject)?.get(name).copied()
     }
@@ -170,6 +174,8 @@ impl Notices {
 #[derive(Default)]
 pub struct NoticeCache {
     notices: Mutex<Arc<Notices>>,
+    /// Each task checks this when it starts, which costs less than the lock on `notices`.
+    has_any: AtomicBool,
     /// Held during an update, so that an older copy never replaces a newer one.
     updating: Mutex<()>,
     /// The consumer has given up waiting for its running tasks.
@@ -183,9 +189,16 @@ impl NoticeCache {
         locked(&self.notices).clone()
     }
 
+    pub(crate) fn has_any(&self) -> bool {
+        self.has_any.load(SeqCst)
+    }
+
     /// Replaces the notices, and wakes the tasks that wait to be cancelled.
     pub fn set(&self, notices: Arc<Notices>) {
-        *locked(&self.notices) = notices;
+        let mut current = locked(&self.notices);
+        self.has_any.store(!notices.is_empty(), SeqCst);
+        *current = notices;
+        drop(current);
         self.changed.notify(usize::MAX);
     }
 

@@ -38,8 +38,6 @@ pub(crate) const LAST_SUCCESS: &str = "resting/";
 /// The last tick of one of RedBeat's entries.
 #[cfg(feature = "redis")]
 pub(crate) const REDBEAT: &str = "redbeat/";
-/// How many tasks have finished in each state.
-pub(crate) const COUNTS: &str = "count/";
 /// Sums of outcomes for each minute and hour, and the latest outcomes.
 pub(crate) const STATISTICS: &str = "statistics/";
 /// A notice, such as a revocation or a pause, which every consumer caches.
@@ -79,6 +77,18 @@ pub(crate) fn record_prefix(state: TaskState) -> &'static str {
         TaskState::Completed => DONE,
         TaskState::Failed | TaskState::Rejected => FAILED,
         _ => DROPPED,
+    }
+}
+
+/// The key that counts the tasks which have finished in `state`.
+pub(crate) fn count(state: TaskState) -> &'static str {
+    match state {
+        TaskState::Completed => "count/completed",
+        TaskState::Rejected => "count/rejected",
+        TaskState::Revoked => "count/revoked",
+        TaskState::Expired => "count/expired",
+        TaskState::Cancelled => "count/cancelled",
+        _ => "count/failed",
     }
 }
 

@@ -192,19 +192,8 @@ impl Gate {
     }
 }
 
-/// Splits the JSON of a header after its first field, if that is the time of creation. Most headers
-/// have no other field.
-fn split_created(json: &[u8]) -> Option<(Time, &[u8])> {
-    let json = json.strip_prefix(br#"{"created":"#)?;
-    let (digits, rest) = json.split_at(json.iter().position(|byte| !byte.is_ascii_digit())?);
-    Some((serde_json::from_slice(digits).ok()?, rest))
-}
-
 impl Header {
-    fn read(json: &[u8]) -> Result<Self, OpenError> {
-        if let Some((created, b"}")) = split_created(json) {
-            return Ok(Self { created, ..Self::default() });
-        }
+    pub(super) fn read(json: &[u8]) -> Result<Self, OpenError> {
         match serde_json::from_slice(json) {
             Ok(header) => Ok(Self { original: Some(json.into()), ..header }),
             // serde has no other way to tell this error from others.
@@ -309,8 +298,13 @@ pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u
 
 /// Checks a task's signature, and returns its header and its arguments.
 pub(crate) fn open(sealer: &Sealer, task: &Task) -> Result<(Header, Segment), OpenError> {
-    let [header, arguments] = with_bound_fields(task, |bound| sealer.open(bound, &task.body))?;
+    let [header, arguments] = parts(sealer, task)?;
     Ok((Header::read(header.of(&task.body))?, arguments))
+}
+
+/// Does what [`open`] does, but leaves the header as JSON.
+pub(crate) fn parts(sealer: &Sealer, task: &Task) -> Result<[Segment; 2], OpenError> {
+    with_bound_fields(task, |bound| sealer.open(bound, &task.body))
 }
 
 /// Reads which keys and permits a task holds, without checking its signature. They must be freed

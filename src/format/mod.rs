@@ -7,6 +7,7 @@ pub(crate) mod codec;
 pub(crate) mod envelope;
 pub(crate) mod json;
 pub(crate) mod keys;
+pub(crate) mod lazy_header;
 pub(crate) mod lease;
 pub(crate) mod message;
 pub(crate) mod payload;

@@ -116,7 +116,8 @@ impl Attempt {
     }
 
     fn is_revoked(&self) -> bool {
-        self.context.job().is_revoked(&self.context.0.notices.current())
+        let notices = self.context.notices();
+        notices.has_any() && self.context.job().is_revoked(&notices.current())
     }
 
     fn hooks(&self) -> &TaskHooks {

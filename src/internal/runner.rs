@@ -49,7 +49,7 @@ pub struct Runner {
     /// Identifies this program. It is called only once a message has proved unreadable.
     pub(super) build: fn() -> u32,
     pub(super) notices: Arc<NoticeCache>,
-    progress: Arc<ProgressWriter>,
+    pub(super) progress: Arc<ProgressWriter>,
     /// The application's state, once the first worker has made it.
     pub(super) states: Mutex<Option<States>>,
 }
@@ -123,8 +123,6 @@ impl Runner {
             deadline: job.timeout().and_then(|timeout| began.checked_add(timeout)),
             job,
             effects: Mutex::default(),
-            notices: self.notices.clone(),
-            progress: self.progress.clone(),
         };
         Attempt {
             context: Context(context.into()),

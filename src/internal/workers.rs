@@ -28,7 +28,9 @@ impl Runner {
         let states = self
             .states(block_on)
             .map_err(|failure| format!("the initialiser failed: {failure:#}"))?;
-        let worker = Worker(WorkerData { huey: self.huey.clone(), states, number }.into());
+        let (huey, notices, progress) =
+            (self.huey.clone(), self.notices.clone(), self.progress.clone());
+        let worker = Worker(WorkerData { huey, states, number, notices, progress }.into());
         run_hooks(&self.huey.app.worker_setup.on_start, &worker)
             .map_err(|failure| format!("a start-up hook failed: {failure:#}"))?;
         Ok(worker)

@@ -5,10 +5,11 @@ use huey_storage::{Error as StorageError, Op, Txn, Verdict};
 
 use crate::client::Client;
 use crate::client::isolate::{CommitError, ShouldRetry};
-use crate::lifecycle::completion::{Completion, Notifications};
+use crate::lifecycle::completion::{Completion, Extras, Notifications};
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::finish;
-use crate::statistics::sample::Sample;
+use crate::statistics::buffer::MAX_RECENT;
+use crate::statistics::sample::{Outcome, Sample};
 use crate::store::Store;
 use crate::task::loaded::LoadedTask;
 use crate::types::error::Result;
@@ -38,7 +39,7 @@ pub(crate) fn commit_or_fail(
     'rejected: for (mut completion, error) in std::mem::take(&mut committed.rejected) {
         // If the storage has rejected the failure for the same reason, the outcome is not at fault.
         // Trying the failure again would fail the task if the storage recovered in between.
-        if completion.failure_rejected_for != Some(error.to_string()) {
+        if completion.extras().failure_rejected_for != Some(error.to_string()) {
             for failure in failures_in_place_of(store, facts, &completion, &error) {
                 let mut failed = commit(store, vec![failure], should_retry, notify)?;
                 let Some((_, why)) = failed.rejected.pop() else {
@@ -46,7 +47,7 @@ pub(crate) fn commit_or_fail(
                     committed.samples.extend(failed.samples);
                     continue 'rejected;
                 };
-                completion.failure_rejected_for = Some(why.to_string());
+                completion.extras().failure_rejected_for = Some(why.to_string());
             }
         }
         committed.rejected.push((completion, error));
@@ -68,22 +69,19 @@ pub(crate) fn commit(
         let rejected = commit_first(
             results,
             &mut completions,
-            |completion| completion.result.as_mut_slice(),
+            |extras| extras.result.as_mut_slice(),
             should_retry,
         )?;
         committed.rejected.extend(rejected);
     }
-    let rejected = commit_first(
-        &store.client,
-        &mut completions,
-        |completion| &mut completion.staged,
-        should_retry,
-    )?;
+    let rejected =
+        commit_first(&store.client, &mut completions, |extras| &mut extras.staged, should_retry)?;
     committed.rejected.extend(rejected);
 
     // The transactions are moved out for the commit and back afterwards, to avoid copying results.
-    let txns: Vec<_> =
-        completions.iter_mut().flat_map(main_transactions).map(std::mem::take).collect();
+    name_recent_samples(&mut completions);
+    let mut txns = Vec::with_capacity(completions.len());
+    txns.extend(completions.iter_mut().flat_map(main_transactions).map(std::mem::take));
     let answers = store.client.commit_each(&txns, should_retry);
     let mut answered = txns.into_iter().zip(answers);
     let mut fallbacks = Vec::new();
@@ -102,15 +100,17 @@ pub(crate) fn commit(
                     line.write(completion.id());
                 }
                 committed.samples.extend(completion.sample.take());
-                if !completion.notifications.is_empty() {
-                    notify(std::mem::take(&mut completion.notifications));
+                if let Some(extras) = completion.extras.take()
+                    && !extras.notifications.is_empty()
+                {
+                    notify(extras.notifications);
                 }
             }
             Ok(Verdict::Refused { guard: 0, .. }) => {
                 let id = completion.id();
                 tracing::warn!(id, "the outcome was refused, because the task has changed hands");
             }
-            Ok(Verdict::Refused { .. }) => fallbacks.extend(completion.fallback.take()),
+            Ok(Verdict::Refused { .. }) => fallbacks.extend(completion.extras().fallback.take()),
             Err(CommitError::Rejected(error)) => {
                 committed.rejected.push((std::mem::take(completion), error));
             }
@@ -131,8 +131,23 @@ pub(crate) fn commit(
     Ok(committed)
 }
 
+/// Adds their tasks' ids to the samples that could be listed among the recent outcomes.
+fn name_recent_samples(completions: &mut [Completion]) {
+    let mut completed = 0;
+    for Completion { sample, txn, .. } in completions.iter_mut().rev() {
+        let Some(sample) = sample else { continue };
+        completed += usize::from(sample.outcome == Outcome::Completed);
+        if (completed <= MAX_RECENT || sample.outcome != Outcome::Completed)
+            && let Some((id, _)) = txn.guarded_task()
+        {
+            sample.id = id.into();
+        }
+    }
+}
+
 fn main_transactions(completion: &mut Completion) -> impl Iterator<Item = &mut Txn> {
-    completion.optional.iter_mut().chain([&mut completion.txn])
+    let optional = completion.extras.iter_mut().flat_map(|extras| &mut extras.optional);
+    optional.chain([&mut completion.txn])
 }
 
 /// Commits the transactions that must come before each completion's own. The completions for which
@@ -140,10 +155,11 @@ fn main_transactions(completion: &mut Completion) -> impl Iterator<Item = &mut T
 fn commit_first(
     client: &Client,
     completions: &mut Vec<Completion>,
-    select: fn(&mut Completion) -> &mut [Txn],
+    select: fn(&mut Extras) -> &mut [Txn],
     should_retry: &mut ShouldRetry<'_>,
 ) -> Result<Vec<(Completion, StorageError)>> {
-    let txns: Vec<_> = completions.iter_mut().flat_map(select).map(std::mem::take).collect();
+    let extras = completions.iter_mut().filter_map(|completion| completion.extras.as_deref_mut());
+    let txns: Vec<_> = extras.flat_map(select).map(std::mem::take).collect();
     if txns.is_empty() {
         return Ok(Vec::new());
     }
@@ -152,7 +168,8 @@ fn commit_first(
     let mut rejected = Vec::new();
     for mut completion in std::mem::take(completions) {
         let mut rejection = None;
-        for (slot, (txn, answer)) in select(&mut completion).iter_mut().zip(&mut answered) {
+        let slots = completion.extras.as_deref_mut().into_iter().flat_map(select);
+        for (slot, (txn, answer)) in slots.zip(&mut answered) {
             *slot = txn;
             match answer {
                 Ok(_) => {}

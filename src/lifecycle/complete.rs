@@ -4,6 +4,7 @@ use huey_storage::{Capacity, Op, Place, Txn};
 
 use crate::flow::group;
 use crate::flow::group::group_line;
+use crate::format::message::Header;
 use crate::format::strikes::MAX_CRASHES;
 use crate::lifecycle::completion::Completion;
 use crate::lifecycle::effects::Effects;
@@ -33,7 +34,7 @@ pub(crate) fn complete(
         |op: &Op| matches!(op, Op::Push { .. } | Op::Release { .. } | Op::Resize { .. });
     completion.may_start_others = job.options.lock.is_some()
         || job.options.concurrency.is_some()
-        || completion.txn.ops().iter().any(is_new_work);
+        || !completion.txn.is_compact() && completion.txn.ops().iter().any(is_new_work);
     if has_progress {
         completion.and(Txn::new().delete(Progress::key(&job.stored)))
     } else {
@@ -117,7 +118,7 @@ enum Cost {
 
 /// Stores the task again at `place`, with this attempt added to its header.
 fn retry(facts: Facts<'_>, job: &Job, failure: &Failure, place: Place, cost: Cost) -> Completion {
-    let mut header = job.header.clone();
+    let mut header = Header::clone(&job.header);
     header.add_attempt(facts.attempt(Some(failure.clone())));
     let mut events = vec![EventKind::Retrying];
     let mut outcome = Outcome::Postponed;
@@ -135,6 +136,6 @@ fn retry(facts: Facts<'_>, job: &Job, failure: &Failure, place: Place, cost: Cos
     completion.started = facts.started;
     completion.sample = facts.sample(job, outcome);
     let events = events.into_iter().filter_map(|kind| facts.event(job, kind, Some(failure)));
-    completion.notifications.events.extend(events);
+    completion.add_events(events);
     completion
 }

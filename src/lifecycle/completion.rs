@@ -1,6 +1,6 @@
 //! How a claim ends: a transaction, and what to log, count and announce once that is committed.
 
-use huey_storage::{Guard, Stored, Time, Token, Txn};
+use huey_storage::{Stored, Time, Token, Txn};
 use serde::{Deserialize, Serialize};
 
 use crate::client::connection;
@@ -31,23 +31,31 @@ pub struct Completion {
     pub is_hand_back: bool,
     /// Whether other tasks may become ready through this, because it frees permits or stores tasks.
     pub may_start_others: bool,
-    /// Stores the result in the result storage. It is committed first of all.
-    pub(crate) result: Option<Txn>,
-    /// Transactions that are too large to go with `txn`, and are committed before it.
-    pub(crate) staged: Vec<Txn>,
-    /// Transactions that may be refused without affecting `txn`. They share its commit.
-    pub(crate) optional: Vec<Txn>,
-    /// Committed in place of `txn` if a guard other than the token refuses that.
-    pub(crate) fallback: Option<Txn>,
-    pub(crate) notifications: Notifications,
+    /// It has no id yet. The commit adds one to the few samples that need it.
     pub(crate) sample: Option<Sample>,
     pub(crate) log: Option<Box<LogLine>>,
     /// When the task started, if it ran.
     pub(crate) started: Option<Time>,
     /// Admission has already ended the claim in a commit of its own, so nothing is left to commit.
     pub(crate) is_committed: bool,
-    /// If the storage has rejected this and also the failure that was to replace it: why.
-    pub(crate) failure_rejected_for: Option<String>,
+    pub(crate) extras: Option<Box<Extras>>,
+}
+
+/// The parts that few completions have.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    /// Stores the result in the result storage. It is committed first of all.
+    pub result: Option<Txn>,
+    /// Transactions that are too large to go with the completion's own, and are committed before it.
+    pub staged: Vec<Txn>,
+    /// Transactions that may be refused without affecting the completion's own. They share its commit.
+    pub optional: Vec<Txn>,
+    /// Committed in place of the completion's own transaction, if a guard other than the token
+    /// refuses that.
+    pub fallback: Option<Txn>,
+    pub notifications: Notifications,
+    /// If the storage has rejected the completion and also the failure that was to replace it: why.
+    pub failure_rejected_for: Option<String>,
 }
 
 /// What the listeners are told once a completion is committed.
@@ -92,41 +100,47 @@ impl Completion {
         self
     }
 
-    /// Builds on the transaction without moving the completion.
-    pub(crate) fn change_txn(&mut self, change: impl FnOnce(Txn) -> Txn) {
-        self.txn = change(std::mem::take(&mut self.txn));
+    pub(crate) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    fn optional(&self) -> &[Txn] {
+        self.extras.as_ref().map_or(&[], |extras| &extras.optional)
+    }
+
+    pub(crate) fn with_optional(mut self, txns: impl IntoIterator<Item = Txn>) -> Self {
+        txns.into_iter().for_each(|txn| self.extras().optional.push(txn));
+        self
+    }
+
+    pub(crate) fn add_events(&mut self, events: impl IntoIterator<Item = Event>) {
+        events.into_iter().for_each(|event| self.extras().notifications.events.push(event));
     }
 
     pub(crate) fn with_event(mut self, event: Option<Event>) -> Self {
-        self.notifications.events.extend(event);
+        self.add_events(event);
         self
     }
 
     /// Whether some task has to wait until this is committed.
     pub fn is_urgent(&self) -> bool {
-        self.may_start_others || self.is_hand_back || !self.optional.is_empty()
+        self.may_start_others || self.is_hand_back || !self.optional().is_empty()
     }
 
     /// The task's id.
     pub fn id(&self) -> &str {
-        match self.txn.guards().first() {
-            Some(Guard::Token { id, .. }) => id,
-            _ => "",
-        }
+        self.txn.guarded_task().map_or("", |(id, _)| id)
     }
 
     /// The token of the claim that this ends.
     pub fn token(&self) -> Option<Token> {
-        match self.txn.guards().first() {
-            Some(Guard::Token { token, .. }) => Some(*token),
-            _ => None,
-        }
+        self.txn.guarded_task().map(|(_, token)| token)
     }
 
     /// How many of these completions, from the first, go into one commit.
     pub fn batch_length(completions: &[Self]) -> usize {
         let size = |completion: &Self| {
-            total_size(completion.optional.iter().chain([&completion.txn]).map(Txn::size))
+            total_size(completion.optional().iter().chain([&completion.txn]).map(Txn::size))
         };
         connection::batch_length(completions.iter().map(size))
     }

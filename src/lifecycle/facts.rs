@@ -51,7 +51,7 @@ impl<'a> Facts<'a> {
     pub fn sample(self, task: &LoadedTask, outcome: Outcome) -> Option<Sample> {
         let stored = &task.stored;
         self.config.keeps_statistics.then(|| Sample {
-            id: stored.task.id.clone(),
+            id: String::new(),
             task: task.name(),
             outcome,
             at: self.now,

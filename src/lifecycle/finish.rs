@@ -2,13 +2,13 @@
 //! the steps that depend on it get its outcome, its follow-ups are enqueued, and everything that it
 //! held is freed.
 
-use huey_storage::Txn;
+use huey_storage::{NewRecord, Txn};
 
 use crate::enqueue::follow_ups::FollowUps;
 use crate::format::keys;
 use crate::format::message::StoredAttempt;
 use crate::format::record::RecordHeader;
-use crate::lifecycle::completion::Completion;
+use crate::lifecycle::completion::{Completion, Extras};
 use crate::lifecycle::effects::Effects;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::log::LogLine;
@@ -43,16 +43,23 @@ pub(super) fn finish(
     let took = facts.now.since(facts.started.unwrap_or(facts.now));
     let event = failure.map_or(EventKind::Complete, EventKind::after);
 
-    let mut completion = without_record(facts, task, failure.map_or(Ok(result), Err));
-    completion.txn = completion.txn.add([keys::COUNTS, state.name()].concat(), 1, None);
-    completion.sample = facts.sample(task, Outcome::of(state));
-    completion.log = LogLine::finished(&task.stored.task.name, took, failure).map(Box::new);
-    completion.notifications.events.extend(facts.event(task, event, failure));
-    add_record(&mut completion, facts, task, &effects, &last, result);
+    let mut extras = None;
+    let record = record(facts, task, &effects, &last, result, &mut extras);
+    let removal = Txn::finish(task.id(), task.stored.token, keys::count(state), record);
+    let completion = Completion {
+        sample: facts.sample(task, Outcome::of(state)),
+        log: LogLine::finished(&task.stored.task.name, took, failure).map(Box::new),
+        extras,
+        ..removed(facts, task, removal)
+    };
+    let mut completion = free_and_pass_on(completion, facts, task, failure.map_or(Ok(result), Err));
+    completion.add_events(facts.event(task, event, failure));
     if failure.is_some() {
         return completion;
     }
-    completion.change_txn(|txn| txn.and(note_success(facts, task)));
+    if !task.header.is_simple() {
+        completion = completion.and(note_success(facts, task));
+    }
     if effects.follow_ups.messages().is_empty() {
         return completion;
     }
@@ -65,42 +72,55 @@ pub(crate) fn without_record(
     task: &LoadedTask,
     outcome: Result<&[u8], &Failure>,
 ) -> Completion {
-    // The storage frees the permits under a task's id, for its lock and its limit, when it is removed.
-    let mut txn = Txn::new().remove(task.id(), task.stored.token);
-    if task.header.chosen {
-        txn = txn.delete([keys::CHOSEN, task.id()].concat());
+    let removal = Txn::new().remove(task.id(), task.stored.token);
+    free_and_pass_on(removed(facts, task, removal), facts, task, outcome)
+}
+
+/// The storage frees the permits under a task's id, for its lock and its limit, when it is removed.
+fn removed(facts: Facts<'_>, task: &LoadedTask, removal: Txn) -> Completion {
+    let txn = removal.and(permits::clear_once_mark(task));
+    Completion { started: facts.started, ..Completion::new(&task.stored, txn) }
+}
+
+/// Frees the keys that a task's header names, and gives its outcome to the steps that wait for it.
+fn free_and_pass_on(
+    mut completion: Completion,
+    facts: Facts<'_>,
+    task: &LoadedTask,
+    outcome: Result<&[u8], &Failure>,
+) -> Completion {
+    if task.header.is_simple() {
+        return completion;
     }
-    let txn = txn
-        .and(inputs::pass_on(facts, task, outcome))
-        .and(inputs::discard(task))
-        .and(permits::clear_once_mark(task));
+    if task.header.chosen {
+        completion.txn = completion.txn.delete([keys::CHOSEN, task.id()].concat());
+    }
     // With `unique_for`, the key of a task that has run stays until it expires.
     let keys_to_free =
         task.header.unique.iter().filter(|key| !key.is_window || facts.started.is_none());
-    Completion {
-        optional: keys_to_free.map(|key| key.free(&task.stored)).collect(),
-        started: facts.started,
-        ..Completion::new(&task.stored, txn)
-    }
+    completion
+        .and(inputs::pass_on(facts, task, outcome))
+        .and(inputs::discard(task))
+        .with_optional(keys_to_free.map(|key| key.free(&task.stored)))
 }
 
-/// Stores the record for as long as the options say. A listener for final failures gets it even if
-/// it is not stored.
-fn add_record(
-    completion: &mut Completion,
+/// The record to store, unless the options say to keep none. A result for the result storage goes
+/// into `extras`, and so does the record for a listener for final failures.
+fn record(
     facts: Facts<'_>,
     task: &LoadedTask,
     effects: &Effects,
     last: &StoredAttempt,
     result: &[u8],
-) {
+    extras: &mut Option<Box<Extras>>,
+) -> Option<NewRecord> {
     let Config { sealer, listeners, .. } = facts.config;
     let has_completed = last.failure.is_none();
     let keep = task.options.keep_time(has_completed);
     let is_announced =
         listeners.wants_final_failures() && last.failure.as_ref().is_some_and(is_final_failure);
     if keep.is_zero() && !is_announced {
-        return;
+        return None;
     }
 
     let mut header = RecordHeader::new(&task.stored, last);
@@ -112,15 +132,14 @@ fn add_record(
     }
     let sealed = header.seal(sealer, &task.stored.task, result);
     if let Some((key, value)) = header.seal_result(sealer, task.id(), result) {
-        completion.result = Some(Txn::new().put(key, value, Some(keep)));
+        extras.get_or_insert_default().result = Some(Txn::new().put(key, value, Some(keep)));
     }
     if is_announced {
-        completion.notifications.final_failure = Some((task.id().into(), sealed.clone()).into());
+        let failure = (task.id().into(), sealed.clone());
+        extras.get_or_insert_default().notifications.final_failure = Some(failure.into());
     }
-    if !keep.is_zero() {
-        let prefix = keys::record_prefix(TaskState::after(last.failure.as_ref()));
-        completion.change_txn(|txn| txn.put([prefix, task.id()].concat(), sealed, Some(keep)));
-    }
+    let prefix = keys::record_prefix(TaskState::after(last.failure.as_ref()));
+    (!keep.is_zero()).then_some(NewRecord { prefix, value: sealed, ttl: keep })
 }
 
 /// A step that ends because an earlier one did has not failed by itself.
@@ -147,13 +166,13 @@ fn add_follow_ups(
 ) -> Completion {
     let sealer = &facts.config.sealer;
     let (plan, events) = follow_ups.finish(facts.config);
-    completion.notifications.events.extend(events);
+    completion.add_events(events);
     if !plan.is_large() {
         return completion.and(plan.pushes(sealer));
     }
     // They do not fit in one transaction, so they are staged first and released by this one.
     let stage = plan.stage(sealer);
-    completion.staged =
+    completion.extras().staged =
         stage.batches.into_iter().map(|batch| batch.and(task.if_unchanged())).collect();
     requeue::or_hand_back(&task.stored, completion.and(stage.open))
 }

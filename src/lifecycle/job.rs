@@ -12,8 +12,7 @@ use crate::task::registry::Signature;
 
 /// A claimed task whose signature is valid and whose function is known.
 pub struct Job {
-    /// Boxed, because a job is moved many times on its way to a worker.
-    pub(super) task: Box<LoadedTask>,
+    pub(super) task: LoadedTask,
     pub(crate) signature: &'static Signature,
     /// Where the job waits if it is handed back. Admission sets this for a task with limits.
     pub(super) waiting_place: Option<Box<WaitingPlace>>,
@@ -43,6 +42,6 @@ impl Job {
     }
 
     pub(crate) fn is_revoked(&self, notices: &Notices) -> bool {
-        notices.revokes(self.id(), self.header.created, self.signature.name)
+        notices.revokes(self.id(), self.header.created(), self.signature.name)
     }
 }

@@ -7,25 +7,25 @@ use crate::lifecycle::completion::Completion;
 use crate::lifecycle::facts::Facts;
 use crate::lifecycle::job::Job;
 use crate::lifecycle::{finish, unroutable};
-use crate::task::loaded::{LastOptions, LoadedTask};
+use crate::task::loaded::{LastOpened, LoadedTask};
 use crate::types::error::Result;
 use crate::types::failure::{Failure, FailureKind};
 
 /// Gives a job, or else the completion that rejects the task or sets it aside.
 pub(crate) fn open(facts: Facts<'_>, stored: Stored) -> Result<Job, Box<Completion>> {
-    open_next(facts, stored, &mut LastOptions::default())
+    open_next(facts, stored, &mut LastOpened::default())
 }
 
 /// Does what [`open`] does, for one of many tasks.
 pub(crate) fn open_next(
     facts: Facts<'_>,
     stored: Stored,
-    last: &mut LastOptions,
+    last: &mut LastOpened,
 ) -> Result<Job, Box<Completion>> {
     let (task, opened) = LoadedTask::open(facts.config, stored, last);
     let completion = match opened {
         Ok(Some(signature)) => {
-            return Ok(Job { task: task.into(), signature, waiting_place: None });
+            return Ok(Job { task, signature, waiting_place: None });
         }
         Ok(None) => unroutable::set_aside_unknown(facts, &task),
         // A newer release, or a consumer with the secret, can read these.

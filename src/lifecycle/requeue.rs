@@ -29,7 +29,8 @@ pub(super) fn with_strikes(stored: &Stored, strikes: Strikes) -> Completion {
 pub(crate) fn hand_back_admitted(job: &Job) -> Completion {
     let undo_start = permits::undo_start(job);
     let mut completion = hand_back_to(job, job.waiting_place.as_deref());
-    completion.fallback = completion.fallback.map(|txn| txn.and(undo_start.clone()));
+    let fallback = &mut completion.extras().fallback;
+    *fallback = fallback.take().map(|txn| txn.and(undo_start.clone()));
     completion.and(undo_start)
 }
 
@@ -55,8 +56,9 @@ pub(super) fn park(job: &Job, line: String, capacity: Capacity, permits_kept: us
 }
 
 /// Makes the task go back to its queue if a guard other than the token refuses `completion`.
-pub(super) fn or_hand_back(stored: &Stored, completion: Completion) -> Completion {
-    Completion { fallback: Some(hand_back(stored).txn), ..completion }
+pub(super) fn or_hand_back(stored: &Stored, mut completion: Completion) -> Completion {
+    completion.extras().fallback = Some(hand_back(stored).txn);
+    completion
 }
 
 /// Stores a task again with another header, at the back of `place`.

@@ -106,7 +106,8 @@ fn handed_back(txn: &Txn) -> (&str, Strikes) {
 }
 
 fn events(completion: &Completion) -> Vec<EventKind> {
-    completion.notifications.events.iter().map(|event| event.kind).collect()
+    let events = completion.extras.iter().flat_map(|extras| &extras.notifications.events);
+    events.map(|event| event.kind).collect()
 }
 
 #[test]
@@ -190,7 +191,7 @@ fn a_finished_step_passes_its_outcome_to_its_dependents_even_if_it_failed() {
         claimed("send", &Header { dependents, ..Header::default() }),
         Err(RunError::TimedOut),
     );
-    assert_eq!(written(&completion), ["input/next@0/4", "count/failed", "failed/id"]);
+    assert_eq!(written(&completion), ["count/failed", "failed/id", "input/next@0/4"]);
     assert!(
         completion
             .txn
@@ -229,7 +230,7 @@ fn an_at_most_once_task_that_is_handed_back_loses_its_mark_even_if_its_limit_has
     job.waiting_place =
         Some(WaitingPlace { line: "limit/send".into(), capacity: 1, if_current }.into());
     let completion = requeue::hand_back_admitted(&job);
-    for txn in [completion.txn, completion.fallback.unwrap()] {
+    for txn in [completion.txn, completion.extras.unwrap().fallback.unwrap()] {
         assert!(txn.ops().iter().any(|op| matches!(op, Op::Delete { key } if key == "once/id")));
     }
 }

@@ -93,6 +93,6 @@ fn set_aside(task: &LoadedTask, refused_by: &str, place: Place) -> Completion {
     let subqueue = Subqueue::name_for_set_aside(from.queue, &stored.task.name, refused_by);
     let txn = Txn::new().requeue(task.id(), stored.token, &subqueue, place, stored.strikes);
     // The task may never run, so it gives up its unique key and lets its duplicates run.
-    let optional = task.header.unique.iter().map(|key| key.free(stored)).collect();
-    Completion { optional, ..Completion::new(stored, txn) }
+    let optional = task.header.unique.iter().map(|key| key.free(stored));
+    Completion::new(stored, txn).with_optional(optional)
 }

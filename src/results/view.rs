@@ -168,7 +168,7 @@ fn blocker(store: &Store, stored: &Stored) -> Option<Blocker> {
         keys::LIMITS => Blocker::Concurrency(limit()),
         keys::RATES => Blocker::Rate(limit()),
         keys::GROUPS => Blocker::Group(name.into()),
-        keys::DUPLICATES => Blocker::Original(header().duplicate_of?.id.into()),
+        keys::DUPLICATES => Blocker::Original(header().duplicate_of.clone()?.id.into()),
         keys::STAGES => Blocker::Enqueue,
         _ => return None,
     })

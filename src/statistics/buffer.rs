@@ -21,7 +21,7 @@ const MAX_NAMES: usize = 300;
 const OTHERS: &str = "(others)";
 /// How many recent completions are stored, and also how many recent outcomes of other kinds. The
 /// two are limited separately, so that many completions do not push out the failures.
-const MAX_RECENT: usize = 50;
+pub(crate) const MAX_RECENT: usize = 50;
 pub(super) const RECENT: &str = "statistics/recent";
 const MAX_TRIES: usize = 20;
 
@@ -122,7 +122,8 @@ impl StatisticsBuffer {
                 }
             }
         }
-        samples.into_iter().for_each(|sample| self.remember(sample));
+        let named = samples.into_iter().filter(|sample| !sample.id.is_empty());
+        named.for_each(|sample| self.remember(sample));
     }
 
     fn remember(&mut self, sample: Sample) {

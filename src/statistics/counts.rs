@@ -100,7 +100,7 @@ pub(crate) fn without_overdue_queues(client: &Client) -> Result<Stats> {
         (TaskState::Expired, &mut stats.expired),
         (TaskState::Cancelled, &mut stats.cancelled),
     ];
-    let counters = totals.each_ref().map(|(state, _)| [keys::COUNTS, state.name()].concat());
+    let counters = totals.each_ref().map(|(state, _)| keys::count(*state));
     for ((_, total), value) in totals.into_iter().zip(client.get(&counters)?) {
         *total = from_json_or_default(value.as_deref());
     }

@@ -61,7 +61,7 @@ impl Outcome {
 /// How one claim ended.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Sample {
-    /// The task's id.
+    /// The task's id. It is empty if too many samples follow for this to be listed as recent.
     pub id: String,
     /// The task's name.
     pub task: Cow<'static, str>,

@@ -6,8 +6,8 @@ use std::time::Duration;
 use huey_storage::{Stored, Time, Txn};
 
 use crate::format::envelope::{OpenError, Segment};
+use crate::format::lazy_header::{HeaderReader, LazyHeader};
 use crate::format::message;
-use crate::format::message::Header;
 use crate::format::strikes::Strikes;
 use crate::task::config::Config;
 use crate::task::registry::Signature;
@@ -18,34 +18,46 @@ use crate::types::shared_options::SharedOptions;
 pub struct LoadedTask {
     /// The task as the storage has it.
     pub stored: Stored,
-    pub(crate) header: Header,
+    pub(crate) header: LazyHeader,
     arguments: Segment,
     /// The task's function, if this program has it.
     signature: Option<&'static Signature>,
     /// The options in force, from the call, the task and the instance.
     pub(crate) options: SharedOptions,
+    /// Whether something in the message or the options could keep the task from starting.
+    pub(crate) has_conditions: bool,
 }
 
-/// The options in force for the last task that was opened, with its function and its call's options.
-/// The tasks of one claim nearly always have the same.
+/// What was worked out for the last task that was opened. The tasks of one claim nearly always have
+/// the same function and options.
 #[derive(Default)]
-pub(crate) struct LastOptions(Option<(Option<&'static Signature>, SharedOptions, SharedOptions)>);
+pub(crate) struct LastOpened {
+    headers: HeaderReader,
+    options: Option<Resolved>,
+}
 
-impl LastOptions {
-    fn in_force(
+/// The options in force for a function and a call's options.
+struct Resolved {
+    task: Option<&'static Signature>,
+    call: SharedOptions,
+    in_force: SharedOptions,
+    has_conditions: bool,
+}
+
+impl LastOpened {
+    fn resolve(
         &mut self,
         config: &Config,
         task: Option<&'static Signature>,
-        call: &mut SharedOptions,
-    ) -> SharedOptions {
+        call: &SharedOptions,
+    ) -> &Resolved {
         let address = |task: Option<&'static Signature>| task.map(std::ptr::from_ref);
-        self.0.take_if(|(last_task, last_call, _)| {
-            address(*last_task) != address(task) || last_call != call
-        });
-        let (_, shared_call, in_force) =
-            self.0.get_or_insert_with(|| (task, call.clone(), config.options(task, call).into()));
-        call.clone_from(shared_call);
-        in_force.clone()
+        self.options.take_if(|last| address(last.task) != address(task) || last.call != *call);
+        self.options.get_or_insert_with(|| {
+            let in_force = config.options(task, call);
+            let has_conditions = in_force.has_conditions();
+            Resolved { task, call: call.clone(), in_force: in_force.into(), has_conditions }
+        })
     }
 }
 
@@ -56,20 +68,27 @@ impl LoadedTask {
     pub(crate) fn open(
         config: &Config,
         stored: Stored,
-        last: &mut LastOptions,
+        last: &mut LastOpened,
     ) -> (Self, Result<Option<&'static Signature>, OpenError>) {
-        let (mut header, arguments, error) = match message::open(&config.sealer, &stored.task) {
+        let opened =
+            message::parts(&config.sealer, &stored.task).and_then(|[header, arguments]| {
+                Ok((last.headers.read(header.of(&stored.task.body))?, arguments))
+            });
+        let (header, arguments, error) = match opened {
             Ok((header, arguments)) => (header, arguments, None),
-            Err(error) => (message::held_resources(&stored.task), Segment::EMPTY, Some(error)),
+            Err(why) => (message::held_resources(&stored.task).into(), Segment::EMPTY, Some(why)),
         };
         let signature = config.registry.get(&stored.task.name).filter(|_| error.is_none());
-        let options = last.in_force(config, signature, &mut header.options);
-        (Self { stored, header, arguments, signature, options }, error.map_or(Ok(signature), Err))
+        let resolved = last.resolve(config, signature, header.options());
+        let has_conditions = resolved.has_conditions || !header.is_simple() || stored.strikes > 0;
+        let options = resolved.in_force.clone();
+        let task = Self { stored, header, arguments, signature, options, has_conditions };
+        (task, error.map_or(Ok(signature), Err))
     }
 
     /// Like [`open`](Self::open), for callers that treat a message the same whether or not it is valid.
     pub(crate) fn new(config: &Config, stored: Stored) -> Self {
-        Self::open(config, stored, &mut LastOptions::default()).0
+        Self::open(config, stored, &mut LastOpened::default()).0
     }
 
     pub fn id(&self) -> &str {

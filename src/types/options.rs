@@ -156,6 +156,25 @@ impl Options {
         *self == Self::default()
     }
 
+    /// Whether any option could keep a claimed task from starting. Those that cannot are listed here,
+    /// so that a new one is checked unless it is added.
+    pub(crate) fn has_conditions(&self) -> bool {
+        let others = Self {
+            queue: None,
+            priority: None,
+            retries: None,
+            retry_delay: None,
+            retry_backoff: None,
+            retry_max_delay: None,
+            retry_jitter: None,
+            timeout: None,
+            keep: None,
+            keep_failed: None,
+            ..self.clone()
+        };
+        !others.is_empty()
+    }
+
     pub(crate) fn queue_name(&self) -> &str {
         self.queue.as_deref().unwrap_or("default")
     }

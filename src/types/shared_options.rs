@@ -11,12 +11,18 @@ static NONE: LazyLock<Options> = LazyLock::new(Options::new);
 
 /// [`Options`] take hundreds of bytes, and a consumer holds thousands of tasks whose options are
 /// empty or equal. This takes eight bytes, and its clones share the rest.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct SharedOptions(Option<Arc<Options>>);
 
 impl SharedOptions {
     pub fn is_empty(&self) -> bool {
         self.0.is_none()
+    }
+}
+
+impl PartialEq for SharedOptions {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq::<Options>(&**self, &**other) || **self == **other
     }
 }
 

@@ -4,6 +4,7 @@
 
 use foldhash::{HashSet, HashSetExt};
 
+use crate::finish::Finish;
 use crate::steps::ttl_micros;
 use crate::{Guard, Op, Txn};
 
@@ -52,7 +53,21 @@ impl<'a> Finishes<'a> {
         (is_distinct && !txns.is_empty()).then_some(all)
     }
 
+    fn add_compact(&mut self, finish: &'a Finish) -> Option<()> {
+        let (key, id) = finish.key_and_id();
+        self.ids.push(id);
+        self.tokens.push(finish.token.bits() as i64);
+        if let Some((value, ttl)) = &finish.record {
+            tail(key).filter(|tail| tail.len() == id.len())?;
+            self.records.push(Record { key, value, ttl: ttl_micros(Some(*ttl)) });
+        }
+        self.count(finish.counter, 1)
+    }
+
     fn add(&mut self, txn: &'a Txn) -> Option<()> {
+        if let Some(finish) = txn.as_finish() {
+            return self.add_compact(finish);
+        }
         let ([Guard::Token { id, token }], [Op::Remove { id: removed }, ops @ ..]) =
             (txn.guards(), txn.ops())
         else {

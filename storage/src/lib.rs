@@ -22,6 +22,7 @@ pub mod conformance;
 mod error;
 mod export;
 mod file;
+mod finish;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod finishes;
 mod format;
@@ -31,6 +32,7 @@ mod mutex;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod net;
 mod open;
+mod ops;
 mod place;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod pool;
@@ -64,10 +66,13 @@ pub use export::Part;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use file::fuzz::read_frame;
+#[doc(hidden)]
+pub use finish::NewRecord;
 pub use format::FORMAT;
 #[doc(hidden)]
 pub use format::{Format, UpgradeProgress};
 pub use open::{in_memory, open};
+pub use ops::{Guard, Op, Verdict};
 pub use place::{Capacity, Place};
 #[doc(hidden)]
 pub use semaphore::prioritize_this_thread;
@@ -77,7 +82,7 @@ pub use sql::Sql;
 pub use sql_transaction::SqlTransaction;
 pub use task::{Cursor, DUE, LATER, State, Stored, Task, Token};
 pub use time::{Clock, Time};
-pub use txn::{Guard, Op, Txn, Verdict};
+pub use txn::Txn;
 pub use url::redact;
 pub use watch::{Bell, News, Topic, Watch};
 

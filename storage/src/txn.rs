@@ -1,80 +1,14 @@
 //! Transactions, which are plain data until a storage commits them. The builder keeps one rule: it
 //! adds a guard on a task's token to every operation that changes a stored task.
 
+use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Capacity, Error, Place, Result, Task, Token};
-
-/// A condition on the storage as it is before the transaction's own operations.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "each variant's sentence names its fields")]
-#[non_exhaustive]
-#[doc(alias("precondition", "compare and swap"))]
-pub enum Guard {
-    /// Task `id` is stored and has `token`.
-    Token { id: String, token: Token },
-    /// `key` has `value`, or is absent or expired if that is `None`.
-    Key { key: String, value: Option<Vec<u8>> },
-    /// There is room for `holder` on `line`. Either it already has a live permit there, or no task
-    /// is parked there and fewer than `limit` permits are live.
-    Room { line: String, holder: String, limit: u32 },
-}
-
-/// One change to a storage. An operation on a task that is not stored does nothing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[allow(missing_docs, reason = "each variant's sentence names its fields")]
-#[non_exhaustive]
-pub enum Op {
-    /// Stores `task` in `place`, last in order of arrival, unless its id is already stored.
-    Push { task: Task, place: Place },
-    /// Deletes task `id` and releases the permits held under that id.
-    Remove { id: String },
-    /// Moves task `id` to `place`, setting its `queue` and `strikes` and keeping its order of
-    /// arrival. Its permits are released unless it goes onto a line.
-    Requeue { id: String, queue: String, place: Place, strikes: u32 },
-    /// Replaces the `body` of task `id`, which keeps its place, its permits and its token.
-    Rewrite {
-        id: String,
-        #[serde(with = "serde_bytes")]
-        body: Vec<u8>,
-    },
-    /// Sets `key` to `value`, expiring after `ttl` if there is one.
-    Put {
-        key: String,
-        #[serde(with = "serde_bytes")]
-        value: Vec<u8>,
-        ttl: Option<Duration>,
-    },
-    /// Deletes `key`.
-    Delete { key: String },
-    /// Adds `amount` to the decimal number at `key` (zero if there is none) and sets its `ttl`.
-    /// Sums are exact while they have at most 15 digits.
-    Add { key: String, amount: i64, ttl: Option<Duration> },
-    /// Gives `holder` a permit on `line`, even if the line is full. The permit expires after `ttl`
-    /// if there is one.
-    Take { line: String, holder: String, ttl: Option<Duration> },
-    /// Releases the permit of `holder` on `line`.
-    Release { line: String, holder: String },
-    /// Sets the `capacity` by which `line` admits the tasks now parked on it.
-    Resize { line: String, capacity: Capacity },
-}
-
-/// What became of a transaction.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Verdict {
-    /// Every guard held, and every operation took effect.
-    Applied,
-    /// Nothing took effect.
-    Refused {
-        /// The index in [`Txn::guards`] of the first guard that failed.
-        guard: usize,
-        /// The key's value, if that guard is on a key that has one.
-        #[serde(with = "serde_bytes")]
-        found: Option<Vec<u8>>,
-    },
-}
+use crate::finish::{Finish, NewRecord};
+use crate::{Capacity, Error, Guard, Op, Place, Result, Task, Token};
 
 /// A transaction: a list of guards, and the operations that are applied in order if all the guards
 /// hold. Pass it to [`Storage::commit`](crate::Storage::commit).
@@ -93,12 +27,73 @@ pub enum Verdict {
 /// assert_eq!(verdicts[1], Verdict::Refused { guard: 0, found: Some(b"ann".to_vec()) });
 /// # Ok::<(), huey_storage::Error>(())
 /// ```
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone)]
 #[must_use]
 #[doc(alias("transaction"))]
-pub struct Txn {
+pub struct Txn(Form);
+
+#[derive(Clone)]
+enum Form {
+    Listed(Lists),
+    /// The lists are made when they are first asked for.
+    Compact(Finish, OnceLock<Box<Lists>>),
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename = "Txn")]
+struct Lists {
     guards: Vec<Guard>,
     ops: Vec<Op>,
+}
+
+impl Lists {
+    fn of_finish(id: &str, token: Token, counter: &str, put: Option<Op>) -> Self {
+        let count = Op::Add { key: counter.into(), amount: 1, ttl: None };
+        Self {
+            guards: vec![Guard::Token { id: id.into(), token }],
+            ops: [Op::Remove { id: id.into() }, count].into_iter().chain(put).collect(),
+        }
+    }
+
+    fn of(finish: Finish) -> Self {
+        let (key, id) = finish.key_and_id();
+        let (key, id) = (key.to_owned(), id.to_owned());
+        let put = finish.record.map(|(value, ttl)| Op::Put { key, value, ttl: Some(ttl) });
+        Self::of_finish(&id, finish.token, finish.counter, put)
+    }
+}
+
+impl Default for Txn {
+    #[inline]
+    fn default() -> Self {
+        Self(Form::Listed(Lists::default()))
+    }
+}
+
+impl PartialEq for Txn {
+    fn eq(&self, other: &Self) -> bool {
+        self.lists() == other.lists()
+    }
+}
+
+impl Eq for Txn {}
+
+impl fmt::Debug for Txn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Txn").field("guards", &self.guards()).field("ops", &self.ops()).finish()
+    }
+}
+
+impl Serialize for Txn {
+    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        self.lists().serialize(to)
+    }
+}
+
+impl<'de> Deserialize<'de> for Txn {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+        Ok(Self(Form::Listed(Lists::deserialize(from)?)))
+    }
 }
 
 impl Txn {
@@ -110,18 +105,96 @@ impl Txn {
     pub const MAX_NAME: usize = 1000;
 
     /// A transaction that does nothing.
+    #[inline]
     pub fn new() -> Self {
         Self::default()
     }
 
+    /// Removes a task, adds 1 to `counter`, and stores the task's record if there is one. This costs
+    /// less than building the same transaction from its parts.
+    #[doc(hidden)]
+    pub fn finish(
+        id: &str,
+        token: Token,
+        counter: &'static str,
+        record: Option<NewRecord>,
+    ) -> Self {
+        let prefix = record.as_ref().map_or("", |record| record.prefix);
+        // The compact form is not checked again.
+        if Finish::fits(id, record.as_ref()) && check_names(&[id, prefix, counter]).is_ok() {
+            return Self(Form::Compact(Finish::new(id, token, counter, record), OnceLock::new()));
+        }
+        let put = record.map(|NewRecord { prefix, value, ttl }| Op::Put {
+            key: [prefix, id].concat(),
+            value,
+            ttl: Some(ttl),
+        });
+        Self(Form::Listed(Lists::of_finish(id, token, counter, put)))
+    }
+
+    #[inline]
+    pub(crate) fn as_finish(&self) -> Option<&Finish> {
+        match &self.0 {
+            Form::Compact(finish, _) => Some(finish),
+            Form::Listed(_) => None,
+        }
+    }
+
+    /// Whether this is known to do no more than [`Txn::finish`] does.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_compact(&self) -> bool {
+        self.as_finish().is_some()
+    }
+
+    /// The id and the token in the first guard, if that is on a task.
+    #[doc(hidden)]
+    #[inline]
+    pub fn guarded_task(&self) -> Option<(&str, Token)> {
+        match &self.0 {
+            Form::Compact(finish, _) => Some((finish.key_and_id().1, finish.token)),
+            Form::Listed(lists) => match lists.guards.first()? {
+                Guard::Token { id, token } => Some((id, *token)),
+                _ => None,
+            },
+        }
+    }
+
+    #[inline]
+    fn lists(&self) -> &Lists {
+        match &self.0 {
+            Form::Listed(lists) => lists,
+            Form::Compact(finish, lists) => lists.get_or_init(|| Lists::of(finish.clone()).into()),
+        }
+    }
+
+    /// The same transaction, which no backend will recognise as compact.
+    #[cfg(feature = "conformance")]
+    pub(crate) fn to_listed(&self) -> Self {
+        Self(Form::Listed(self.lists().clone()))
+    }
+
+    #[inline]
+    fn into_lists(self) -> Lists {
+        match self.0 {
+            Form::Listed(lists) => lists,
+            Form::Compact(finish, _) => Lists::of(finish),
+        }
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        matches!(&self.0, Form::Listed(lists) if lists.guards.is_empty() && lists.ops.is_empty())
+    }
+
     /// Its guards.
     pub fn guards(&self) -> &[Guard] {
-        &self.guards
+        &self.lists().guards
     }
 
     /// Its operations.
     pub fn ops(&self) -> &[Op] {
-        &self.ops
+        &self.lists().ops
     }
 
     /// Adds [`Guard::Token`].
@@ -206,16 +279,17 @@ impl Txn {
 
     /// Adds the guards and operations of `other`.
     #[inline]
-    pub fn and(mut self, other: Self) -> Self {
-        if other.guards.is_empty() && other.ops.is_empty() {
+    pub fn and(self, other: Self) -> Self {
+        if other.is_empty() {
             return self;
         }
-        if self.guards.is_empty() && self.ops.is_empty() {
+        if self.is_empty() {
             return other;
         }
-        self.guards.extend(other.guards);
-        self.ops.extend(other.ops);
-        self
+        let (mut lists, other) = (self.into_lists(), other.into_lists());
+        lists.guards.extend(other.guards);
+        lists.ops.extend(other.ops);
+        Self(Form::Listed(lists))
     }
 
     /// Whether this transaction enqueues new work, as opposed to a follow-up of a task that is
@@ -223,37 +297,44 @@ impl Txn {
     /// new work waits for replicas.
     #[doc(hidden)]
     pub fn is_new_work(&self) -> bool {
-        !self.guards.iter().any(|guard| matches!(guard, Guard::Token { .. }))
-            && self.ops.iter().any(|op| matches!(op, Op::Push { .. }))
+        !self.is_compact()
+            && !self.guards().iter().any(|guard| matches!(guard, Guard::Token { .. }))
+            && self.ops().iter().any(|op| matches!(op, Op::Push { .. }))
     }
 
     #[inline]
-    fn guard(mut self, guard: Guard) -> Self {
+    fn guard(self, guard: Guard) -> Self {
+        let mut lists = self.into_lists();
         // Most transactions have one guard, and `push` alone would make room for four.
-        self.guards.reserve_exact(usize::from(self.guards.is_empty()));
-        self.guards.push(guard);
-        self
+        lists.guards.reserve_exact(usize::from(lists.guards.is_empty()));
+        lists.guards.push(guard);
+        Self(Form::Listed(lists))
     }
 
     #[inline]
-    fn op(mut self, op: Op) -> Self {
-        self.ops.push(op);
-        self
+    fn op(self, op: Op) -> Self {
+        let mut lists = self.into_lists();
+        lists.ops.push(op);
+        Self(Form::Listed(lists))
     }
 
     /// Returns what this transaction counts towards [`Txn::MAX_OPS`] and towards
     /// [`Txn::MAX_BYTES`].
     pub fn size(&self) -> (usize, usize) {
-        let compared = self.guards.iter().map(|guard| match guard {
+        if let Some(Finish { record, .. }) = self.as_finish() {
+            return record.as_ref().map_or((3, 0), |(value, _)| (4, value.len()));
+        }
+        let Lists { guards, ops } = self.lists();
+        let compared = guards.iter().map(|guard| match guard {
             Guard::Key { value: Some(value), .. } => value.len(),
             _ => 0,
         });
-        let written = self.ops.iter().map(|op| match op {
+        let written = ops.iter().map(|op| match op {
             Op::Push { task, .. } => task.body.len(),
             Op::Put { value, .. } | Op::Rewrite { body: value, .. } => value.len(),
             _ => 0,
         });
-        (self.guards.len() + self.ops.len(), compared.chain(written).sum())
+        (guards.len() + ops.len(), compared.chain(written).sum())
     }
 
     /// Checks a commit against the limits. A backend calls this before it does anything else.
@@ -277,11 +358,11 @@ impl Txn {
                 Self::MAX_BYTES
             )));
         }
-        txns.iter().try_for_each(Self::check_own_names)
+        txns.iter().filter(|txn| !txn.is_compact()).try_for_each(Self::check_own_names)
     }
 
     fn check_own_names(&self) -> Result<()> {
-        for guard in &self.guards {
+        for guard in self.guards() {
             match guard {
                 Guard::Token { id: name, .. } | Guard::Key { key: name, .. } => {
                     check_names(&[name])?
@@ -289,7 +370,7 @@ impl Txn {
                 Guard::Room { line, holder, .. } => check_names(&[line, holder])?,
             }
         }
-        for op in &self.ops {
+        for op in self.ops() {
             match op {
                 Op::Push { task, .. } => {
                     check_names(&[&task.id, &task.name, &task.queue, &task.group])?

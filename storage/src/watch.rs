@@ -47,14 +47,17 @@ impl News {
     pub fn of(txns: &[Txn]) -> Self {
         let mut notification = Self::default();
         let mut keys = 0;
-        for op in txns.iter().flat_map(Txn::ops) {
+        let mut name = |key: &str| {
+            keys += 1;
+            if keys <= Self::MAX_KEYS {
+                let _ = write!(notification.keys, "{:x} ", crc32fast::hash(key.as_bytes()));
+            }
+        };
+        let recorded = txns.iter().filter_map(Txn::as_finish).filter(|it| it.record.is_some());
+        recorded.take(Self::MAX_KEYS + 1).for_each(|finish| name(finish.key_and_id().0));
+        for op in txns.iter().filter(|txn| !txn.is_compact()).flat_map(Txn::ops) {
             match op {
-                Op::Put { key, .. } | Op::Delete { key } => {
-                    keys += 1;
-                    if keys <= Self::MAX_KEYS {
-                        let _ = write!(notification.keys, "{:x} ", crc32fast::hash(key.as_bytes()));
-                    }
-                }
+                Op::Put { key, .. } | Op::Delete { key } => name(key),
                 Op::Push { .. } | Op::Requeue { .. } | Op::Resize { .. } => {
                     notification.work = Self::WORK
                 }

@@ -105,7 +105,7 @@ impl Master {
         let started = self.start_maintenance();
         self.stop_on_error(started);
         let dispatcher = self.start_essential("dispatcher", move |parts| {
-            parts.dispatcher(channels.dispatcher).run();
+            parts.dispatcher(channels.jobs).run();
             Ok(())
         });
         EssentialThreads {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crossbeam_channel::{Receiver, unbounded};
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use huey::Huey;
 use huey::internal::Runner;
 
@@ -18,10 +18,11 @@ use crate::runtime::workers::pool::Pool;
 use crate::runtime::workers::worker::WorkerEnv;
 use crate::settings::Settings;
 use crate::state::health::Health;
+use crate::state::jobs::QueuedJob;
 use crate::state::meters::Meters;
 use crate::state::shutdown::{Event, Shutdown};
 use crate::state::statistics::Statistics;
-use crate::state::workload::{CompleterChannels, DispatcherChannels, Workload};
+use crate::state::workload::{CompleterChannels, Workload};
 
 pub(crate) struct Parts {
     pub settings: Arc<Settings>,
@@ -36,14 +37,14 @@ pub(crate) struct Parts {
 /// The ends of the channels that only one thread holds.
 pub(crate) struct Channels {
     pub events: Receiver<Event>,
-    pub dispatcher: DispatcherChannels,
+    pub jobs: Sender<QueuedJob>,
     pub completions: CompleterChannels,
 }
 
 impl Parts {
     pub fn new(huey: Huey, settings: Settings) -> (Self, Channels) {
         let (event_sender, events) = unbounded();
-        let (workload, dispatcher, completions) = Workload::new();
+        let (workload, jobs, completions) = Workload::new();
         let meters = settings.metrics.map(|_| Meters::new());
         let parts = Self {
             statistics: Statistics::new(huey.clone(), meters.clone()),
@@ -55,17 +56,17 @@ impl Parts {
             health: Health::new(&settings).into(),
             settings: settings.into(),
         };
-        (parts, Channels { events, dispatcher, completions })
+        (parts, Channels { events, jobs, completions })
     }
 
-    pub(super) fn dispatcher(&self, channels: DispatcherChannels) -> Dispatcher<'_> {
+    pub(super) fn dispatcher(&self, jobs: Sender<QueuedJob>) -> Dispatcher<'_> {
         Dispatcher::new(
             &self.runner,
             &self.settings,
             &self.workload,
             &self.shutdown,
             &self.health.claiming,
-            channels,
+            jobs,
         )
     }
 

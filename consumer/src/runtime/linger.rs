@@ -9,11 +9,12 @@ use std::time::{Duration, Instant};
 use huey::internal::{Completion, Runner};
 
 /// How long the completer waits.
-pub(super) const LINGER: Duration = Duration::from_millis(10);
+pub(super) const LINGER: Duration = Duration::from_millis(25);
 /// A commit with this many outcomes gains little from more.
 const ENOUGH: usize = 100;
-/// Traffic is steady after this many commits in a row, each within `LINGER` of the one before.
+/// Traffic is steady after this many commits in a row, each within `STEADY_GAP` of the one before.
 const STEADY_COMMITS: u32 = 4;
+const STEADY_GAP: Duration = Duration::from_millis(10);
 const AWAITED_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Linger<'a> {
@@ -32,7 +33,7 @@ impl<'a> Linger<'a> {
 
     /// Whether to wait before committing these completions.
     pub fn is_worthwhile(&mut self, waiting: &[Completion]) -> bool {
-        let is_quick = self.last_commit.elapsed() < LINGER;
+        let is_quick = self.last_commit.elapsed() < STEADY_GAP;
         self.quick_commits = if is_quick { self.quick_commits.saturating_add(1) } else { 0 };
         self.quick_commits >= STEADY_COMMITS
             && waiting.len() < ENOUGH

@@ -1,8 +1,8 @@
 //! How many tasks the workers can run at once, and which tasks they are running.
 
-use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Mutex, MutexGuard};
 
 use huey::internal::util::locked;
 use huey::storage::{Time, Token};
@@ -11,13 +11,18 @@ use huey::storage::{Time, Token};
 /// first run goes on, so the id alone does not identify a run.
 pub(crate) type RunId = (String, Token);
 
+/// When each of some running tasks started. Workers have separate ones, each in a cache line of its
+/// own, so that they do not slow each other down.
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<foldhash::HashMap<RunId, Time>>);
+
 #[derive(Default)]
 pub(crate) struct Slots {
     ready: AtomicUsize,
     busy: AtomicUsize,
     overrun: AtomicUsize,
-    /// When each running task started.
-    runs: Mutex<foldhash::HashMap<RunId, Time>>,
+    shards: Box<[Shard; 16]>,
 }
 
 impl Slots {
@@ -56,15 +61,17 @@ impl Slots {
         self.overrun.fetch_sub(1, SeqCst);
     }
 
-    pub(super) fn occupy(&self, id: &str, token: Token) {
-        let run = (id.into(), token);
-        locked(&self.runs).insert(run, Time::now());
+    fn runs_of(&self, worker: usize) -> MutexGuard<'_, foldhash::HashMap<RunId, Time>> {
+        locked(&self.shards[worker % self.shards.len()].0)
+    }
+
+    pub(super) fn occupy(&self, worker: usize, id: &str, token: Token) {
+        self.runs_of(worker).insert((id.into(), token), Time::now());
         self.busy.fetch_add(1, SeqCst);
     }
 
-    pub(super) fn forget_run(&self, id: &str, token: Token) {
-        let run = (id.into(), token);
-        locked(&self.runs).remove(&run);
+    pub(super) fn forget_run(&self, worker: usize, id: &str, token: Token) {
+        self.runs_of(worker).remove(&(id.into(), token));
     }
 
     pub(super) fn vacate(&self) {
@@ -72,12 +79,14 @@ impl Slots {
     }
 
     pub fn is_running(&self, id: &str, token: Token) -> bool {
-        locked(&self.runs).contains_key(&(id.into(), token))
+        let run = (id.into(), token);
+        self.shards.iter().any(|shard| locked(&shard.0).contains_key(&run))
     }
 
     /// The running tasks with their start times, the earliest first.
     pub fn runs(&self) -> Vec<(RunId, Time)> {
-        let mut runs: Vec<_> = locked(&self.runs).clone().into_iter().collect();
+        let mut runs: Vec<_> =
+            self.shards.iter().flat_map(|shard| locked(&shard.0).clone()).collect();
         runs.sort_by_key(|(_, started)| *started);
         runs
     }

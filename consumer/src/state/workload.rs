@@ -14,6 +14,7 @@ use crate::state::claims::Claims;
 use crate::state::jobs::{JobQueue, QueuedJob};
 use crate::state::slots::Slots;
 use crate::state::timings::Timings;
+use crate::util::wake_up::WakeUp;
 
 pub(crate) struct Workload {
     pub claims: Claims,
@@ -22,7 +23,8 @@ pub(crate) struct Workload {
     pub timings: Timings,
     completions: Sender<Completion>,
     urgent: Sender<()>,
-    wake_ups: Sender<()>,
+    /// The dispatcher sleeps on this.
+    pub wake_up: WakeUp,
     /// Some task may have become ready since the dispatcher last claimed.
     has_work: AtomicBool,
     /// The dispatcher has room and waits for work, so further room need not wake it.
@@ -43,20 +45,13 @@ impl Wake for Workload {
     }
 }
 
-/// The ends of the workload's channels that the dispatcher holds.
-pub(crate) struct DispatcherChannels {
-    pub jobs: Sender<QueuedJob>,
-    pub wake_ups: Receiver<()>,
-}
-
 impl Workload {
     /// Also returns the channels of the dispatcher and of the completer.
-    pub fn new() -> (Self, DispatcherChannels, CompleterChannels) {
+    pub fn new() -> (Self, Sender<QueuedJob>, CompleterChannels) {
         let (jobs, job_sender) = JobQueue::new();
         let (completions, completion_receiver) = unbounded();
         let (urgent, urgent_receiver) = bounded(1);
-        let (wake_ups, wake_up_receiver) = bounded(1);
-        let (claims, slots, timings, has_work, waits_for_work) = Default::default();
+        let (claims, slots, timings, wake_up, has_work, waits_for_work) = Default::default();
         (
             Self {
                 claims,
@@ -65,11 +60,11 @@ impl Workload {
                 timings,
                 completions,
                 urgent,
-                wake_ups,
+                wake_up,
                 has_work,
                 waits_for_work,
             },
-            DispatcherChannels { jobs: job_sender, wake_ups: wake_up_receiver },
+            job_sender,
             CompleterChannels { completions: completion_receiver, urgent: urgent_receiver },
         )
     }
@@ -99,8 +94,7 @@ impl Workload {
 
     /// Makes the dispatcher consider again whether to claim.
     pub fn wake_dispatcher(&self) {
-        // If the channel is full, a wake-up is already on its way.
-        let _ = self.wake_ups.try_send(());
+        self.wake_up.send();
     }
 
     /// How many slots have no task, and none waiting for them.
@@ -119,26 +113,26 @@ impl Workload {
         Some(queued.job)
     }
 
-    /// Counts a waiting job as running.
-    pub fn start(&self, job: &Job) {
-        self.slots.occupy(job.id(), job.stored.token);
+    /// Counts a waiting job as running on the worker with this number.
+    pub fn start(&self, worker: usize, job: &Job) {
+        self.slots.occupy(worker, job.id(), job.stored.token);
         self.timings.count_start();
         self.jobs.remove_waiting();
     }
 
     /// Counts a job as waiting again, because it turns out not to have started.
-    pub fn undo_start(&self, job: &Job) {
-        self.slots.forget_run(job.id(), job.stored.token);
+    pub fn undo_start(&self, worker: usize, job: &Job) {
+        self.slots.forget_run(worker, job.id(), job.stored.token);
         self.jobs.add_waiting(1);
         self.timings.undo_start();
         self.slots.vacate();
     }
 
     /// Frees the slot of a job that has run, and submits its completion if there is one.
-    pub fn finish(&self, completion: Option<Completion>, took: Duration) {
+    pub fn finish(&self, worker: usize, completion: Option<Completion>, took: Duration) {
         self.timings.count_finish(took);
         if let Some(completion) = completion {
-            self.slots.forget_run(completion.id(), completion.token().unwrap_or_default());
+            self.slots.forget_run(worker, completion.id(), completion.token().unwrap_or_default());
             self.submit(completion);
         }
         self.slots.vacate();

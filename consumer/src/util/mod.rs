@@ -6,3 +6,4 @@ pub(crate) mod memory;
 pub(crate) mod outage;
 pub(crate) mod restart;
 pub(crate) mod thread;
+pub(crate) mod wake_up;

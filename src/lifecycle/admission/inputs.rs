@@ -151,7 +151,7 @@ fn with_inputs(facts: Facts<'_>, mut job: Job, inputs: Inputs) -> Result<Job, Bo
         finish::fail(facts, &job, Failure::new(FailureKind::Error, message))
     })?;
     // Only this copy of the task changes. If it is handed back, its inputs are read again.
-    let LoadedTask { mut stored, header, .. } = *job.task;
+    let LoadedTask { mut stored, header, .. } = job.task;
     stored.task = message::seal(&facts.config.sealer, &stored.task, &header, &arguments);
     stored.due = stored.due.max(inputs.complete_at);
     open::open(facts, stored)

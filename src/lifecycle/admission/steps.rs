@@ -16,7 +16,7 @@ use crate::lifecycle::facts::Facts;
 use crate::lifecycle::job::Job;
 use crate::lifecycle::{complete, finish, open, requeue};
 use crate::store::Store;
-use crate::task::loaded::LastOptions;
+use crate::task::loaded::LastOpened;
 use crate::types::control::RunError;
 use crate::types::error::Result;
 use crate::types::failure::Failure;
@@ -43,6 +43,9 @@ pub(crate) fn admit(
 
     // Messages that are forged or unknown end here.
     let jobs = admission.open_all(claimed.tasks);
+    if notices.is_empty() && !jobs.iter().any(|job| job.has_conditions) {
+        return Admitted { jobs, ..admission.admitted };
+    }
     // A unique task from a transaction or a follow-up takes its key before it waits for its time.
     let jobs =
         admission.take_keys(jobs, |job| job.header.arriving.is_some() && !job.is_revoked(notices));
@@ -65,7 +68,7 @@ impl Admission<'_> {
     fn open_all(&mut self, tasks: Vec<Stored>) -> Vec<Job> {
         let mut jobs = Vec::with_capacity(tasks.len());
         let mut bytes = 0;
-        let mut last = LastOptions::default();
+        let mut last = LastOpened::default();
         for stored in tasks {
             if bytes > MAX_ARGUMENT_BYTES {
                 self.end(requeue::hand_back(&stored));
@@ -82,7 +85,7 @@ impl Admission<'_> {
     /// A step of a large workflow was stored on a stage. If it has dependencies, it goes on to its gate.
     fn move_from_stage(&mut self, job: &Job) -> Result<Option<Completion>> {
         Ok(job.header.staged.then(|| {
-            let header = Header { staged: false, ..job.header.clone() };
+            let header = Header { staged: false, ..Header::clone(&job.header) };
             requeue::store_again(self.facts.config, job, header, job.header.gate(job.id()).place())
         }))
     }
@@ -109,7 +112,7 @@ impl Admission<'_> {
     ) -> Result<Option<Completion>> {
         let Task { queue, group, .. } = &job.stored.task;
         if let Some(start) = job.header.start {
-            let header = Header { start: None, ..job.header.clone() };
+            let header = Header { start: None, ..Header::clone(&job.header) };
             return Ok(Some(requeue::store_again(self.facts.config, job, header, start.into())));
         }
         if self.notices.is_paused(queue) {
@@ -134,7 +137,10 @@ impl Admission<'_> {
         let copies = broadcast::copies(self.store, task, &job.header, job.arguments())?;
         let as_if_run = Facts { started: Some(self.facts.now), ..self.facts };
         let mut completion = finish::without_record(as_if_run, job, Ok(b"null"));
-        completion.staged.extend(copies.into_iter().map(|copy| copy.and(job.if_unchanged())));
+        completion
+            .extras()
+            .staged
+            .extend(copies.into_iter().map(|copy| copy.and(job.if_unchanged())));
         Ok(Some(completion))
     }
 

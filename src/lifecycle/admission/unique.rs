@@ -170,7 +170,7 @@ fn can_share_outcome(merge: &Merge<'_>, job: &Job) -> bool {
 /// The transaction that removes a job, and the call from which it was made.
 fn as_call(job: &Job, key: &UniqueKey) -> (Txn, Message) {
     let Stored { task, due, .. } = &job.stored;
-    let mut header = job.header.clone();
+    let mut header = Header::clone(&job.header);
     let place = match header.start.take() {
         None => Place::Now,
         Some(Start::After(delay)) => Place::At(*due + delay),

@@ -9,7 +9,8 @@ use fastrand::Rng;
 
 use super::subject::{HOUR, LEASE, Subject, numbered, task};
 use crate::{
-    Capacity, Claim, CommitId, Op, Part, Place, State, Storage, Stored, Task, Time, Token, Txn,
+    Capacity, Claim, CommitId, NewRecord, Op, Part, Place, State, Storage, Stored, Task, Time,
+    Token, Txn,
 };
 
 const IDS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
@@ -139,13 +140,16 @@ pub fn records_are_paged_and_swept_as_in_the_model(s: &Subject<'_>) {
 }
 
 /// A backend may have a faster way to apply a commit that only finishes tasks and stores records.
+/// The backend gets most of these transactions in their compact form, and the model never does.
 pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
     let model = crate::open("memory://", "model").unwrap();
     let both = [&*model, &*s.storage];
     let commit = |context: &str, txns: &[Txn]| {
         let id = CommitId::fresh();
+        let listed: Vec<_> = txns.iter().map(Txn::to_listed).collect();
         for _ in 0..2 {
-            agree(both, &context, |storage| storage.commit(id, txns).unwrap());
+            let expected = model.commit(id, &listed).unwrap();
+            assert_eq!(s.storage.commit(id, txns).unwrap(), expected, "{context}");
         }
     };
     let cases = [
@@ -155,6 +159,7 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         "old record",
         "permit",
         "chosen id",
+        "long id",
         "unclaimed",
         "taken",
     ];
@@ -162,6 +167,7 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         let uuid = |n: usize| format!("01a2c00d-{:04x}-7000-8000-{round:012x}", 20 * n);
         let mut ids: Vec<_> = (0..80).map(uuid).collect();
         ids.extend((case == "chosen id").then(|| "mine".into()));
+        ids.extend((case == "long id").then(|| "é".repeat(23)));
         let mut txn = Txn::new().put(LEASE, "", Some(HOUR));
         txn = ids.iter().fold(txn, |txn, id| txn.push(task(id), Place::Now));
         let waiter = Place::Line(LINES[0].into(), Capacity::Limit(1));
@@ -180,9 +186,13 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         let finish = |(n, id): (usize, &String)| {
             let current = model.find(&[id]).unwrap().remove(0).unwrap().token;
             let token = if case == "stale token" && n == 30 { Token::default() } else { current };
-            let ttl = [Some(HOUR), None, Some(Duration::ZERO)][n / 5 % 3];
-            let txn = Txn::new().remove(id, token).add(format!("count/{}", n % 2), 1, None);
-            if n % 9 == 0 { txn } else { txn.put(format!("k/{id}"), n.to_string(), ttl) }
+            let finish = |record| Txn::finish(id, token, ["count/0", "count/1"][n % 2], record);
+            let value = n.to_string().into_bytes();
+            match [Some(HOUR), Some(HOUR), None, Some(Duration::ZERO)][n / 5 % 4] {
+                _ if n % 9 == 0 => finish(None),
+                Some(ttl) => finish(Some(NewRecord { prefix: "k/", value, ttl })),
+                None => finish(None).put(format!("k/{id}"), value, None),
+            }
         };
         let mut txns: Vec<_> = ids.iter().enumerate().map(finish).collect();
         if case == "taken" {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::tables::{Answer, Change, Line, Placement, Tables, TaskHeader};
 use crate::commit_id::ANSWER_TTL;
+use crate::finish::Finish;
 use crate::{
     Capacity, CommitId, Error, Guard, Op, Place, Result, State, Stored, Time, Token, Txn, Verdict,
 };
@@ -76,23 +77,44 @@ impl<'a> Batch<'a> {
     }
 
     fn run(&mut self, txns: &'a [Txn]) -> Result<Vec<(usize, Verdict)>> {
-        let guarded = txns.iter().flat_map(Txn::guards).filter_map(|guard| match guard {
-            Guard::Token { id, .. } => Some(id.as_str()),
-            _ => None,
-        });
+        let guarded = txns.iter().filter_map(Txn::guarded_task).map(|(id, _)| id);
         self.tables.prefetch_headers(&Vec::from_iter(guarded))?;
-
         let mut refused = Vec::new();
         for (index, txn) in txns.iter().enumerate() {
-            match self.check_guards(txn)? {
-                Verdict::Applied => txn.ops().iter().try_for_each(|op| self.apply(op))?,
-                verdict => refused.push((index, verdict)),
+            let verdict = match txn.as_finish() {
+                Some(finish) => self.finish(finish)?,
+                None => self.run_one(txn)?,
+            };
+            if verdict != Verdict::Applied {
+                refused.push((index, verdict));
             }
         }
         while let Some(&key) = self.sums.keys().next() {
             self.write_sum(key)?;
         }
         Ok(refused)
+    }
+
+    fn run_one(&mut self, txn: &'a Txn) -> Result<Verdict> {
+        let verdict = self.check_guards(txn)?;
+        if verdict == Verdict::Applied {
+            txn.ops().iter().try_for_each(|op| self.apply(op))?;
+        }
+        Ok(verdict)
+    }
+
+    fn finish(&mut self, finish: &'a Finish) -> Result<Verdict> {
+        let (key, id) = finish.key_and_id();
+        self.guarded = None;
+        let Some(header) = self.tables.header(id)?.filter(|it| it.token == finish.token) else {
+            return Ok(Verdict::Refused { guard: 0, found: None });
+        };
+        self.remove(id, header)?;
+        self.add(finish.counter, 1, None)?;
+        if let Some((value, ttl)) = &finish.record {
+            self.put(key, value, Some(*ttl))?;
+        }
+        Ok(Verdict::Applied)
     }
 
     fn check_guards(&mut self, txn: &'a Txn) -> Result<Verdict> {
@@ -161,9 +183,7 @@ impl<'a> Batch<'a> {
                     Some((known, header)) if known == id => Some(header),
                     _ => self.tables.header(id)?,
                 };
-                let Some(header) = header else { return Ok(()) };
-                self.tables.apply(Change::Remove(header.arrival))?;
-                self.release_all(id)
+                header.map_or(Ok(()), |header| self.remove(id, header))
             }
             Op::Requeue { id, queue, place, strikes } => {
                 let header = self.tables.header(id)?;
@@ -186,23 +206,12 @@ impl<'a> Batch<'a> {
                 Some(header) => self.tables.apply(Change::Body(header.arrival, body)),
                 None => Ok(()),
             },
-            Op::Put { key, value, ttl } => {
-                self.sums.remove(key.as_str());
-                self.tables.apply(Change::Put(key, value, self.expiry(*ttl)))
-            }
+            Op::Put { key, value, ttl } => self.put(key, value, *ttl),
             Op::Delete { key } => {
                 self.sums.remove(key.as_str());
                 self.tables.apply(Change::Delete(key))
             }
-            Op::Add { key, amount, ttl } => {
-                let sum = match self.sums.get(key.as_str()) {
-                    Some(&(sum, expires)) if expires > self.now => sum,
-                    Some(_) => 0,
-                    None => self.tables.value(key, self.now)?.and_then(parse_counter).unwrap_or(0),
-                };
-                self.sums.insert(key, (sum.saturating_add(*amount), self.expiry(*ttl)));
-                Ok(())
-            }
+            Op::Add { key, amount, ttl } => self.add(key, *amount, *ttl),
             Op::Take { line, holder, ttl } => {
                 self.any_permit = true;
                 self.set_permit(line, holder, Some(self.expiry(*ttl)))
@@ -210,6 +219,26 @@ impl<'a> Batch<'a> {
             Op::Release { line, holder } => self.set_permit(line, holder, None),
             Op::Resize { line, capacity } => self.mark_line(line, *capacity),
         }
+    }
+
+    fn remove(&mut self, id: &str, header: TaskHeader) -> Result<()> {
+        self.tables.apply(Change::Remove(header.arrival))?;
+        self.release_all(id)
+    }
+
+    fn put(&mut self, key: &str, value: &[u8], ttl: Option<Duration>) -> Result<()> {
+        self.sums.remove(key);
+        self.tables.apply(Change::Put(key, value, self.expiry(ttl)))
+    }
+
+    fn add(&mut self, key: &'a str, amount: i64, ttl: Option<Duration>) -> Result<()> {
+        let sum = match self.sums.get(key) {
+            Some(&(sum, expires)) if expires > self.now => sum,
+            Some(_) => 0,
+            None => self.tables.value(key, self.now)?.and_then(parse_counter).unwrap_or(0),
+        };
+        self.sums.insert(key, (sum.saturating_add(amount), self.expiry(ttl)));
+        Ok(())
     }
 
     /// Returns the state, place and due time that `place` stands for. If `place` is a line, this

@@ -151,6 +151,7 @@ impl Storage for Postgres {
         let read = |row: &Row| Ok((row.try_get(9)?, wire::claimed(row, claim.lease, claim.token)?));
         let mut tasks: Vec<(i32, Stored)> = rows.iter().map(read).collect::<Result<_>>()?;
         tasks.sort_by_key(|(turn, it)| (*turn, -i64::from(it.task.priority), it.arrival));
+        tasks.dedup_by_key(|(_, it)| it.arrival);
         let mut waiting: Vec<String> = summary.try_get("_waiting")?;
         waiting.sort_unstable();
         let claimed = Claimed {

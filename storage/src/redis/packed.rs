@@ -27,9 +27,13 @@ struct PackedClaim {
 }
 
 impl PackedClaim {
-    fn position(&self, id: &str) -> Option<usize> {
-        let found = self.ids.binary_search_by(|(range, _)| self.text[range.clone()].cmp(id));
-        found.ok().map(|index| self.ids[index].1)
+    /// Returns the index of an id in `ids`. Tasks mostly finish in order, so `guess` is tried first.
+    fn index_of(&self, id: &str, guess: usize) -> Option<usize> {
+        let text = |(range, _): &(Range<usize>, usize)| &self.text[range.clone()];
+        if self.ids.get(guess).map(text) == Some(id) {
+            return Some(guess);
+        }
+        self.ids.binary_search_by(|entry| text(entry).cmp(id)).ok()
     }
 }
 
@@ -85,9 +89,12 @@ impl PackedClaims {
     pub fn finishing<'a>(&self, ids: &[&'a str], tokens: &[i64]) -> Finishing<'a> {
         let claims = locked(&self.0);
         let mut all = Finishing::default();
+        all.packed_ids.reserve(ids.len());
+        let mut last_index = 0;
         for (&id, &token) in ids.iter().zip(tokens) {
             let found = claims.iter().find(|claim| claim.token == token).and_then(|claim| {
-                let position = claim.position(id)?;
+                last_index = claim.index_of(id, last_index + 1)?;
+                let position = claim.ids[last_index].1;
                 (claim.marks[position] == STILL_CLAIMED).then_some((claim, position))
             });
             let Some((PackedClaim { time, marks, .. }, position)) = found else {

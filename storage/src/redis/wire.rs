@@ -2,8 +2,6 @@
 //! That has no `bin` type, so bytes travel as strings. Arguments are packed into one, which costs
 //! the server less than thousands of small ones. Only records go separately, as [`Words`].
 
-use std::io::Write;
-
 use foldhash::{HashSet, HashSetExt};
 use redis::Value;
 use rmp::{decode, encode};
@@ -27,7 +25,9 @@ impl Words {
     pub fn push(&mut self, parts: &[&[u8]]) {
         let length: usize = parts.iter().map(|part| part.len()).sum();
         self.count += 1;
-        let _ = write!(self.encoded, "${length}\r\n");
+        self.encoded.push(b'$');
+        self.encoded.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+        self.encoded.extend_from_slice(b"\r\n");
         parts.iter().for_each(|part| self.encoded.extend_from_slice(part));
         self.encoded.extend_from_slice(b"\r\n");
     }
@@ -120,6 +120,9 @@ impl<'a> Pushes<'a> {
     /// Returns the columns if `push.lua` can apply these transactions: they have no guards, and
     /// only push ready tasks with distinct ids into one queue.
     pub fn of(txns: &'a [Txn], token: i64) -> Option<Self> {
+        if txns.iter().any(Txn::is_compact) {
+            return None;
+        }
         let mut all = Self::default();
         let mut seen = HashSet::new();
         for op in txns.iter().flat_map(Txn::ops) {

@@ -157,6 +157,8 @@ impl Sqlite {
         }
         run_in_turn(&connection, "PRAGMA journal_mode = WAL", None)?;
         connection.execute_batch("PRAGMA journal_size_limit = 67108864; PRAGMA fullfsync = ON")?;
+        // A busy queue writes the same pages again and again, so rarer checkpoints copy fewer of them.
+        connection.pragma_update(None, "wal_autocheckpoint", 4000)?;
         // A statement that writes many rows keeps a journal of its own, which need not outlast it.
         connection.execute_batch("PRAGMA temp_store = MEMORY")?;
         if !set_up {

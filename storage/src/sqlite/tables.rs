@@ -46,7 +46,7 @@ impl<'a> SqliteTables<'a> {
     }
 
     fn stored(&self, row: &Row<'_>) -> Result<Stored> {
-        let list: String = row.get(6)?;
+        let list = row.get_ref(6)?.as_str().map_err(Error::damaged)?;
         let split = list
             .get(self.statements.instance.len() + 1..)
             .and_then(|rest| rest.split_at_checked(1));

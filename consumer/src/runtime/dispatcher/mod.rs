@@ -2,6 +2,7 @@
 //! admitted, and passes them to the workers.
 
 mod discovery;
+mod pacing;
 mod prefetch;
 mod quarantine;
 mod queues;
@@ -10,11 +11,13 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Sender;
 use huey::internal::util::Backoff;
 use huey::internal::{Admitted, Core, Job, Notices, Runner, Workers};
 use huey::storage::{Claim, ClaimReport, Claimed, Stored, Token, Topic, Watch};
 
 use self::discovery::Discovery;
+use self::pacing::Pacing;
 use self::prefetch::Prefetch;
 use self::quarantine::Quarantine;
 use self::queues::Queues;
@@ -23,7 +26,7 @@ use crate::settings::Settings;
 use crate::state::health::Activity;
 use crate::state::jobs::QueuedJob;
 use crate::state::shutdown::Shutdown;
-use crate::state::workload::{DispatcherChannels, Workload};
+use crate::state::workload::Workload;
 use crate::util::outage::OutageLog;
 
 const MAX_CLAIM_BYTES: usize = 4 << 20;
@@ -53,10 +56,11 @@ pub(crate) struct Dispatcher<'a> {
     workload: &'a Workload,
     shutdown: &'a Shutdown,
     activity: &'a Activity,
-    channels: DispatcherChannels,
+    jobs: Sender<QueuedJob>,
     prefetch: Prefetch<'a>,
     queues: Queues,
     discovery: Discovery,
+    pacing: Pacing,
     quarantine: Quarantine<'a>,
     outage: OutageLog,
     /// The job queue's generation when this step began. A later recall also covers this step's jobs.
@@ -80,7 +84,7 @@ impl<'a> Dispatcher<'a> {
         workload: &'a Arc<Workload>,
         shutdown: &'a Shutdown,
         activity: &'a Activity,
-        channels: DispatcherChannels,
+        jobs: Sender<QueuedJob>,
     ) -> Self {
         Self {
             runner,
@@ -88,10 +92,11 @@ impl<'a> Dispatcher<'a> {
             workload,
             shutdown,
             activity,
-            channels,
+            jobs,
             prefetch: Prefetch::new(workload, settings.max_jobs),
             queues: Queues::new(settings.queues.clone(), runner.huey().task_queues()),
             discovery: Discovery::new(),
+            pacing: Pacing::new(Instant::now()),
             quarantine: Quarantine::new(runner, workload, settings.workers),
             outage: OutageLog::new("claim tasks"),
             generation: 0,
@@ -108,7 +113,7 @@ impl<'a> Dispatcher<'a> {
     pub fn run(mut self) {
         while !self.shutdown.stopping.is_set() {
             if let Some(until) = self.step() {
-                let _ = self.channels.wake_ups.recv_deadline(until);
+                self.workload.wake_up.sleep_until(until);
             }
         }
         self.quarantine.cancel();
@@ -214,6 +219,7 @@ impl<'a> Dispatcher<'a> {
 
         let answered = Instant::now();
         let taken = claimed.tasks.len();
+        self.pacing.record_claim(asked, answered, taken);
         let mut nonempty = std::mem::take(&mut claimed.waiting);
         let next_due = claimed.next_due.map(|due| due.since(claimed.now));
         self.dispatch(claimed, &report)?;
@@ -227,7 +233,7 @@ impl<'a> Dispatcher<'a> {
         if taken > 0 {
             self.poll_backoff.reset();
         }
-        self.plan_next_poll(taken > 0 || found_new_queue, answered);
+        self.plan_next_poll(taken > 0 || found_new_queue, asked);
         if is_quick {
             self.poll_at = self.poll_at.min(self.discovery.next_at());
         }
@@ -237,19 +243,23 @@ impl<'a> Dispatcher<'a> {
         Ok(taken)
     }
 
-    fn plan_next_poll(&mut self, has_progressed: bool, now: Instant) {
+    /// `asked` is when the last claim began.
+    fn plan_next_poll(&mut self, has_progressed: bool, asked: Instant) {
         if !self.queues.are_empty() && has_progressed {
             self.watch = None;
-            self.poll_at = now;
+            self.poll_at = asked;
         } else if !self.queues.are_empty() {
             self.poll_later(CONTENTION_PAUSE);
+        } else if let Some(interval) = self.pacing.interval().filter(|_| !self.settings.burst) {
+            self.watch = None;
+            self.poll_at = asked + interval;
         } else if self.watch.is_some() {
             self.poll_later(self.settings.poll.first_pause);
         } else {
             let waker = self.work_waker.clone();
             self.watch = Some(self.runner.huey().client().storage().watch(Topic::Work, waker));
             // A task may have arrived between the claim and this watch, so claim once more.
-            self.poll_at = now;
+            self.poll_at = asked;
         }
     }
 
@@ -292,7 +302,7 @@ impl<'a> Dispatcher<'a> {
         self.prefetch.record_sent(jobs.len());
         for job in jobs {
             // This cannot fail, because the workload holds the receiver.
-            let _ = self.channels.jobs.send(QueuedJob { generation: self.generation, job });
+            let _ = self.jobs.send(QueuedJob { generation: self.generation, job });
         }
     }
 

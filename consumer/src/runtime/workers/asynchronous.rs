@@ -33,9 +33,9 @@ pub(super) fn work(env: &Arc<WorkerEnv>, state: &WorkerState) -> Result<()> {
         freed_slots.try_iter().for_each(drop);
         while tasks.try_join_next().is_some() {}
         let Some(job) = state.next_job(env) else { break };
-        env.start(&job);
+        env.start(state.number, &job);
         let attempt = env.executor.runner.begin(&worker, job);
-        tasks.spawn_on(run(env.clone(), attempt, slot_freed.clone()), runtime);
+        tasks.spawn_on(run(env.clone(), state.number, attempt, slot_freed.clone()), runtime);
     }
 
     state.retire(env);
@@ -50,13 +50,13 @@ pub(super) fn work(env: &Arc<WorkerEnv>, state: &WorkerState) -> Result<()> {
     Ok(())
 }
 
-async fn run(env: Arc<WorkerEnv>, attempt: Attempt, slot_freed: Sender<()>) {
+async fn run(env: Arc<WorkerEnv>, worker: usize, attempt: Attempt, slot_freed: Sender<()>) {
     let completion = if attempt.is_async() {
         env.executor.run_async(&attempt).await
     } else {
         run_blocking(&env, &attempt, &slot_freed).await
     };
-    env.finish(completion, attempt.began.elapsed());
+    env.finish(worker, completion, attempt.began.elapsed());
     let _ = slot_freed.send(());
 }
 

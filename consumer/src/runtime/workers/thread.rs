@@ -15,7 +15,7 @@ pub(super) fn work(env: &WorkerEnv, state: &WorkerState) -> Result<()> {
     state.open_slots(env);
     for _ in 0..env.settings.max_tasks.unwrap_or(u64::MAX) {
         let Some(job) = state.next_job(env) else { break };
-        env.start(&job);
+        env.start(state.number, &job);
         let attempt = env.executor.runner.begin(&worker, job);
         let is_timed = watch_timeout(env, state, &attempt.context);
         let completion = env.executor.run(&attempt);
@@ -24,7 +24,7 @@ pub(super) fn work(env: &WorkerEnv, state: &WorkerState) -> Result<()> {
         if is_slot_freed {
             env.workload.slots.remove_overrun();
         }
-        env.finish(completion, attempt.began.elapsed());
+        env.finish(state.number, completion, attempt.began.elapsed());
         if is_slot_freed {
             break;
         }

@@ -39,15 +39,15 @@ impl WorkerEnv {
         Some(job)
     }
 
-    pub(super) fn start(&self, job: &Job) {
-        self.workload.start(job);
+    pub(super) fn start(&self, worker: usize, job: &Job) {
+        self.workload.start(worker, job);
         self.executor.runner.announce_start(job);
     }
 
-    pub(super) fn finish(&self, completion: Completion, took: Duration) {
+    pub(super) fn finish(&self, worker: usize, completion: Completion, took: Duration) {
         // Once the consumer is halting, a task may have returned early. The master hands it back.
         let is_valid = !self.shutdown.halting.is_set();
-        self.workload.finish(is_valid.then_some(completion), took);
+        self.workload.finish(worker, is_valid.then_some(completion), took);
     }
 
     /// Gives the slot of a task that is past its timeout to other tasks, unless too many overrun.

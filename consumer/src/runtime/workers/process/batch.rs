@@ -28,6 +28,8 @@ pub(super) enum BatchEnd {
 
 pub(super) struct Batch<'a> {
     env: &'a WorkerEnv,
+    /// The worker's number.
+    worker: usize,
     /// The jobs that have not ended. The first is running.
     jobs: VecDeque<Job>,
     /// When the jobs that have not started will have waited too long.
@@ -38,7 +40,7 @@ pub(super) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// A batch ends at a task with a timeout, so that killing the process never cuts another short.
-    pub fn gather(env: &'a WorkerEnv, first: Job, max: u64) -> Self {
+    pub fn gather(env: &'a WorkerEnv, worker: usize, first: Job, max: u64) -> Self {
         let receiver = &env.workload.jobs.receiver;
         let fair_share = receiver.len() / env.settings.workers + 1;
         let size =
@@ -52,7 +54,7 @@ impl<'a> Batch<'a> {
         {
             jobs.push_back(job);
         }
-        Self { env, jobs, recall_at: None, is_recalling: false }
+        Self { env, worker, jobs, recall_at: None, is_recalling: false }
     }
 
     pub fn len(&self) -> usize {
@@ -75,7 +77,11 @@ impl<'a> Batch<'a> {
     fn follow_first_job(&mut self, child: &mut ChildHandle) -> Option<BatchEnd> {
         let env = self.env;
         let (began, started) = (Instant::now(), Time::now());
-        let timeout = self.jobs.front().inspect(|job| env.start(job)).and_then(|job| job.timeout());
+        let timeout = self
+            .jobs
+            .front()
+            .inspect(|job| env.start(self.worker, job))
+            .and_then(|job| job.timeout());
         let deadline = timeout.and_then(|timeout| began.checked_add(timeout));
         let is_late = || deadline.is_some_and(|deadline| deadline <= Instant::now());
         let (error, end) = loop {
@@ -90,7 +96,7 @@ impl<'a> Batch<'a> {
                     let end = is_late().then_some(BatchEnd::Killed);
                     child.has_run_a_task = true;
                     self.jobs.pop_front();
-                    env.finish(*completion, began.elapsed());
+                    env.finish(self.worker, *completion, began.elapsed());
                     return end;
                 }
                 Received::Reply(Reply::Recalled(count)) => {
@@ -117,7 +123,11 @@ impl<'a> Batch<'a> {
         };
         child.kill();
         if let Some(job) = self.jobs.pop_front() {
-            env.finish(env.executor.runner.abort(&job, started, error), began.elapsed());
+            env.finish(
+                self.worker,
+                env.executor.runner.abort(&job, started, error),
+                began.elapsed(),
+            );
         }
         self.hand_back_from(0);
         Some(end)
@@ -128,7 +138,7 @@ impl<'a> Batch<'a> {
         self.is_recalling = false;
         let kept = self.jobs.len().saturating_sub(count);
         if let Some(first) = self.jobs.front().filter(|_| kept == 0) {
-            self.env.workload.undo_start(first);
+            self.env.workload.undo_start(self.worker, first);
         }
         self.hand_back_from(kept);
     }

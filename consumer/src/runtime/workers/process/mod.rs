@@ -37,7 +37,7 @@ pub(super) fn work(env: &WorkerEnv, state: &WorkerState) -> Result<()> {
         let Ok(queued) = queued else { break };
         let Some(first) = env.workload.unless_recalled(queued) else { continue };
         let Some(first) = env.unless_stopping(first) else { break };
-        let batch = Batch::gather(env, first, tasks_left);
+        let batch = Batch::gather(env, state.number, first, tasks_left);
         tasks_left -= batch.len() as u64;
         match batch.run(&mut child) {
             BatchEnd::Done => {}

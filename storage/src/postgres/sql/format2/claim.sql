@@ -52,9 +52,9 @@ END $$;
 -- Takes up to `_mosts[i]` tasks from each `_queues[i]`, and `_max` in all. Before that, it makes
 -- ready up to `_most_moved` due tasks and as many parked ones.
 --
--- Returns a row for each task taken, in no order, with its queue's index in `_turn`. A last row has
--- the time, the next due time, the queues that still have tasks, and in `_body` the value of `_key`.
--- Its `_arrival` is about how many index entries the search for tasks has read.
+-- Returns a row for each task taken, in no order and in rare cases twice, with its queue's index in
+-- `_turn`. A last row has the time, the next due time, the queues that still have tasks, and in `_body`
+-- the value of `_key`. Its `_arrival` is about how many index entries the search for tasks has read.
 --
 -- hints.rs explains the hints, of which there is a pair for each of `_queues`.
 CREATE OR REPLACE FUNCTION huey.claim(
@@ -74,7 +74,8 @@ DECLARE
     _setting constant text := set_config('synchronous_commit', 'off', true);
     _made_ready bigint := 0;
     _entries_read constant bigint := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass);
-    _ids text[];  _bytes bigint;
+    _runs huey.run[];  _ids text[];  _bytes bigint;  _arrivals int8multirange;
+    _least_id text;  _greatest_id text;  _found bigint;
 BEGIN
     _next_due := huey.next_due(_instance);
     IF _next_due <= _now THEN
@@ -90,25 +91,45 @@ BEGIN
     IF (SELECT expires FROM huey.entry WHERE key = _namespace || _lease) > _now THEN
         FOR _queue_index IN 1 .. cardinality(_queues) LOOP
             EXIT WHEN _max <= 0 OR _max_bytes <= 0;
+            SELECT array_agg(r), range_agg(int8range(first, last + 1)), min(ids[1] COLLATE "C"),
+                   max(ids[cardinality(ids)] COLLATE "C")
+            INTO _runs, _arrivals, _least_id, _greatest_id
+            FROM huey.pop_runs(_namespace || 'r' || _queues[_queue_index], 9007199254740991,
+                               least(_mosts[_queue_index], _max), _max_bytes,
+                               _hinted_ranks[_queue_index], _hinted_arrivals[_queue_index]) r;
+            CONTINUE WHEN _runs IS NULL;
             SELECT array_agg(id), sum(size) INTO _ids, _bytes
-            FROM (SELECT unnest(ids), unnest(sizes)
-                  FROM huey.pop_runs(_namespace || 'r' || _queues[_queue_index], 9007199254740991,
-                                     least(_mosts[_queue_index], _max), _max_bytes,
-                                     _hinted_ranks[_queue_index], _hinted_arrivals[_queue_index]))
-                     AS r (id, size);
-            CONTINUE WHEN _ids IS NULL;
+            FROM (SELECT unnest(ids), unnest(sizes) FROM unnest(_runs)) AS r (id, size);
             _max := _max - cardinality(_ids);
             _max_bytes := _max_bytes - _bytes;
-            -- The number of a part must only differ from those of the token's other parts.
+
+            -- Each run becomes a part of the claim, unless there are many short ones. The number of a
+            -- part must only differ from those of the token's other parts.
+            IF cardinality(_runs) <= 1 + cardinality(_ids) / 16 THEN
+                INSERT INTO huey.claim (token, part, instance, lease, ids)
+                SELECT _token, nextval('huey.arrival'), _instance, _lease, ids FROM unnest(_runs);
+            ELSE
+                INSERT INTO huey.claim (token, part, instance, lease, ids)
+                SELECT _token, nextval('huey.arrival'), _instance, _lease, _ids[n : n + 31]
+                FROM generate_series(1, cardinality(_ids), 32) n;
+            END IF;
+
+            -- Tasks that arrived together mostly have neighbouring ids, so one scan of their range
+            -- finds them for less than a look-up each. If it misses any, all are looked up after all.
+            IF cardinality(_ids) >= 32 AND upper(_arrivals) - lower(_arrivals) < cardinality(_ids) * 3 / 2 THEN
+                RETURN QUERY
+                    SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
+                           strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[]
+                    FROM (SELECT * FROM huey.message WHERE id BETWEEN _least_id AND _greatest_id
+                          ORDER BY id LIMIT cardinality(_ids) * 3 / 2) nearby
+                    WHERE arrival <@ _arrivals;
+                GET DIAGNOSTICS _found = ROW_COUNT;
+                CONTINUE WHEN _found = cardinality(_ids);
+            END IF;
             RETURN QUERY
-                WITH claimed AS (
-                    INSERT INTO huey.claim (token, part, instance, lease, ids)
-                    SELECT _token, nextval('huey.arrival'), _instance, _lease, _ids[n : n + 31]
-                    FROM generate_series(1, cardinality(_ids), 32) n
-                )
                 SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
                        strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[]
-                FROM huey.message WHERE ctid = ANY ((SELECT huey.rows_of(_instance, _ids))::tid[]);
+                FROM huey.message WHERE id = ANY (_ids) AND instance = _instance;
         END LOOP;
     END IF;
 

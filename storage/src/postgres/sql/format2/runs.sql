@@ -29,10 +29,10 @@ DECLARE
     _from_rank bigint := -4294967296;  _from_arrival bigint := 0;
     -- A cursor locks only the rows that are fetched. A FOR loop over a query would read ahead.
     _head CURSOR FOR
-        SELECT ctid, sizes FROM huey.run
+        SELECT ctid, sizes, (SELECT sum(size) FROM (SELECT unnest(sizes)) AS r (size)) FROM huey.run
         WHERE list = _list AND rank <= _rank AND (rank, first) >= (_from_rank, _from_arrival)
         ORDER BY rank, first FOR UPDATE SKIP LOCKED;
-    _row tid;  _rows tid[];  _sizes integer[];  _size integer;
+    _row tid;  _rows tid[];  _sizes integer[];  _size integer;  _run_bytes bigint;
     _total bigint := 0;
     -- How many tasks are taken from the last run. It is the only one that may be taken in part.
     _count integer;  _last_row tid;
@@ -45,19 +45,22 @@ BEGIN
     END IF;
     OPEN _head;
     WHILE _total < _most AND _bytes > 0 LOOP
-        FETCH _head INTO _row, _sizes;
+        FETCH _head INTO _row, _sizes, _run_bytes;
         EXIT WHEN NOT FOUND;
-        _count := 0;
-        FOREACH _size IN ARRAY _sizes LOOP
-            _count := _count + 1;
-            _bytes := _bytes - _size;
-            EXIT WHEN _total + _count = _most OR _bytes <= 0;
-        END LOOP;
+        _count := cardinality(_sizes);
+        IF _total + _count <= _most AND _run_bytes < _bytes THEN
+            _bytes := _bytes - _run_bytes;
+        ELSE
+            _count := 0;
+            FOREACH _size IN ARRAY _sizes LOOP
+                _count := _count + 1;
+                _bytes := _bytes - _size;
+                EXIT WHEN _total + _count = _most OR _bytes <= 0;
+            END LOOP;
+            _last_row := CASE WHEN _count < cardinality(_sizes) THEN _row END;
+        END IF;
         _total := _total + _count;
         _rows := array_append(_rows, _row);
-        IF _count < cardinality(_sizes) THEN
-            _last_row := _row;
-        END IF;
     END LOOP;
     CLOSE _head;
     IF _total = 0 THEN
