@@ -157,8 +157,9 @@ fn no_statement_depends_on_the_statistics_that_it_was_planned_under() {
         (0..7).for_each(|_| workload(&*storage));
 
         fill(&*filler, if is_emptied { 0 } else { rows }, FULL);
-        // The first run after filling must skip dead index entries, so it is not measured.
-        workload(&*storage);
+        // A run that must skip dead index entries is not measured. The first one meets those of the
+        // filling, and the second meets those of the tallies that the first one's sweep has merged.
+        (0..2).for_each(|_| workload(&*storage));
         admin.batch_execute("SELECT pg_stat_statements_reset()").unwrap();
         workload(&*storage);
         let costliest = "SELECT (shared_blks_hit + shared_blks_read) / calls, query
