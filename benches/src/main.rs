@@ -78,7 +78,7 @@ struct Plan {
 
 fn main() -> Result<ExitCode> {
     if std::env::var_os("BENCH_VARIANT").is_some() {
-        return roles::play();
+        return roles::run();
     }
     let plan = Plan::parse();
     ensure!(!cfg!(debug_assertions), "measure a release build, with scripts/bench");
@@ -98,8 +98,7 @@ fn main() -> Result<ExitCode> {
         }
         if is_wanted("upgrade") {
             print_head("upgrade", &["Tasks", "Seconds"]);
-            for storage in plan.storages.iter().filter(|it| ["redis", "postgres"].contains(&&***it))
-            {
+            for storage in plan.storages.iter().filter(|it| *it == "redis" || *it == "postgres") {
                 print_row(storage, &[release::upgrade(storage, 10 * plan.tasks, &release)?]);
             }
         }

@@ -1,4 +1,4 @@
-//! What the benchmark starts this program again to be: a consumer or a producer.
+//! The consumer and the producers. The benchmark starts its own program again to run each of them.
 //! `peers/release` builds the same roles against the last release.
 
 use std::process::ExitCode;
@@ -13,7 +13,7 @@ pub const STEADY_RATE: u64 = 1000;
 
 /// `bulk URL COUNT` and `steady URL COUNT` enqueue the numbers from 1. Any other words are those of a
 /// consumer.
-pub fn play() -> Result<ExitCode> {
+pub fn run() -> Result<ExitCode> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     let [verb @ ("bulk" | "steady"), url, count] =
         words.iter().map(String::as_str).collect::<Vec<_>>()[..]

@@ -44,7 +44,7 @@ pub(crate) const STATISTICS: &str = "statistics/";
 pub(crate) const NOTICES: &str = "notice/";
 /// A counter that rises whenever a notice changes.
 pub(crate) const NOTICE_COUNT: &str = "notices";
-/// Marks that some caller has waited for a result in the last few seconds.
+/// Marks that some caller has waited for a result in the last 30 seconds.
 pub(crate) const AWAITED: &str = "awaited";
 /// Marks this storage as an unfinished copy. The value names the source.
 pub(crate) const COPYING: &str = "copying";

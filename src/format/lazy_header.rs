@@ -54,9 +54,9 @@ impl Deref for LazyHeader {
 
     fn deref(&self) -> &Header {
         match self {
-            Self::Simple { created, options, whole } => whole.get_or_init(|| {
-                Header { created: *created, options: options.clone(), ..Header::default() }.into()
-            }),
+            Self::Simple { created, options, whole } => {
+                whole.get_or_init(|| simple_header(*created, options).into())
+            }
             Self::Whole(header) => header,
         }
     }
@@ -90,16 +90,20 @@ impl HeaderReader {
         }
         if rest != self.last.0 {
             let header = Header::read(json)?;
-            let simple =
-                || Header { created, options: header.options.clone(), ..Header::default() };
             // A header that is written back differently has other fields, which may be unknown.
-            if header.options.is_empty() || to_json(&simple()) != json {
+            if header.options.is_empty()
+                || to_json(&simple_header(created, &header.options)) != json
+            {
                 return Ok(header.into());
             }
             self.last = (rest.into(), header.options);
         }
         Ok(LazyHeader::simple(created, self.last.1.clone()))
     }
+}
+
+fn simple_header(created: Time, options: &SharedOptions) -> Header {
+    Header { created, options: options.clone(), ..Header::default() }
 }
 
 /// Splits the JSON of a header after its first field, if that is the time of creation.

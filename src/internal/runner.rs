@@ -96,7 +96,8 @@ impl Runner {
         }
         let cached = self.notices.current();
         let is_current = report.value.as_ref().is_some_and(|counter| cached.are_current(counter));
-        match if is_current { Ok(cached) } else { self.refresh_notices() } {
+        let notices = if is_current { Ok(cached) } else { self.refresh_notices() };
+        match notices {
             Ok(notices) => steps::admit(
                 self.store(),
                 self.facts(None),
@@ -166,7 +167,7 @@ impl Runner {
         commit::commit_or_fail(self.store(), self.facts(None), completions, should_retry, notify)
     }
 
-    /// Whether some caller has waited for a result in the last few seconds.
+    /// Whether some caller has waited for a result in the last 30 seconds.
     pub fn are_results_awaited(&self) -> Result<bool> {
         AwaitedMark::is_set(&self.store().client)
     }

@@ -30,11 +30,11 @@ pub(crate) fn complete(
         Ok(result) => finish::finish(facts, job, effects, Ok(&result)),
         Err(error) => after_error(facts, job, effects, error),
     };
-    let is_new_work =
+    let may_make_ready =
         |op: &Op| matches!(op, Op::Push { .. } | Op::Release { .. } | Op::Resize { .. });
     completion.may_start_others = job.options.lock.is_some()
         || job.options.concurrency.is_some()
-        || !completion.txn.is_compact() && completion.txn.ops().iter().any(is_new_work);
+        || (!completion.txn.is_compact() && completion.txn.ops().iter().any(may_make_ready));
     if has_progress {
         completion.and(Txn::new().delete(Progress::key(&job.stored)))
     } else {

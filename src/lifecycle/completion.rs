@@ -31,7 +31,8 @@ pub struct Completion {
     pub is_hand_back: bool,
     /// Whether other tasks may become ready through this, because it frees permits or stores tasks.
     pub may_start_others: bool,
-    /// It has no id yet. The commit adds one to the few samples that need it.
+    /// What the statistics count. Its id is empty until the commit, which fills it in only if the
+    /// sample could be listed among the recent outcomes.
     pub(crate) sample: Option<Sample>,
     pub(crate) log: Option<Box<LogLine>>,
     /// When the task started, if it ran.
@@ -54,7 +55,7 @@ pub(crate) struct Extras {
     /// refuses that.
     pub fallback: Option<Txn>,
     pub notifications: Notifications,
-    /// If the storage has rejected the completion and also the failure that was to replace it: why.
+    /// Why the storage has rejected the failure that was to replace this rejected completion.
     pub failure_rejected_for: Option<String>,
 }
 

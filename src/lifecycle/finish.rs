@@ -76,7 +76,8 @@ pub(crate) fn without_record(
     free_and_pass_on(removed(facts, task, removal), facts, task, outcome)
 }
 
-/// The storage frees the permits under a task's id, for its lock and its limit, when it is removed.
+/// The completion for a transaction that removes a task. It need not free the permits for the task's
+/// lock and limit, because the storage frees those under a task's id when the task is removed.
 fn removed(facts: Facts<'_>, task: &LoadedTask, removal: Txn) -> Completion {
     let txn = removal.and(permits::clear_once_mark(task));
     Completion { started: facts.started, ..Completion::new(&task.stored, txn) }

@@ -22,17 +22,17 @@ pub(crate) fn open_next(
     stored: Stored,
     last: &mut LastOpened,
 ) -> Result<Job, Box<Completion>> {
-    let (task, opened) = LoadedTask::open(facts.config, stored, last);
-    let completion = match opened {
-        Ok(Some(signature)) => {
+    let (task, error) = LoadedTask::open(facts.config, stored, last);
+    let completion = match (error, task.signature) {
+        (None, Some(signature)) => {
             return Ok(Job { task, signature, waiting_place: None });
         }
-        Ok(None) => unroutable::set_aside_unknown(facts, &task),
+        (None, None) => unroutable::set_aside_unknown(facts, &task),
         // A newer release, or a consumer with the secret, can read these.
-        Err(why @ (OpenError::Newer(_) | OpenError::UnknownValue | OpenError::Encrypted)) => {
+        (Some(why @ (OpenError::Newer(_) | OpenError::UnknownValue | OpenError::Encrypted)), _) => {
             unroutable::set_aside_unreadable(facts, &task, &why.to_string())
         }
-        Err(why) => {
+        (Some(why), _) => {
             let message = format!("the message was rejected: {why}");
             finish::fail(facts, &task, Failure::new(FailureKind::Rejected, message))
         }

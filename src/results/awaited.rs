@@ -1,5 +1,5 @@
 //! Tells consumers that callers are waiting for results. While nobody is, a busy consumer may hold
-//! outcomes back for a few milliseconds, so that more of them share a commit.
+//! outcomes back for a moment, so that more of them share a commit.
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};

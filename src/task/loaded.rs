@@ -21,7 +21,7 @@ pub struct LoadedTask {
     pub(crate) header: LazyHeader,
     arguments: Segment,
     /// The task's function, if this program has it.
-    signature: Option<&'static Signature>,
+    pub(crate) signature: Option<&'static Signature>,
     /// The options in force, from the call, the task and the instance.
     pub(crate) options: SharedOptions,
     /// Whether something in the message or the options could keep the task from starting.
@@ -69,7 +69,7 @@ impl LoadedTask {
         config: &Config,
         stored: Stored,
         last: &mut LastOpened,
-    ) -> (Self, Result<Option<&'static Signature>, OpenError>) {
+    ) -> (Self, Option<OpenError>) {
         let opened =
             message::parts(&config.sealer, &stored.task).and_then(|[header, arguments]| {
                 Ok((last.headers.read(header.of(&stored.task.body))?, arguments))
@@ -82,8 +82,7 @@ impl LoadedTask {
         let resolved = last.resolve(config, signature, header.options());
         let has_conditions = resolved.has_conditions || !header.is_simple() || stored.strikes > 0;
         let options = resolved.in_force.clone();
-        let task = Self { stored, header, arguments, signature, options, has_conditions };
-        (task, error.map_or(Ok(signature), Err))
+        (Self { stored, header, arguments, signature, options, has_conditions }, error)
     }
 
     /// Like [`open`](Self::open), for callers that treat a message the same whether or not it is valid.

@@ -156,8 +156,8 @@ impl Options {
         *self == Self::default()
     }
 
-    /// Whether any option could keep a claimed task from starting. Those that cannot are listed here,
-    /// so that a new one is checked unless it is added.
+    /// Whether any option could keep a claimed task from starting. This lists the options that cannot,
+    /// so a new option counts as a condition until someone adds it to the list.
     pub(crate) fn has_conditions(&self) -> bool {
         let others = Self {
             queue: None,

@@ -69,7 +69,7 @@ pub struct Claimed {
     pub waiting: Vec<String>,
 }
 
-/// What a consumer asks of a claim besides, to save work. A storage may ignore either part.
+/// Two further requests with which a consumer can make a claim save work. A storage may ignore either.
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy, Default)]
 pub struct ClaimExtras<'a> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::Token;
 
-/// This holds the key of a record whose task has a UUID.
+/// This is enough for the key of a record if its task's id is a UUID.
 const MAX_KEY_BYTES: usize = 46;
 
 /// The record that a finished task leaves.

@@ -10,5 +10,5 @@ mod roles;
 mod usage;
 
 fn main() -> anyhow::Result<std::process::ExitCode> {
-    roles::play()
+    roles::run()
 }

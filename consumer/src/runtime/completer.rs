@@ -1,5 +1,5 @@
-//! The completer commits all the completions that are waiting, together. It keeps
-//! them through an outage of any length. The application's listeners run on a thread of their own.
+//! The completer commits all the completions that are waiting, together. It keeps them through an
+//! outage of any length. The application's listeners run on a thread of their own.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -11,8 +11,8 @@ use huey::storage::{Time, Token};
 /// first run goes on, so the id alone does not identify a run.
 pub(crate) type RunId = (String, Token);
 
-/// When each of some running tasks started. Workers have separate ones, each in a cache line of its
-/// own, so that they do not slow each other down.
+/// The running tasks of some workers, with their start times. Each shard has its own lock and its own
+/// cache line, so that workers do not slow each other down.
 #[derive(Default)]
 #[repr(align(64))]
 struct Shard(Mutex<foldhash::HashMap<RunId, Time>>);

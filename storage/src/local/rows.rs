@@ -186,7 +186,9 @@ impl Tables for Rows {
                 }
                 if let Some(expires) = expires {
                     self.permits.insert(permit, expires);
-                    self.permit_bounds.get_mut(line).into_iter().for_each(|bound| *bound += 1);
+                    if let Some(bound) = self.permit_bounds.get_mut(line) {
+                        *bound += 1;
+                    }
                     self.permits_by_line.insert((line.into(), expires, holder.into()));
                 }
             }

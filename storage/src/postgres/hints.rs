@@ -15,7 +15,8 @@ use crate::{Op, Stored, Txn};
 /// A claim that reads more index entries than this is slowed by dead rows.
 const MAX_ENTRIES_READ: i64 = 5000;
 
-/// A hint is this far ahead of the last task taken, for the tasks whose commits have come late.
+/// A search starts this many arrivals before the last task taken, so that it still finds a task
+/// whose enqueue has committed a little late.
 const ARRIVAL_MARGIN: i64 = 1024;
 
 const FULL_SWEEP_INTERVAL: Duration = Duration::from_secs(60);
@@ -74,6 +75,8 @@ impl SweepHint {
     }
 
     pub fn record(&self, last_expiry: i64) {
-        locked(&self.0).iter_mut().for_each(|hint| hint.0 = last_expiry);
+        if let Some((expiry, _)) = &mut *locked(&self.0) {
+            *expiry = last_expiry;
+        }
     }
 }

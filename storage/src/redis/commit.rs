@@ -2,14 +2,15 @@
 
 use super::connection::Connection;
 use super::packed::{Finishing, PackedClaims};
-use super::scripts::{COMMIT, PUSH, QUERY, Scripts};
+use super::scripts::{COMMIT, PUSH, Scripts};
 use super::wire::{self, Pack, Pushes, Words};
 use crate::commit_id::ANSWER_TTL;
 use crate::finishes::{Finishes, Record};
-use crate::{CommitId, Error, ErrorKind, News, Result, Time, Txn, Verdict, steps};
+use crate::{CommitId, Error, ErrorKind, Format, News, Result, Time, Txn, Verdict, steps};
 
-/// Packing records takes one more round trip. That pays for this many tasks, or if it keeps a claim
-/// from being unpacked.
+/// Sending a commit as finishes takes one more round trip, to read the server's time. That is worth
+/// it for this many tasks. It is also worth it for fewer while this process has a packed claim,
+/// because sending them as steps would make the server unpack that claim.
 const MIN_FINISHES: usize = 32;
 
 /// The most records for one command, and for one member of `bucket-expiries`.
@@ -105,10 +106,7 @@ impl Commit<'_> {
         if records.iter().any(|record| bucket_of(record.key).is_none()) {
             return Ok(None);
         }
-        let (format, now): (String, i64) = self.scripts.run(&QUERY, &[&"format"])?;
-        if format != "2" {
-            return Ok(None);
-        }
+        let (Format::Current(_), now) = self.scripts.format_and_time()? else { return Ok(None) };
         let bytes = records.iter().map(|record| record.value.len() + 4 * FIELD_BYTES).sum();
         let mut words = Words::with_capacity(bytes);
         let mut group_sizes = Vec::new();

@@ -250,12 +250,7 @@ impl Storage for Redis {
     }
 
     fn format(&self) -> Result<Format> {
-        let (format, _): (String, i64) = self.scripts.run(&QUERY, &[&"format"])?;
-        Ok(match &*format {
-            "1" => Format::Outdated(1),
-            "2" => Format::Current(2),
-            _ => Format::Migrating(2),
-        })
+        Ok(self.scripts.format_and_time()?.0)
     }
 
     fn upgrade(&self, progress: UpgradeProgress<'_>) -> Result<()> {

@@ -118,9 +118,9 @@ impl PackedClaims {
     pub fn record(&self, changes: Vec<MarkChange>) {
         let mut claims = locked(&self.0);
         for MarkChange { token, new, .. } in changes {
-            claims.iter_mut().filter(|it| it.token == token).take(1).for_each(|claim| {
-                claim.marks.clone_from(&new);
-            });
+            if let Some(claim) = claims.iter_mut().find(|claim| claim.token == token) {
+                claim.marks = new;
+            }
         }
         claims.retain(|claim| claim.marks.contains(&STILL_CLAIMED));
     }

@@ -7,7 +7,7 @@ use redis::{FromRedisValue, Script, Value};
 use super::connection::Connection;
 use super::server::Server;
 use super::wire::{Pack, Words};
-use crate::{Error, Result};
+use crate::{Error, Format, Result};
 
 macro_rules! files {
     ($($name:literal),*) => {
@@ -54,6 +54,17 @@ pub(super) struct Scripts {
 impl Scripts {
     pub fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
         self.run_and(script, "", args, &Words::default(), |_| Ok(()))
+    }
+
+    /// Reads the format of the stored data, and the server's time in microseconds.
+    pub fn format_and_time(&self) -> Result<(Format, i64)> {
+        let (stored, now): (String, i64) = self.run(&QUERY, &[&"format"])?;
+        let format = match &*stored {
+            "1" => Format::Outdated(1),
+            "2" => Format::Current(2),
+            _ => Format::Migrating(2),
+        };
+        Ok((format, now))
     }
 
     /// Reads the rows of some tasks without a script, which would have to hash and copy each.

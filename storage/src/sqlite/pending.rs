@@ -25,6 +25,7 @@ pub(super) fn ranges(mut numbers: Vec<u64>) -> Vec<(i64, i64)> {
     numbers.chunk_by(|a, b| a + 1 == *b).map(range).collect()
 }
 
+/// Divides items into the rows of each insert: all together if they fill a statement, or else singly.
 fn chunks<T>(items: &[T]) -> std::slice::Chunks<'_, T> {
     items.chunks(if items.len() == ROWS_IN_INSERT { ROWS_IN_INSERT } else { 1 })
 }
@@ -62,7 +63,7 @@ impl Pending {
     pub fn write_tasks(&mut self, statements: &Statements<'_>) -> Result<()> {
         if !self.removed.is_empty() {
             for (first, last) in ranges(self.removed.drain().collect()) {
-                statements.count("count_range", params![first, last, -1])?;
+                statements.adjust_count("count_range", params![first, last, -1])?;
                 statements.run("remove_range", params![first, last])?;
             }
         }
@@ -81,7 +82,8 @@ impl Pending {
         }
         for same in self.inserted.chunk_by(|a, b| a.state == b.state && a.place == b.place) {
             let Stored { state, place, .. } = &same[0];
-            statements.count("count_list", params![state.letter(), place, same.len() as i64])?;
+            statements
+                .adjust_count("count_list", params![state.letter(), place, same.len() as i64])?;
         }
         self.inserted.clear();
         Ok(())

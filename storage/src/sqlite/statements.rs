@@ -99,7 +99,7 @@ impl<'a> Statements<'a> {
     }
 
     /// Runs a statement that changes a count, unless a trigger is going to do that.
-    pub fn count(&self, name: &'static str, params: Params<'_>) -> Result<()> {
+    pub fn adjust_count(&self, name: &'static str, params: Params<'_>) -> Result<()> {
         let has_triggers = self.connection.db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_TRIGGER)?;
         if has_triggers { Ok(()) } else { self.run(name, params) }
     }

@@ -119,9 +119,9 @@ impl Tables for SqliteTables<'_> {
                     to.strikes
                 ];
                 let statements = self.tasks()?;
-                statements.count("count_range", params![arrival, arrival, -1])?;
+                statements.adjust_count("count_range", params![arrival, arrival, -1])?;
                 statements.run("move", row)?;
-                statements.count("count_range", params![arrival, arrival, 1])
+                statements.adjust_count("count_range", params![arrival, arrival, 1])
             }
             Change::Remove(arrival) => {
                 self.pending.get_mut().remove(arrival);
@@ -135,7 +135,7 @@ impl Tables for SqliteTables<'_> {
             }
             Change::Delete(key) => self.keys()?.run("delete", params![key]),
             Change::Permit(line, holder, Some(expires)) => {
-                self.statements.count("raise_permit_bound", params![line])?;
+                self.statements.adjust_count("raise_permit_bound", params![line])?;
                 self.statements.run("take", params![line, holder, expires.micros()])
             }
             Change::Permit(line, holder, None) => {
@@ -161,14 +161,14 @@ impl Tables for SqliteTables<'_> {
         let statements = self.tasks()?;
         // They all come from one list.
         let any = moved.arrival as i64;
-        statements.count("count_range", params![any, any, -(tasks.len() as i64)])?;
+        statements.adjust_count("count_range", params![any, any, -(tasks.len() as i64)])?;
         for (first, last) in ranges(tasks.iter().map(|stored| stored.arrival).collect()) {
             if moved.state == State::Claimed {
                 let token = moved.token.bits() as i64;
                 statements.run("claim_range", params![first, last, moved.place, token])?;
             } else {
                 statements.run("ready_range", params![first, last])?;
-                statements.count("count_range", params![first, last, 1])?;
+                statements.adjust_count("count_range", params![first, last, 1])?;
             }
         }
         Ok(())

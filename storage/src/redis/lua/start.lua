@@ -1,5 +1,5 @@
--- The start of every script, whose files scripts.rs lists. KEYS[1] is the prefix of the instance's keys. It holds a hash tag, so
--- that a Cluster keeps them all on one node.
+-- The start of every script, whose files scripts.rs lists. KEYS[1] is the prefix of the instance's
+-- keys. It holds a hash tag, so that a Cluster keeps them all on one node.
 --
 -- The keys after the prefix follow. <s> is a state: r (ready), s (scheduled) or p (parked on a
 -- line). A zset "in byte order" gives every member the score 0.

@@ -71,6 +71,7 @@ DECLARE
     _namespace constant text := _instance || '/';
     _now constant bigint := huey.now();
     -- The claim does not wait for the disk: if a crash loses it, its tasks are simply ready again.
+    -- Only the call matters here, and the variable is not used.
     _setting constant text := set_config('synchronous_commit', 'off', true);
     _made_ready bigint := 0;
     _entries_read constant bigint := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass);

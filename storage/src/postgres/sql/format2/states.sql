@@ -1,4 +1,7 @@
 -- The tables that format 2 adds. Every unfinished task is in exactly one run or in exactly one claim.
+--
+-- Some queries on these tables write a column as `last + 0` or `list || ''`. That leaves its value as it
+-- is, and keeps the planner from using the plain index on that column.
 
 -- Each value is the first of 32 numbers for the order of arrival, so that a commit can number its
 -- tasks without gaps. Whoever may use the schema may use it, so roles need rights only on tables.
@@ -42,6 +45,7 @@ CREATE TABLE huey.tally (
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
         vacuum_index_cleanup = on);
 CREATE INDEX tally_list ON huey.tally (list);
+-- This finds the lists that tasks have left.
 CREATE INDEX tally_left ON huey.tally ((list || '')) WHERE amount < 0;
 -- Without this, a publication of all tables would forbid deleting from a table that has no key.
 ALTER TABLE huey.tally REPLICA IDENTITY FULL;
