@@ -60,7 +60,7 @@ impl Completer<'_> {
         // Completions that the storage has rejected are tried again later, while the others go on.
         let mut rejected = Vec::new();
         let mut retry_at = Instant::now();
-        let mut linger = Linger::new(self.runner);
+        let mut linger = Linger::new(self.runner, self.workload);
         loop {
             if waiting.is_empty() {
                 let (retry, end) = if rejected.is_empty() {

@@ -2,11 +2,14 @@
 //!
 //! A commit costs nearly the same for one outcome as for ten. Under steady traffic, waiting therefore
 //! saves much of the work of the consumer and of the storage. It is done only while it delays nobody:
-//! no caller waits for results, and no other task waits for these outcomes.
+//! no caller waits for results, no other task waits for these outcomes, and the consumer has plenty of
+//! room for more tasks.
 
 use std::time::{Duration, Instant};
 
 use huey::internal::{Completion, Runner};
+
+use crate::state::workload::Workload;
 
 /// How long the completer waits.
 pub(super) const LINGER: Duration = Duration::from_millis(25);
@@ -19,6 +22,7 @@ const AWAITED_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Linger<'a> {
     runner: &'a Runner,
+    workload: &'a Workload,
     last_commit: Instant,
     quick_commits: u32,
     is_awaited: bool,
@@ -26,15 +30,22 @@ pub(super) struct Linger<'a> {
 }
 
 impl<'a> Linger<'a> {
-    pub fn new(runner: &'a Runner) -> Self {
+    pub fn new(runner: &'a Runner, workload: &'a Workload) -> Self {
         let now = Instant::now();
-        Self { runner, last_commit: now, quick_commits: 0, is_awaited: true, check_at: now }
+        Self {
+            runner,
+            workload,
+            last_commit: now,
+            quick_commits: 0,
+            is_awaited: true,
+            check_at: now,
+        }
     }
 
     /// Whether to wait before committing these completions.
     pub fn is_worthwhile(&mut self, waiting: &[Completion]) -> bool {
-        let is_quick = self.last_commit.elapsed() < STEADY_GAP;
-        self.quick_commits = if is_quick { self.quick_commits.saturating_add(1) } else { 0 };
+        let is_steady = self.last_commit.elapsed() < STEADY_GAP && !self.workload.is_filling_up();
+        self.quick_commits = if is_steady { self.quick_commits.saturating_add(1) } else { 0 };
         self.quick_commits >= STEADY_COMMITS
             && waiting.len() < ENOUGH
             && !waiting.iter().any(Completion::is_urgent)

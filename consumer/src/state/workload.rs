@@ -9,12 +9,17 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use huey::internal::{Completion, Job, Runner};
+use huey::storage::Claim;
 
 use crate::state::claims::Claims;
 use crate::state::jobs::{JobQueue, QueuedJob};
 use crate::state::slots::Slots;
 use crate::state::timings::Timings;
 use crate::util::wake_up::WakeUp;
+
+/// The most claimed tasks that are not running. This includes those whose completions are uncommitted.
+pub(crate) const MAX_HELD_TASKS: usize = 3 * Claim::MAX;
+pub(crate) const MAX_HELD_BYTES: usize = 16 << 20;
 
 pub(crate) struct Workload {
     pub claims: Claims,
@@ -34,7 +39,7 @@ pub(crate) struct Workload {
 /// The ends of the workload's channels that the completer holds.
 pub(crate) struct CompleterChannels {
     pub completions: Receiver<Completion>,
-    /// Has a message if an urgent completion has been submitted.
+    /// Has a message if the completer should commit without waiting for more completions.
     pub urgent: Receiver<()>,
 }
 
@@ -103,6 +108,21 @@ impl Workload {
         (self.slots.ready() + self.slots.overrun()).saturating_sub(taken)
     }
 
+    /// Whether the consumer holds a third of the tasks or the bytes that it may hold. Only a commit
+    /// makes room, so a late one could then stop the dispatcher.
+    pub fn is_filling_up(&self) -> bool {
+        self.claims.tasks() >= self.slots.busy() + MAX_HELD_TASKS / 3
+            || self.claims.bytes() >= MAX_HELD_BYTES / 3
+    }
+
+    /// Counts the messages of a new claim, and hurries the completer if room is running out.
+    pub fn add_claimed_bytes(&self, bytes: usize) {
+        self.claims.add_bytes(bytes);
+        if self.is_filling_up() {
+            let _ = self.urgent.try_send(());
+        }
+    }
+
     /// Returns a job from the channel, unless the jobs have been recalled since it was claimed. It
     /// would then overtake those before it, so it is handed back too.
     pub fn unless_recalled(&self, queued: QueuedJob) -> Option<Job> {
@@ -164,6 +184,40 @@ impl Workload {
         let _ = self.completions.send(completion);
         if is_urgent {
             let _ = self.urgent.try_send(());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use huey::storage::{Claimed, State, Stored, Task, Time, Token};
+
+    use super::*;
+
+    fn claim(workload: &Workload, tasks: usize, bytes: usize) {
+        let token = Token::fresh();
+        let stored = Stored {
+            task: Task::default(),
+            state: State::Claimed,
+            place: "lease".into(),
+            arrival: 0,
+            due: Time::now(),
+            token,
+            strikes: 0,
+        };
+        let claimed = Claimed { tasks: vec![stored; tasks], ..Claimed::default() };
+        workload.claims.record(token, || Ok((claimed, ()))).unwrap();
+        workload.add_claimed_bytes(bytes);
+    }
+
+    #[test]
+    fn the_completer_is_hurried_before_the_consumer_runs_out_of_room() {
+        for (tasks, bytes) in [(Claim::MAX, 100), (6, 6 << 20)] {
+            let (workload, _jobs, channels) = Workload::new();
+            claim(&workload, 25, 2500);
+            assert!(!workload.is_filling_up() && channels.urgent.is_empty());
+            claim(&workload, tasks, bytes);
+            assert!(workload.is_filling_up() && channels.urgent.is_full());
         }
     }
 }

@@ -282,7 +282,7 @@ impl<'a> Dispatcher<'a> {
         }
         let job_bytes: usize = jobs.iter().map(|job| job.stored.task.body.len()).sum();
         let completion_bytes: usize = completions.iter().map(|completion| completion.bytes).sum();
-        workload.claims.add_bytes(job_bytes + completion_bytes);
+        workload.add_claimed_bytes(job_bytes + completion_bytes);
         self.prefetch
             .record_admission(jobs.len(), if has_handed_back { 0 } else { completions.len() });
         completions.into_iter().for_each(|completion| workload.submit(completion));

@@ -9,13 +9,10 @@ use huey::storage::Claim;
 
 use crate::state::jobs::MAX_JOB_WAIT;
 use crate::state::timings::Totals;
-use crate::state::workload::Workload;
+use crate::state::workload::{MAX_HELD_BYTES, MAX_HELD_TASKS, Workload};
 
 const PREFETCH_TIME: Duration = Duration::from_millis(50);
 const MAX_PREFETCH: usize = 2 * Claim::MAX;
-/// The most claimed tasks that are not running. This includes those whose completions are uncommitted.
-const MAX_HELD_TASKS: usize = 3 * Claim::MAX;
-const MAX_HELD_BYTES: usize = 16 << 20;
 
 pub(super) struct Prefetch<'a> {
     workload: &'a Workload,
