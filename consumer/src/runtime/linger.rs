@@ -16,6 +16,7 @@ pub(super) const LINGER: Duration = Duration::from_millis(25);
 /// A commit with this many outcomes gains little from more.
 const ENOUGH: usize = 100;
 /// Traffic is steady after this many commits in a row, each within `STEADY_GAP` of the one before.
+/// The count starts again while the consumer is filling up, because it is then draining a backlog.
 const STEADY_COMMITS: u32 = 4;
 const STEADY_GAP: Duration = Duration::from_millis(10);
 const AWAITED_CHECK_INTERVAL: Duration = Duration::from_millis(500);
@@ -24,7 +25,7 @@ pub(super) struct Linger<'a> {
     runner: &'a Runner,
     workload: &'a Workload,
     last_commit: Instant,
-    quick_commits: u32,
+    steady_commits: u32,
     is_awaited: bool,
     check_at: Instant,
 }
@@ -36,7 +37,7 @@ impl<'a> Linger<'a> {
             runner,
             workload,
             last_commit: now,
-            quick_commits: 0,
+            steady_commits: 0,
             is_awaited: true,
             check_at: now,
         }
@@ -45,8 +46,8 @@ impl<'a> Linger<'a> {
     /// Whether to wait before committing these completions.
     pub fn is_worthwhile(&mut self, waiting: &[Completion]) -> bool {
         let is_steady = self.last_commit.elapsed() < STEADY_GAP && !self.workload.is_filling_up();
-        self.quick_commits = if is_steady { self.quick_commits.saturating_add(1) } else { 0 };
-        self.quick_commits >= STEADY_COMMITS
+        self.steady_commits = if is_steady { self.steady_commits.saturating_add(1) } else { 0 };
+        self.steady_commits >= STEADY_COMMITS
             && waiting.len() < ENOUGH
             && !waiting.iter().any(Completion::is_urgent)
             && !self.is_awaited()

@@ -108,8 +108,9 @@ impl Workload {
         (self.slots.ready() + self.slots.overrun()).saturating_sub(taken)
     }
 
-    /// Whether the consumer holds a third of the tasks or the bytes that it may hold. Only a commit
-    /// makes room, so a late one could then stop the dispatcher.
+    /// Whether the consumer holds at least a third of the tasks or the bytes that it may hold. The
+    /// dispatcher stops claiming at those limits until outcomes are committed, so the completer must
+    /// not wait for more outcomes now.
     pub fn is_filling_up(&self) -> bool {
         self.claims.tasks() >= self.slots.busy() + MAX_HELD_TASKS / 3
             || self.claims.bytes() >= MAX_HELD_BYTES / 3
