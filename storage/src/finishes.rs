@@ -4,14 +4,14 @@
 
 use foldhash::{HashSet, HashSetExt};
 
-use crate::finish::Finish;
+use crate::compact::{Finish, Parts};
 use crate::steps::ttl_micros;
 use crate::{Guard, Op, Txn};
 
 /// A commit that names more counters than this is not a usual one.
 const MAX_COUNTERS: usize = 8;
 
-/// A key that is named by a word, a slash and the id of a task that is being finished.
+/// A key and its value. The key of a task's record is a word, a slash and the task's id.
 pub(crate) struct Record<'a> {
     pub key: &'a str,
     pub value: &'a [u8],
@@ -24,6 +24,8 @@ pub(crate) struct Finishes<'a> {
     pub ids: Vec<&'a str>,
     pub tokens: Vec<i64>,
     pub records: Vec<Record<'a>>,
+    /// The keys that are put by transactions which finish several tasks, other than their records.
+    pub others: Vec<Record<'a>>,
     /// The counters, none of which expires, and the sum that is added to each.
     pub counters: Vec<&'a str>,
     pub sums: Vec<i64>,
@@ -41,16 +43,19 @@ impl<'a> Finishes<'a> {
             ids: Vec::with_capacity(txns.len()),
             tokens: Vec::with_capacity(txns.len()),
             records: Vec::with_capacity(txns.len()),
+            others: Vec::new(),
             counters: Vec::new(),
             sums: Vec::new(),
         };
         txns.iter().try_for_each(|txn| all.add(txn))?;
 
-        let mut ids = HashSet::with_capacity(txns.len());
+        let mut ids = HashSet::with_capacity(all.ids.len());
         ids.extend(all.ids.iter().copied());
-        let could_be_record = |key: &&str| tail(key).is_some_and(|tail| ids.contains(tail));
-        let is_distinct = ids.len() == txns.len() && !all.counters.iter().any(could_be_record);
-        (is_distinct && !txns.is_empty()).then_some(all)
+        let mut keys = HashSet::new();
+        let is_unused = |key| !tail(key).is_some_and(|tail| ids.contains(tail)) && keys.insert(key);
+        let mut other_keys = all.others.iter().map(|other| other.key).chain(all.counters.clone());
+        let is_distinct = ids.len() == all.ids.len() && other_keys.all(is_unused);
+        (is_distinct && !ids.is_empty()).then_some(all)
     }
 
     fn add_compact(&mut self, finish: &'a Finish) -> Option<()> {
@@ -65,11 +70,12 @@ impl<'a> Finishes<'a> {
     }
 
     fn add(&mut self, txn: &'a Txn) -> Option<()> {
-        if let Some(finish) = txn.as_finish() {
-            return self.add_compact(finish);
+        let Parts { finishes, guards, ops } = txn.parts();
+        if !finishes.is_empty() {
+            finishes.iter().try_for_each(|finish| self.add_compact(finish))?;
+            return ops.iter().try_for_each(|op| self.add_other(op));
         }
-        let ([Guard::Token { id, token }], [Op::Remove { id: removed }, ops @ ..]) =
-            (txn.guards(), txn.ops())
+        let ([Guard::Token { id, token }], [Op::Remove { id: removed }, ops @ ..]) = (guards, ops)
         else {
             return None;
         };
@@ -87,6 +93,17 @@ impl<'a> Finishes<'a> {
             }
         }
         (id == removed).then_some(())
+    }
+
+    fn add_other(&mut self, op: &'a Op) -> Option<()> {
+        match op {
+            Op::Put { key, value, ttl } => {
+                self.others.push(Record { key, value, ttl: ttl_micros(*ttl) });
+                Some(())
+            }
+            Op::Add { key, amount, ttl: None } => self.count(key, *amount),
+            _ => None,
+        }
     }
 
     fn count(&mut self, key: &'a str, amount: i64) -> Option<()> {

@@ -17,12 +17,12 @@
 
 mod claim;
 mod commit_id;
+mod compact;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod error;
 mod export;
 mod file;
-mod finish;
 #[cfg(any(feature = "redis", feature = "postgres"))]
 mod finishes;
 mod format;
@@ -61,13 +61,13 @@ pub use claim::{Claim, Claimed};
 #[doc(hidden)]
 pub use claim::{ClaimExtras, ClaimReport};
 pub use commit_id::CommitId;
+#[doc(hidden)]
+pub use compact::NewRecord;
 pub use error::{Error, ErrorKind, Result};
 pub use export::Part;
 #[cfg(feature = "fuzz")]
 #[doc(hidden)]
 pub use file::fuzz::read_frame;
-#[doc(hidden)]
-pub use finish::NewRecord;
 pub use format::FORMAT;
 #[doc(hidden)]
 pub use format::{Format, UpgradeProgress};

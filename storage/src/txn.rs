@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::finish::{Finish, NewRecord};
+use crate::compact::{Finish, Form, Lists, NewRecord, Parts};
 use crate::{Capacity, Error, Guard, Op, Place, Result, Task, Token};
 
 /// A transaction: a list of guards, and the operations that are applied in order if all the guards
@@ -31,37 +31,6 @@ use crate::{Capacity, Error, Guard, Op, Place, Result, Task, Token};
 #[must_use]
 #[doc(alias("transaction"))]
 pub struct Txn(Form);
-
-#[derive(Clone)]
-enum Form {
-    Listed(Lists),
-    /// The lists are made when they are first asked for.
-    Compact(Finish, OnceLock<Box<Lists>>),
-}
-
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename = "Txn")]
-struct Lists {
-    guards: Vec<Guard>,
-    ops: Vec<Op>,
-}
-
-impl Lists {
-    fn of_finish(id: &str, token: Token, counter: &str, put: Option<Op>) -> Self {
-        let count = Op::Add { key: counter.into(), amount: 1, ttl: None };
-        Self {
-            guards: vec![Guard::Token { id: id.into(), token }],
-            ops: [Op::Remove { id: id.into() }, count].into_iter().chain(put).collect(),
-        }
-    }
-
-    fn of(finish: Finish) -> Self {
-        let (key, id) = finish.key_and_id();
-        let (key, id) = (key.to_owned(), id.to_owned());
-        let put = finish.record.map(|(value, ttl)| Op::Put { key, value, ttl: Some(ttl) });
-        Self::of_finish(&id, finish.token, finish.counter, put)
-    }
-}
 
 impl Default for Txn {
     #[inline]
@@ -122,64 +91,57 @@ impl Txn {
         let prefix = record.as_ref().map_or("", |record| record.prefix);
         // The compact form is not checked again.
         if Finish::fits(id, record.as_ref()) && check_names(&[id, prefix, counter]).is_ok() {
-            return Self(Form::Compact(Finish::new(id, token, counter, record), OnceLock::new()));
+            return Self(Form::One(Finish::new(id, token, counter, record), OnceLock::new()));
         }
-        let put = record.map(|NewRecord { prefix, value, ttl }| Op::Put {
-            key: [prefix, id].concat(),
-            value,
-            ttl: Some(ttl),
-        });
-        Self(Form::Listed(Lists::of_finish(id, token, counter, put)))
+        let removal = Self::new().remove(id, token).add(counter, 1, None);
+        match record {
+            Some(record) => removal.put([prefix, id].concat(), record.value, Some(record.ttl)),
+            None => removal,
+        }
     }
 
+    /// Joins transactions that are each [compact](Self::is_compact) and finish different tasks, and
+    /// adds `ops`. The result is applied only if all of those tasks have their tokens.
+    #[doc(hidden)]
+    pub fn finish_together<'a>(txns: impl IntoIterator<Item = &'a Self>, ops: Vec<Op>) -> Self {
+        let finishes = txns.into_iter().flat_map(|txn| txn.parts().finishes).cloned().collect();
+        Self(Form::Many(Box::new((finishes, ops)), OnceLock::new()))
+    }
+
+    /// The contents as they are held. Unlike [`guards`](Self::guards) and [`ops`](Self::ops), this
+    /// never allocates.
     #[inline]
-    pub(crate) fn as_finish(&self) -> Option<&Finish> {
-        match &self.0 {
-            Form::Compact(finish, _) => Some(finish),
-            Form::Listed(_) => None,
-        }
+    pub(crate) fn parts(&self) -> Parts<'_> {
+        self.0.parts()
     }
 
     /// Whether this is known to do no more than [`Txn::finish`] does.
     #[doc(hidden)]
     #[inline]
     pub fn is_compact(&self) -> bool {
-        self.as_finish().is_some()
+        matches!(self.0, Form::One(..))
     }
 
     /// The id and the token in the first guard, if that is on a task.
     #[doc(hidden)]
     #[inline]
     pub fn guarded_task(&self) -> Option<(&str, Token)> {
-        match &self.0 {
-            Form::Compact(finish, _) => Some((finish.key_and_id().1, finish.token)),
-            Form::Listed(lists) => match lists.guards.first()? {
-                Guard::Token { id, token } => Some((id, *token)),
-                _ => None,
-            },
+        match self.parts() {
+            Parts { finishes: [finish, ..], .. } => Some((finish.key_and_id().1, finish.token)),
+            Parts { guards: [Guard::Token { id, token }, ..], .. } => Some((id, *token)),
+            _ => None,
         }
     }
 
     #[inline]
     fn lists(&self) -> &Lists {
-        match &self.0 {
-            Form::Listed(lists) => lists,
-            Form::Compact(finish, lists) => lists.get_or_init(|| Lists::of(finish.clone()).into()),
-        }
+        self.0.lists()
     }
 
     /// The same transaction, which no backend will recognise as compact.
     #[cfg(feature = "conformance")]
     pub(crate) fn to_listed(&self) -> Self {
         Self(Form::Listed(self.lists().clone()))
-    }
-
-    #[inline]
-    fn into_lists(self) -> Lists {
-        match self.0 {
-            Form::Listed(lists) => lists,
-            Form::Compact(finish, _) => Lists::of(finish),
-        }
     }
 
     #[inline]
@@ -286,7 +248,7 @@ impl Txn {
         if self.is_empty() {
             return other;
         }
-        let (mut lists, other) = (self.into_lists(), other.into_lists());
+        let (mut lists, other) = (self.0.into_lists(), other.0.into_lists());
         lists.guards.extend(other.guards);
         lists.ops.extend(other.ops);
         Self(Form::Listed(lists))
@@ -297,14 +259,15 @@ impl Txn {
     /// new work waits for replicas.
     #[doc(hidden)]
     pub fn is_new_work(&self) -> bool {
-        !self.is_compact()
-            && !self.guards().iter().any(|guard| matches!(guard, Guard::Token { .. }))
-            && self.ops().iter().any(|op| matches!(op, Op::Push { .. }))
+        let Parts { finishes, guards, ops } = self.parts();
+        finishes.is_empty()
+            && !guards.iter().any(|guard| matches!(guard, Guard::Token { .. }))
+            && ops.iter().any(|op| matches!(op, Op::Push { .. }))
     }
 
     #[inline]
     fn guard(self, guard: Guard) -> Self {
-        let mut lists = self.into_lists();
+        let mut lists = self.0.into_lists();
         // Most transactions have one guard, and `push` alone would make room for four.
         lists.guards.reserve_exact(usize::from(lists.guards.is_empty()));
         lists.guards.push(guard);
@@ -313,7 +276,7 @@ impl Txn {
 
     #[inline]
     fn op(self, op: Op) -> Self {
-        let mut lists = self.into_lists();
+        let mut lists = self.0.into_lists();
         lists.ops.push(op);
         Self(Form::Listed(lists))
     }
@@ -321,10 +284,10 @@ impl Txn {
     /// Returns what this transaction counts towards [`Txn::MAX_OPS`] and towards
     /// [`Txn::MAX_BYTES`].
     pub fn size(&self) -> (usize, usize) {
-        if let Some(Finish { record, .. }) = self.as_finish() {
-            return record.as_ref().map_or((3, 0), |(value, _)| (4, value.len()));
-        }
-        let Lists { guards, ops } = self.lists();
+        let Parts { finishes, guards, ops } = self.parts();
+        let records = finishes.iter().filter_map(|finish| finish.record.as_ref());
+        let count = 3 * finishes.len() + records.clone().count() + guards.len() + ops.len();
+        let recorded = records.map(|(value, _)| value.len());
         let compared = guards.iter().map(|guard| match guard {
             Guard::Key { value: Some(value), .. } => value.len(),
             _ => 0,
@@ -334,7 +297,7 @@ impl Txn {
             Op::Put { value, .. } | Op::Rewrite { body: value, .. } => value.len(),
             _ => 0,
         });
-        (guards.len() + ops.len(), compared.chain(written).sum())
+        (count, recorded.chain(compared).chain(written).sum())
     }
 
     /// Checks a commit against the limits. A backend calls this before it does anything else.
@@ -358,11 +321,12 @@ impl Txn {
                 Self::MAX_BYTES
             )));
         }
-        txns.iter().filter(|txn| !txn.is_compact()).try_for_each(Self::check_own_names)
+        txns.iter().try_for_each(Self::check_own_names)
     }
 
     fn check_own_names(&self) -> Result<()> {
-        for guard in self.guards() {
+        let Parts { guards, ops, .. } = self.parts();
+        for guard in guards {
             match guard {
                 Guard::Token { id: name, .. } | Guard::Key { key: name, .. } => {
                     check_names(&[name])?
@@ -370,7 +334,7 @@ impl Txn {
                 Guard::Room { line, holder, .. } => check_names(&[line, holder])?,
             }
         }
-        for op in self.ops() {
+        for op in ops {
             match op {
                 Op::Push { task, .. } => {
                     check_names(&[&task.id, &task.name, &task.queue, &task.group])?

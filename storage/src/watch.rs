@@ -53,9 +53,10 @@ impl News {
                 let _ = write!(notification.keys, "{:x} ", crc32fast::hash(key.as_bytes()));
             }
         };
-        let recorded = txns.iter().filter_map(Txn::as_finish).filter(|it| it.record.is_some());
+        let recorded =
+            txns.iter().flat_map(|txn| txn.parts().finishes).filter(|it| it.record.is_some());
         recorded.take(Self::MAX_KEYS + 1).for_each(|finish| name(finish.key_and_id().0));
-        for op in txns.iter().filter(|txn| !txn.is_compact()).flat_map(Txn::ops) {
+        for op in txns.iter().flat_map(|txn| txn.parts().ops) {
             match op {
                 Op::Put { key, .. } | Op::Delete { key } => name(key),
                 Op::Push { .. } | Op::Requeue { .. } | Op::Resize { .. } => {

@@ -2,6 +2,7 @@
 //! commits use so few names that they often collide. Every time in them is long past or far ahead,
 //! so that the two clocks cannot disagree.
 
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -141,6 +142,7 @@ pub fn records_are_paged_and_swept_as_in_the_model(s: &Subject<'_>) {
 
 /// A backend may have a faster way to apply a commit that only finishes tasks and stores records.
 /// The backend gets most of these transactions in their compact form, and the model never does.
+/// Each case runs a second time with those joined into one transaction.
 pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
     let model = crate::open("memory://", "model").unwrap();
     let both = [&*model, &*s.storage];
@@ -163,7 +165,8 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         "unclaimed",
         "taken",
     ];
-    for (round, case) in cases.into_iter().enumerate() {
+    let cases = [false, true].into_iter().flat_map(|is_joined| cases.map(|it| (is_joined, it)));
+    for (round, (is_joined, case)) in cases.enumerate() {
         let uuid = |n: usize| format!("01a2c00d-{:04x}-7000-8000-{round:012x}", 20 * n);
         let mut ids: Vec<_> = (0..80).map(uuid).collect();
         ids.extend((case == "chosen id").then(|| "mine".into()));
@@ -205,7 +208,18 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         Rng::with_seed(round as u64).shuffle(&mut txns);
         // In every other round, some tasks of the second commit have been finished by the first.
         for part in [0..36, 36 - round % 2 * 2..txns.len()] {
-            commit(case, &txns[part]);
+            let name = format!("k/joined {}", part.start + round / 4);
+            let mut txns = txns[part].to_vec();
+            if is_joined {
+                let mut seen = HashSet::new();
+                let can_join = |txn: &mut Txn| {
+                    txn.is_compact() && seen.insert(txn.guarded_task().map(|it| it.0.to_owned()))
+                };
+                let joined: Vec<_> = txns.extract_if(.., can_join).collect();
+                let more = Txn::new().put(name, "value", None).add("count/left", -3, None);
+                txns.push(Txn::finish_together(&joined, more.ops().to_vec()));
+            }
+            commit(case, &txns);
             agree(both, &case, everything);
             let ids: Vec<_> = ids.iter().map(String::as_str).collect();
             agree(both, &case, |it| {

@@ -4,17 +4,20 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::tables::{Answer, Change, Line, Placement, Tables, TaskHeader};
 use crate::commit_id::ANSWER_TTL;
-use crate::finish::Finish;
+use crate::compact::{Finish, Parts};
 use crate::{
     Capacity, CommitId, Error, Guard, Op, Place, Result, State, Stored, Time, Token, Txn, Verdict,
 };
 
 /// Counting this many permits costs about as much as remembering their number.
 const FEW_PERMITS: usize = 20;
+/// For this many tasks, it pays to look for the permits of all at once.
+const MANY_TASKS: usize = 16;
 
 /// Applies `txns`, unless this commit has been applied before. The flag is true if the commit
 /// marked a line for the next claim to check, in which case consumers need waking.
@@ -51,10 +54,14 @@ struct Batch<'a> {
     arrival: u64,
     /// While this is false, removing a task need not look for its permits.
     any_permit: bool,
+    /// No permit is held under a name in this range.
+    without_permits: Option<RangeInclusive<&'a str>>,
     has_marked_line: bool,
     /// The task that the last token guard read. It is remembered until the next operation, so that
     /// removing the task needs no second look-up.
     guarded: Option<(&'a str, TaskHeader)>,
+    /// The tasks that the current transaction finishes. It is a field only to be allocated once.
+    finishing: Vec<TaskHeader>,
     /// The counters that have been added to but not yet written, each with its expiry. A thousand
     /// finished tasks may add to one counter, which is then written once.
     sums: BTreeMap<&'a str, (i64, Time)>,
@@ -70,21 +77,25 @@ impl<'a> Batch<'a> {
             token,
             arrival,
             any_permit,
+            without_permits: None,
             has_marked_line: false,
             guarded: None,
+            finishing: Vec::new(),
             sums: BTreeMap::new(),
         })
     }
 
     fn run(&mut self, txns: &'a [Txn]) -> Result<Vec<(usize, Verdict)>> {
-        let guarded = txns.iter().filter_map(Txn::guarded_task).map(|(id, _)| id);
-        self.tables.prefetch_headers(&Vec::from_iter(guarded))?;
+        let mut guarded = Vec::with_capacity(txns.len());
+        for txn in txns {
+            guarded.extend(txn.guarded_task().map(|(id, _)| id));
+            guarded.extend(txn.parts().finishes.iter().skip(1).map(|it| it.key_and_id().1));
+        }
+        self.tables.prefetch_headers(&guarded)?;
+        self.look_for_permits(&guarded)?;
         let mut refused = Vec::new();
         for (index, txn) in txns.iter().enumerate() {
-            let verdict = match txn.as_finish() {
-                Some(finish) => self.finish(finish)?,
-                None => self.run_one(txn)?,
-            };
+            let verdict = self.run_one(txn.parts())?;
             if verdict != Verdict::Applied {
                 refused.push((index, verdict));
             }
@@ -95,30 +106,53 @@ impl<'a> Batch<'a> {
         Ok(refused)
     }
 
-    fn run_one(&mut self, txn: &'a Txn) -> Result<Verdict> {
-        let verdict = self.check_guards(txn)?;
+    /// The ids in a commit are usually close together, so one look-up shows that none has a permit.
+    fn look_for_permits(&mut self, ids: &[&'a str]) -> Result<()> {
+        if !self.any_permit || ids.len() < MANY_TASKS {
+            return Ok(());
+        }
+        if let (Some(&least), Some(&greatest)) = (ids.iter().min(), ids.iter().max()) {
+            let next = self.tables.all_permits((least, ""), 1)?.pop();
+            let is_free = next.is_none_or(|(holder, ..)| *holder > *greatest)
+                && self.tables.held(least)?.is_empty();
+            self.without_permits = is_free.then_some(least..=greatest);
+        }
+        Ok(())
+    }
+
+    fn run_one(&mut self, Parts { finishes, guards, ops }: Parts<'a>) -> Result<Verdict> {
+        // A transaction has finishes or guards, but never both.
+        let verdict =
+            if finishes.is_empty() { self.check_guards(guards)? } else { self.finish(finishes)? };
         if verdict == Verdict::Applied {
-            txn.ops().iter().try_for_each(|op| self.apply(op))?;
+            ops.iter().try_for_each(|op| self.apply(op))?;
         }
         Ok(verdict)
     }
 
-    fn finish(&mut self, finish: &'a Finish) -> Result<Verdict> {
-        let (key, id) = finish.key_and_id();
+    /// Finishes all these tasks, or none if one of them does not have its token.
+    fn finish(&mut self, finishes: &'a [Finish]) -> Result<Verdict> {
         self.guarded = None;
-        let Some(header) = self.tables.header(id)?.filter(|it| it.token == finish.token) else {
-            return Ok(Verdict::Refused { guard: 0, found: None });
-        };
-        self.remove(id, header)?;
-        self.add(finish.counter, 1, None)?;
-        if let Some((value, ttl)) = &finish.record {
-            self.put(key, value, Some(*ttl))?;
+        self.finishing.clear();
+        for (guard, finish) in finishes.iter().enumerate() {
+            match self.tables.header(finish.key_and_id().1)? {
+                Some(header) if header.token == finish.token => self.finishing.push(header),
+                _ => return Ok(Verdict::Refused { guard, found: None }),
+            }
+        }
+        for (index, finish) in finishes.iter().enumerate() {
+            let (key, id) = finish.key_and_id();
+            self.remove(id, self.finishing[index])?;
+            self.add(finish.counter, 1, None)?;
+            if let Some((value, ttl)) = &finish.record {
+                self.put(key, value, Some(*ttl))?;
+            }
         }
         Ok(Verdict::Applied)
     }
 
-    fn check_guards(&mut self, txn: &'a Txn) -> Result<Verdict> {
-        for (index, guard) in txn.guards().iter().enumerate() {
+    fn check_guards(&mut self, guards: &'a [Guard]) -> Result<Verdict> {
+        for (index, guard) in guards.iter().enumerate() {
             let mut found = None;
             let holds = match guard {
                 Guard::Token { id, token } => {
@@ -214,6 +248,7 @@ impl<'a> Batch<'a> {
             Op::Add { key, amount, ttl } => self.add(key, *amount, *ttl),
             Op::Take { line, holder, ttl } => {
                 self.any_permit = true;
+                self.without_permits = None;
                 self.set_permit(line, holder, Some(self.expiry(*ttl)))
             }
             Op::Release { line, holder } => self.set_permit(line, holder, None),
@@ -271,7 +306,8 @@ impl<'a> Batch<'a> {
     }
 
     fn release_all(&mut self, holder: &str) -> Result<()> {
-        if !self.any_permit {
+        let is_known_free = self.without_permits.as_ref().is_some_and(|ids| ids.contains(&holder));
+        if !self.any_permit || is_known_free {
             return Ok(());
         }
         self.tables.held(holder)?.iter().try_for_each(|line| self.set_permit(line, holder, None))

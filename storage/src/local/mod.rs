@@ -4,6 +4,7 @@
 mod claim;
 mod commit;
 mod disk;
+mod entries;
 mod export;
 pub(crate) mod locking;
 pub(crate) mod rows;

@@ -8,6 +8,7 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use foldhash::HashMap;
 
+use super::entries::Entries;
 use super::tables::{Answer, Change, Expired, Line, Tables, TaskHeader};
 use crate::{Result, State, Stored, Time};
 
@@ -67,15 +68,12 @@ impl Lists {
 
 #[derive(Default)]
 pub(crate) struct Rows {
-    /// The tasks, by their order of arrival.
-    tasks: BTreeMap<u64, Stored>,
+    /// The tasks, by their order of arrival. They are boxed because the tree moves its values often.
+    tasks: BTreeMap<u64, Box<Stored>>,
     /// The order of arrival of each task's id.
     arrivals: HashMap<String, u64>,
     lists: Lists,
-    /// The value and expiry of each key.
-    values: BTreeMap<String, (Vec<u8>, Time)>,
-    /// The keys that expire, soonest first.
-    expiries: BTreeSet<(Time, String)>,
+    entries: Entries,
     /// The expiry of each permit, by holder and line.
     permits: BTreeMap<(String, String), Time>,
     /// The same permits as line, expiry and holder, for counting the live ones of a line.
@@ -87,8 +85,8 @@ pub(crate) struct Rows {
     wakes: BTreeSet<(Time, String)>,
     /// The last commit of each sender.
     answers: HashMap<u64, Answer>,
-    /// The total size of all bodies, keys and values.
-    payload_bytes: u64,
+    /// The total size of all bodies.
+    body_bytes: u64,
     /// While this is `Some`, every change is also encoded and appended to it. The file backend
     /// writes the result to its log.
     pub journal: Option<Vec<u8>>,
@@ -97,15 +95,15 @@ pub(crate) struct Rows {
 impl Rows {
     /// Estimates the encoded size of [`Rows::snapshot`], in bytes.
     pub fn size(&self) -> u64 {
-        let rows = self.tasks.len() + self.values.len() + self.permits.len() + self.answers.len();
-        self.payload_bytes + ROW_BYTES * (rows + self.lines.len()) as u64
+        let rows = self.tasks.len() + self.entries.len() + self.permits.len() + self.answers.len();
+        self.body_bytes + self.entries.bytes + ROW_BYTES * (rows + self.lines.len()) as u64
     }
 
     /// The changes that rebuild these rows from nothing.
     pub fn snapshot(&self) -> impl Iterator<Item = Change<'_>> {
-        let tasks = self.tasks.values().map(|stored| Change::Insert(Cow::Borrowed(stored)));
-        let values =
-            self.values.iter().map(|(key, (value, until))| Change::Put(key, value, *until));
+        let tasks = self.tasks.values().map(|stored| Change::Insert(Cow::Borrowed(&**stored)));
+        let entries = self.entries.range(Unbounded, Unbounded);
+        let values = entries.map(|(key, entry)| Change::Put(key, &entry.value, entry.expires));
         let permits = self.permits_by_line.iter();
         let answers = self.answers.iter();
         tasks
@@ -115,22 +113,12 @@ impl Rows {
             .chain(answers.map(|(sender, last)| Change::Answer(*sender, Some(Cow::Borrowed(last)))))
     }
 
-    fn list(&self, state: State, place: &str) -> Option<&BTreeSet<(i64, u64)>> {
-        self.lists.of(state).get(place)
+    fn copy_of(&self, arrival: u64) -> Option<Stored> {
+        self.tasks.get(&arrival).map(|stored| Stored::clone(stored))
     }
 
-    fn set_value(&mut self, key: &str, new: Option<(&[u8], Time)>) {
-        if let Some((key, (value, expires))) = self.values.remove_entry(key) {
-            self.payload_bytes -= (key.len() + value.len()) as u64;
-            self.expiries.remove(&(expires, key));
-        }
-        if let Some((value, expires)) = new {
-            self.payload_bytes += (key.len() + value.len()) as u64;
-            self.values.insert(key.into(), (value.to_vec(), expires));
-            if expires < Time::MAX {
-                self.expiries.insert((expires, key.into()));
-            }
-        }
+    fn list(&self, state: State, place: &str) -> Option<&BTreeSet<(i64, u64)>> {
+        self.lists.of(state).get(place)
     }
 }
 
@@ -146,9 +134,9 @@ impl Tables for Rows {
         match change {
             Change::Insert(stored) => {
                 self.lists.insert(&stored);
-                self.payload_bytes += stored.task.body.len() as u64;
+                self.body_bytes += stored.task.body.len() as u64;
                 self.arrivals.insert(stored.task.id.clone(), stored.arrival);
-                self.tasks.insert(stored.arrival, stored.into_owned());
+                self.tasks.insert(stored.arrival, stored.into_owned().into());
             }
             Change::Move(arrival, placement) => {
                 if let Some(stored) = self.tasks.get_mut(&arrival) {
@@ -166,19 +154,19 @@ impl Tables for Rows {
             Change::Remove(arrival) => {
                 if let Some(stored) = self.tasks.remove(&arrival) {
                     self.lists.remove(&stored);
-                    self.payload_bytes -= stored.task.body.len() as u64;
+                    self.body_bytes -= stored.task.body.len() as u64;
                     self.arrivals.remove(&stored.task.id);
                 }
             }
             Change::Body(arrival, body) => {
                 if let Some(stored) = self.tasks.get_mut(&arrival) {
-                    self.payload_bytes += body.len() as u64;
-                    self.payload_bytes -= stored.task.body.len() as u64;
+                    self.body_bytes += body.len() as u64;
+                    self.body_bytes -= stored.task.body.len() as u64;
                     stored.task.body = body.to_vec();
                 }
             }
-            Change::Put(key, value, expires) => self.set_value(key, Some((value, expires))),
-            Change::Delete(key) => self.set_value(key, None),
+            Change::Put(key, value, expires) => self.entries.put(key, value, expires),
+            Change::Delete(key) => self.entries.delete(key),
             Change::Permit(line, holder, expires) => {
                 let permit = (holder.to_owned(), line.to_owned());
                 if let Some(old) = self.permits.remove(&permit) {
@@ -217,16 +205,14 @@ impl Tables for Rows {
 
     fn header(&self, id: &str) -> Result<Option<TaskHeader>> {
         let stored = self.arrivals.get(id).and_then(|arrival| self.tasks.get(arrival));
-        Ok(stored.map(|&Stored { ref task, arrival, due, token, .. }| TaskHeader {
-            arrival,
-            priority: task.priority,
-            due,
-            token,
+        Ok(stored.map(|stored| {
+            let Stored { ref task, arrival, due, token, .. } = **stored;
+            TaskHeader { arrival, priority: task.priority, due, token }
         }))
     }
 
     fn task(&self, id: &str) -> Result<Option<Stored>> {
-        Ok(self.arrivals.get(id).and_then(|arrival| self.tasks.get(arrival)).cloned())
+        Ok(self.arrivals.get(id).and_then(|&arrival| self.copy_of(arrival)))
     }
 
     fn walk(
@@ -238,7 +224,7 @@ impl Tables for Rows {
     ) -> Result<()> {
         if let Some(list) = self.list(state, place) {
             let rest = list.range((Excluded(after), Unbounded));
-            rest.filter_map(|(_, arrival)| self.tasks.get(arrival)).cloned().all(visit);
+            rest.filter_map(|(_, arrival)| self.copy_of(*arrival)).all(visit);
         }
         Ok(())
     }
@@ -259,7 +245,7 @@ impl Tables for Rows {
     }
 
     fn value(&self, key: &str, now: Time) -> Result<Option<Vec<u8>>> {
-        Ok(self.values.get(key).filter(|(_, until)| *until > now).map(|(value, _)| value.clone()))
+        Ok(self.entries.get(key).filter(|it| it.expires > now).map(|entry| entry.value.to_vec()))
     }
 
     fn entries(
@@ -268,9 +254,9 @@ impl Tables for Rows {
         now: Time,
         visit: &mut dyn FnMut(&str, &[u8], Time) -> bool,
     ) -> Result<()> {
-        let rest = self.values.range::<str, _>((Included(from), Unbounded));
-        rest.filter(|(_, (_, until))| *until > now)
-            .all(|(key, (value, until))| visit(key, value, *until));
+        let rest = self.entries.range(Included(from), Unbounded);
+        rest.filter(|(_, entry)| entry.expires > now)
+            .all(|(key, entry)| visit(key, &entry.value, entry.expires));
         Ok(())
     }
 
@@ -281,9 +267,9 @@ impl Tables for Rows {
         now: Time,
         limit: usize,
     ) -> Result<Vec<(String, Vec<u8>)>> {
-        let range = self.values.range::<str, _>((Included(from), Excluded(before)));
-        let live = range.rev().filter(|(_, (_, until))| *until > now).take(limit);
-        Ok(live.map(|(key, (value, _))| (key.clone(), value.clone())).collect())
+        let range = self.entries.range(Included(from), Excluded(before));
+        let live = range.rev().filter(|(_, entry)| entry.expires > now).take(limit);
+        Ok(live.map(|(key, entry)| (key.into(), entry.value.to_vec())).collect())
     }
 
     fn any_permit(&self) -> Result<bool> {
@@ -339,11 +325,10 @@ impl Tables for Rows {
     }
 
     fn expired(&self, now: Time, limit: usize) -> Result<Expired> {
-        let keys = self.expiries.iter().take_while(|(expires, _)| *expires <= now);
         let permits = self.permits_by_line.iter().filter(|(_, expires, _)| *expires <= now);
         let answers = self.answers.iter().filter(|(_, answer)| answer.expires <= now);
         Ok(Expired {
-            keys: keys.take(limit).map(|(_, key)| key.clone()).collect(),
+            keys: self.entries.expired(now).take(limit).map(Into::into).collect(),
             permits: permits
                 .take(limit)
                 .map(|(line, _, holder)| (line.clone(), holder.clone()))

@@ -61,7 +61,8 @@ impl Postgres {
         let Some(finishes) = has_function.then(|| Finishes::of(txns)).flatten() else {
             return Ok(false);
         };
-        let Finishes { ids, tokens, records, counters, sums } = finishes;
+        let Finishes { ids, tokens, mut records, others, counters, sums } = finishes;
+        records.extend(others);
         let args = vec![
             (id.sender as i64).into(),
             (id.number as i64).into(),

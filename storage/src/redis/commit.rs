@@ -73,11 +73,12 @@ impl Commit<'_> {
 
     /// Returns `None` if the commit has to be sent as steps.
     fn try_finishes(&self) -> Result<Option<Vec<u8>>> {
-        let is_worthwhile = self.txns.len() >= MIN_FINISHES || !self.packed_claims.is_empty();
+        let tasks: usize = self.txns.iter().map(|txn| txn.parts().finishes.len().max(1)).sum();
+        let is_worthwhile = tasks >= MIN_FINISHES || !self.packed_claims.is_empty();
         let Some(finishes) = is_worthwhile.then(|| Finishes::of(self.txns)).flatten() else {
             return Ok(None);
         };
-        let Finishes { ids, tokens, records, counters, sums } = finishes;
+        let Finishes { ids, tokens, records, others, counters, sums } = finishes;
         let Some((group_sizes, words)) = self.pack_records(&records)? else { return Ok(None) };
         let range = [ids.iter().min(), ids.iter().max()].map(|id| id.copied().unwrap_or_default());
         let no_steps = Vec::<i64>::new();
@@ -92,6 +93,9 @@ impl Commit<'_> {
             &group_sizes,
             &counters,
             &sums,
+            &Vec::from_iter(others.iter().map(|other| other.key)),
+            &Vec::from_iter(others.iter().map(|other| other.ttl)),
+            &Vec::from_iter(others.iter().map(|other| other.value)),
         ];
         let answer: Option<Vec<u8>> = self.send(false, range, &contents, &words)?;
         Ok(answer.inspect(|_| self.packed_claims.record(changes)))

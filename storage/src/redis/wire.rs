@@ -120,7 +120,7 @@ impl<'a> Pushes<'a> {
     /// Returns the columns if `push.lua` can apply these transactions: they have no guards, and
     /// only push ready tasks with distinct ids into one queue.
     pub fn of(txns: &'a [Txn], token: i64) -> Option<Self> {
-        if txns.iter().any(Txn::is_compact) {
+        if txns.iter().any(|txn| txn.guarded_task().is_some()) {
             return None;
         }
         let mut all = Self::default();

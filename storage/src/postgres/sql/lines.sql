@@ -32,13 +32,23 @@ END $$;
 CREATE OR REPLACE FUNCTION huey.release_all(_instance text, _ids text[]) RETURNS text[]
 LANGUAGE plpgsql AS $$
 DECLARE
-    _lines text[];
+    _lines text[];  _least text;  _greatest text;
 BEGIN
     -- An instance often has no permits at all. '0' is the character after '/', so this range covers
     -- exactly the instance's holders.
     PERFORM FROM huey.permit WHERE holder > _instance || '/' AND holder < _instance || '0' LIMIT 1;
     IF NOT FOUND THEN
         RETURN NULL;
+    END IF;
+    -- Otherwise their holders are usually not among these ids, which are close together.
+    IF cardinality(_ids) >= 32 THEN
+        SELECT min(id COLLATE "C"), max(id COLLATE "C") INTO _least, _greatest
+        FROM (SELECT unnest(_ids)) AS r (id);
+        PERFORM FROM huey.permit
+        WHERE holder BETWEEN _instance || '/' || _least AND _instance || '/' || _greatest LIMIT 1;
+        IF NOT FOUND THEN
+            RETURN NULL;
+        END IF;
     END IF;
     WITH ended AS (
         DELETE FROM huey.permit

@@ -295,8 +295,9 @@ local function without_refused(column, txns)
   return remaining
 end
 
--- A commit that only finishes tasks has no steps, and these arguments instead (see finishes.rs). If
--- it cannot be applied whole, the client sends it again as steps.
+-- A commit that only finishes tasks has no steps, and these arguments instead (see finishes.rs).
+-- The columns of its other puts follow them. If it cannot be applied whole, the client sends it again
+-- as steps.
 local packed_ids, mark_changes, other_ids, other_tokens, group_sizes, counters, sums = unpack(args, 9)
 if packed_ids then
   local claims = claims_to_change(mark_changes)
@@ -305,6 +306,7 @@ if packed_ids then
   bulk('HDEL', TASKS, packed_ids)
   if #packed_ids > 0 then release_all(packed_ids) end
   put_packed(group_sizes)
+  put_keys(unpack(args, 16, 18))
   for i, counter in ipairs(counters) do ops.add({ counter }, { NEVER }, { sums[i] }) end
 end
 
