@@ -7,6 +7,7 @@ use std::sync::Arc;
 use huey_storage::Stored;
 
 use crate::client::Client;
+use crate::format::envelope::Version;
 use crate::format::json::from_json_or_default;
 use crate::format::keys;
 use crate::format::lease::ConsumerInfo;
@@ -82,6 +83,12 @@ impl Store {
         }
         let sealed = results.get(&key).ok_or_else(|| Error::NotFound(record.id.as_str().into()))?;
         record.open_result(&self.config.sealer, &key, sealed).map(Ok)
+    }
+
+    /// Whether some consumer is running, and all those that are can read messages of `version`.
+    pub fn can_all_read(&self, version: Version) -> Result<bool> {
+        let lowest = self.live_consumers()?.iter().map(|(_, info)| info.reads).min();
+        Ok(lowest >= Some(version as u8))
     }
 
     /// The consumers that have a live lease, by name.

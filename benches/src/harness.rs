@@ -10,6 +10,7 @@ use huey::storage::Token;
 use huey::{Huey, Options};
 use huey_test_support::process::Process;
 use huey_test_support::servers::Server;
+use huey_test_support::until;
 use tempfile::TempDir;
 
 use crate::app::no_op;
@@ -91,6 +92,13 @@ impl Harness {
     /// A consumer that is ready, and is killed when it is dropped.
     pub fn start(&self, flags: &str) -> Result<Process> {
         Ok(self.spawn(flags)?.ready())
+    }
+
+    /// Like [`start`](Self::start), for a consumer that logs no tasks, as those of a drain do not.
+    pub fn start_quietly(&self, flags: &str) -> Result<Process> {
+        let consumer = self.spawn(&format!("-q {flags}"))?;
+        until("a consumer", || self.huey.consumers().is_ok_and(|all| !all.is_empty()));
+        Ok(consumer)
     }
 
     pub fn spawn(&self, words: &str) -> Result<Process> {

@@ -90,7 +90,7 @@ fn sized(storage: &str, tasks: u64, bytes: usize) -> Result<[f64; 3]> {
 /// Returns the seconds from enqueueing a chord to its result.
 fn one_chord(storage: &str, members: u64) -> Result<f64> {
     let harness = Harness::new(storage)?;
-    let (_consumer, started) = (harness.start("-w 4")?, Instant::now());
+    let (_consumer, started) = (harness.start_quietly("-w 4")?, Instant::now());
     let counted = harness
         .huey
         .enqueue(chord(no_op::map((1..=members).map(|n| (n, n)))).then(count::piped()))?;

@@ -4,14 +4,16 @@ use crate::admin::revoke;
 use crate::enqueue::stage;
 use crate::flow::group;
 use crate::flow::notices::NoticeCache;
+use crate::lifecycle::{counted, inputs};
 use crate::store::Store;
 use crate::types::error::Result;
 
 const SWEEP_SIZE: usize = 1000;
 
 pub(crate) fn clean_up(store: &Store, notices: &NoticeCache) -> Result<()> {
-    crate::lifecycle::inputs::delete_discarded(&store.client)?;
-    stage::delete_abandoned(&store.client)?;
+    counted::open_all_complete(&store.client)?;
+    inputs::delete_discarded(&store.client)?;
+    stage::take_over_abandoned(&store.client)?;
     let notices = notices.refresh(&store.client)?;
     revoke::resolve_revoked_claims(store, &notices)?;
     group::withdraw_ended_holds(&store.client, &notices)?;

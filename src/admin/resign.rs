@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use crate::admin::scan::{Observer, StoredKey, count_tasks, each_key, each_task};
 use crate::client::Client;
+use crate::enqueue::stage;
 use crate::format::envelope::OpenError;
 use crate::format::record::StoredRecord;
 use crate::format::{keys, message};
@@ -40,6 +41,8 @@ pub(crate) fn resign(store: &Store, observer: Observer<'_>) -> Result<Resigned> 
     if !store.config.sealer.signs() {
         return Err(Error::Invalid("this instance has no secret to sign with".into()));
     }
+    // The messages in a bundle can be signed again only once it has been unpacked.
+    stage::take_over_abandoned(&store.client)?;
     let mut resigned = 0;
     let mut clean = 0;
     for number in 1..=MAX_PASSES {

@@ -142,7 +142,8 @@ fn plan_retry(store: &Store, first: StoredRecord, now: Time) -> Result<RetryPlan
                 header.former_dependents.push(dependent.to);
                 continue;
             }
-            header.dependents.push(dependent);
+            // The task has already been counted at a counted gate, so it now holds a permit there.
+            header.dependents.push(Dependent { is_counted: false, ..dependent });
         }
         if header.chosen {
             txn = txn.put([keys::CHOSEN, &task.id].concat(), "", None);

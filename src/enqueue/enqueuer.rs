@@ -10,7 +10,7 @@ use huey_storage::{ErrorKind, Guard, Txn, Verdict};
 use crate::client::connection::total_size;
 use crate::enqueue::duplicates::Duplicate;
 use crate::enqueue::plan::{Message, Plan, Receipt};
-use crate::enqueue::stage;
+use crate::enqueue::{bundle, stage};
 use crate::flow::broadcast;
 use crate::store::Store;
 use crate::types::error::{Error, Result};
@@ -94,7 +94,7 @@ impl Enqueuer {
         Ok(self.announce(plan, plan.receipt()))
     }
 
-    fn enqueue_in_stages(&self, plan: Plan) -> Result<Receipt> {
+    fn enqueue_in_stages(&self, mut plan: Plan) -> Result<Receipt> {
         let Store { config, producer, .. } = &*self.store;
         let id = plan.receipt().id;
         let events = plan.events(config);
@@ -111,18 +111,25 @@ impl Enqueuer {
             return Ok(Receipt { id, is_duplicate: true });
         }
 
+        plan.count_large_gates(&self.store)?;
         let stage = plan.stage(&config.sealer);
         producer.commit_all(&stage.batches)?;
-        let is_duplicate = match producer.commit_shared(stage.open.and(claim_id))? {
+        let is_duplicate = match producer.commit_shared(stage.accept.and(claim_id))? {
             Verdict::Applied => false,
             Verdict::Refused { guard: 0, .. } => {
                 let message = "the workflow took too long to store, and none of it will run";
                 return Err(huey_storage::Error::new(ErrorKind::Unavailable, message).into());
             }
-            Verdict::Refused { .. } => producer.apply(stage.abandon)?,
+            Verdict::Refused { .. } => producer.apply(stage.name.abandon())?,
         };
-        if !is_duplicate {
-            events.iter().for_each(|event| config.listeners.notify(event));
+        if is_duplicate {
+            return Ok(Receipt { id, is_duplicate });
+        }
+        events.iter().for_each(|event| config.listeners.notify(event));
+        if stage.has_bundles
+            && let Err(error) = bundle::unpack_all(producer, &stage.name)
+        {
+            tracing::warn!(%id, %error, "the workflow is stored, but a consumer must start the rest");
         }
         Ok(Receipt { id, is_duplicate })
     }

@@ -96,6 +96,7 @@ impl Plan {
                     to: ids[later].to_string(),
                     index: input,
                     ignores_result,
+                    is_counted: false,
                 });
                 if input < MAX_LISTED_STEPS && is_callback[later] {
                     members.entry(later).or_default().push(ids[index].to_string());

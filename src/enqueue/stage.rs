@@ -1,35 +1,44 @@
 //! Stores a workflow that is too large for one transaction.
 //!
 //! Its steps are parked on a *stage*, which is a closed line, in as many transactions as they need.
-//! One last transaction opens the line, so either the whole workflow starts or none of it does.
+//! One last transaction accepts the workflow, so either all of it starts or none of it does. Usually
+//! that transaction also opens the line. If some steps are in [bundles](super::bundle), the line opens
+//! once those have been unpacked.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use huey_storage::{Capacity, Claim, Place, State, Txn};
+use huey_storage::{Place, State, Txn};
 
 use crate::client::Client;
 use crate::client::connection::total_size;
+use crate::enqueue::bundle;
 use crate::enqueue::plan::{Message, Plan};
-use crate::format::envelope::Sealer;
+use crate::format::envelope::{Sealer, Version};
 use crate::format::message::Start;
+use crate::format::stage::StageName;
 use crate::format::{keys, message};
+use crate::store::Store;
 use crate::types::error::Result;
-use crate::types::id::TaskId;
 
 const MAX_BATCH_OPS: usize = 2000;
 const MAX_BATCH_BYTES: usize = 4 << 20;
 /// A stage that has not grown for this long has been abandoned.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+/// How many tasks of an abandoned stage are read at a time. They may be bundles, which are large.
+const MAX_DELETED: usize = 50;
+/// A step that waits for this many others may get a counted gate.
+const MIN_COUNTED: usize = 1000;
 
 /// The transactions that store a large workflow.
 pub(crate) struct Stage {
+    pub name: StageName,
     /// These park the steps on the stage, and must be committed in order.
     pub batches: Vec<Txn>,
-    /// Releases the steps. It is refused if the stage has been abandoned.
-    pub open: Txn,
-    /// Marks the stage as abandoned, so that the cleaner can delete it without waiting for it to
-    /// expire.
-    pub abandon: Txn,
+    /// Lets the workflow run. It is refused if the stage has been abandoned.
+    pub accept: Txn,
+    /// Whether [`bundle::unpack_all`] must be called after that.
+    pub has_bundles: bool,
 }
 
 /// Whether a batch of this size, in operations and bytes, should take no more.
@@ -44,55 +53,109 @@ impl Plan {
         self.messages.len() > 1 && (ops > MAX_BATCH_OPS || bytes > MAX_BATCH_BYTES)
     }
 
-    pub fn stage(self, sealer: &Sealer) -> Stage {
-        let name = TaskId::fresh();
-        let line = [keys::STAGES, name.as_str()].concat();
-        let alive = [keys::STAGING, name.as_str()].concat();
-        let is_alive = || Txn::new().if_key(&alive, Some(Vec::new()));
-        let mut batches = Vec::new();
-        let mut batch = Txn::new().put(&line, "", None);
-        let mut size = (0, 0);
-        for mut message in self.messages {
-            if is_full_batch(size) {
-                batches.push(batch.put(&alive, "", Some(ABANDONED_AFTER)));
-                batch = is_alive();
-                size = (0, 0);
-            }
-            let on_stage = Place::Line(line.clone(), Capacity::Limit(0));
-            // The header remembers where the step goes once the stage has opened.
-            match std::mem::replace(&mut message.place, on_stage) {
-                Place::Line(..) => message.header.staged = true,
-                place => message.header.start = Start::of(&place).or(message.header.start),
-            }
-            size = total_size([size, message.size()]);
-            batch = batch.and(message.push(sealer));
+    /// Gives a counted gate to each step that waits for very many others, provided that some consumer
+    /// is running and that all those which are can read such messages.
+    pub fn count_large_gates(&mut self, store: &Store) -> Result<()> {
+        let is_large = |message: &&Message| {
+            message.header.dependencies.is_some_and(|waits| waits.count >= MIN_COUNTED)
+        };
+        let ids: HashSet<_> =
+            self.messages.iter().filter(is_large).map(|step| step.task.id.clone()).collect();
+        if ids.is_empty() || !store.can_all_read(Version::Second)? {
+            return Ok(());
         }
-        batches.push(batch.put(&alive, "", Some(ABANDONED_AFTER)));
-        let open = is_alive().delete(&alive).delete(&line).resize(&line, Capacity::Gate);
-        Stage { batches, open, abandon: Txn::new().delete(&alive) }
+        for Message { task, header, .. } in &mut self.messages {
+            if let Some(dependencies) = &mut header.dependencies {
+                dependencies.is_counted = ids.contains(&task.id);
+            }
+            for dependent in &mut header.dependents {
+                dependent.is_counted = ids.contains(&dependent.to);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn stage(self, sealer: &Sealer) -> Stage {
+        let name = StageName::fresh();
+        let mut others = Vec::new();
+        // The bundles come first, so that they are at the head of the line.
+        let mut bundled = self.messages.into_iter().filter_map(|message| {
+            if bundle::is_for(&message) {
+                return Some(message);
+            }
+            others.push(parked(message, &name));
+            None
+        });
+        let bundles = std::iter::from_fn(|| next_batch(sealer, &mut bundled));
+        let mut batches: Vec<_> = bundles.map(|pushes| bundle::pack(&name, &pushes)).collect();
+        let has_bundles = !batches.is_empty();
+        let mut others = others.into_iter();
+        batches.extend(std::iter::from_fn(|| next_batch(sealer, &mut others)));
+
+        let frame = |(index, batch): (usize, Txn)| {
+            let start = if index == 0 { name.begin() } else { name.if_alive() };
+            start.and(batch).and(name.keep_alive(ABANDONED_AFTER))
+        };
+        let batches = batches.into_iter().enumerate().map(frame).collect();
+        let accept = if has_bundles { bundle::accept(&name) } else { name.open() };
+        Stage { batches, accept: name.if_alive().and(accept), has_bundles, name }
     }
 }
 
-/// Deletes the steps on stages whose producer has died or given up.
-pub(crate) fn delete_abandoned(client: &Client) -> Result<()> {
+/// The message with the stage as its place. Its header remembers where it goes from there.
+fn parked(mut message: Message, stage: &StageName) -> Message {
+    match std::mem::replace(&mut message.place, stage.place()) {
+        Place::Line(..) => message.header.staged = true,
+        place => message.header.start = Start::of(&place).or(message.header.start),
+    }
+    message
+}
+
+/// Pushes as many of the steps as go into one transaction, if any are left.
+fn next_batch(sealer: &Sealer, messages: &mut impl Iterator<Item = Message>) -> Option<Txn> {
+    let mut batch = Txn::new();
+    let mut size = (0, 0);
+    let mut counted = BTreeMap::new();
+    while !is_full_batch(size)
+        && let Some(message) = messages.next()
+    {
+        for dependent in message.header.dependents.iter().filter(|it| it.is_counted) {
+            *counted.entry(message.header.gate(&dependent.to)).or_default() += 1;
+        }
+        size = total_size([size, message.size()]);
+        batch = batch.and(message.push(sealer));
+    }
+    let expectations = counted.into_iter().map(|(gate, steps)| gate.expect(steps));
+    (size.0 > 0).then(|| expectations.fold(batch, Txn::and))
+}
+
+/// Deals with the stages whose producer has died or given up. It deletes a workflow that has not been
+/// accepted, and unpacks the rest of one that has.
+pub(crate) fn take_over_abandoned(client: &Client) -> Result<()> {
     for (line, _) in client.read(|storage| storage.scan(keys::STAGES, "", 100))? {
-        let alive = line.replacen(keys::STAGES, keys::STAGING, 1);
+        let name = StageName::of_line(&line);
         // Both keys are read in one call. Opening deletes both, so separate reads could mistake a
         // stage that has just opened for an abandoned stage.
-        if client.read(|storage| storage.get(&[&line, &alive]))?.values != [Some(Vec::new()), None]
-        {
-            continue;
+        match &client.get(&[line, name.alive_key()])?[..] {
+            [Some(state), None] if state.is_empty() => delete(client, &name)?,
+            [Some(_), None] => bundle::unpack_all(client, &name)?,
+            _ => {}
         }
-        while let parked @ [_, ..] =
-            &client.read(|storage| storage.list(State::Parked, &line, None, Claim::MAX))?[..]
-        {
-            let delete = |stored: &huey_storage::Stored| {
-                let header = message::held_resources(&stored.task);
-                Txn::new().remove(&stored.task.id, stored.token).and(header.release_gates())
-            };
-            client.commit_all(&parked.iter().map(delete).collect::<Vec<_>>())?;
-        }
-        client.apply(Txn::new().delete(line))?;
     }
+    Ok(())
+}
+
+fn delete(client: &Client, stage: &StageName) -> Result<()> {
+    let line = stage.line();
+    while let parked @ [_, ..] =
+        &client.read(|storage| storage.list(State::Parked, &line, None, MAX_DELETED))?[..]
+    {
+        let delete = |stored: &huey_storage::Stored| {
+            let header = message::held_resources(&stored.task);
+            Txn::new().remove(&stored.task.id, stored.token).and(header.release_gates())
+        };
+        client.commit_all(&parked.iter().map(delete).collect::<Vec<_>>())?;
+    }
+    client.apply(Txn::new().delete(line))?;
     Ok(())
 }

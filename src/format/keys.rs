@@ -54,6 +54,8 @@ pub(crate) const COPYING: &str = "copying";
 pub(crate) const GATES: &str = "gate/";
 /// The outcomes that such a step waits for.
 pub(crate) const INPUTS: &str = "input/";
+/// How many steps a counted gate still waits for.
+pub(crate) const REMAINING: &str = "remaining/";
 /// Marks that the inputs of a gate are no longer needed.
 pub(crate) const DISCARDED_INPUTS: &str = "spent/";
 

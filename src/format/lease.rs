@@ -21,6 +21,8 @@ pub struct ConsumerInfo {
     pub lease: u64,
     /// The consumer's version of this crate.
     pub version: String,
+    /// The latest version of a message that the consumer can read. Version 0.1 does not say.
+    pub reads: u8,
     /// The kind of worker: `thread`, `process` or `async`.
     pub kind: String,
     /// How many tasks the consumer can run at once.

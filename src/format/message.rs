@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::format::envelope::{OpenError, Sealer, Segment};
+use crate::format::envelope::{OpenError, Sealer, Segment, Version};
 use crate::format::json::{is_default, to_json};
 use crate::format::subqueue::Subqueue;
 use crate::format::unique_key::{DuplicateOf, UniqueKey};
@@ -147,6 +147,9 @@ pub(crate) struct Dependencies {
     /// Whether all those steps have finished and their outcomes have been read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub read: bool,
+    /// Whether the step's gate is counted (see `lifecycle::counted`).
+    #[serde(rename = "counted", default, skip_serializing_if = "is_default")]
+    pub is_counted: bool,
 }
 
 /// What a step's first parameter takes from the outcomes that it waited for.
@@ -171,10 +174,14 @@ pub(crate) struct Dependent {
     /// Whether the waiting step takes no result, so that none is copied to it.
     #[serde(rename = "bare", default, skip_serializing_if = "is_default")]
     pub ignores_result: bool,
+    /// Whether this task is counted at the waiting step's gate, and so holds no permit there.
+    #[serde(rename = "counted", default, skip_serializing_if = "is_default")]
+    pub is_counted: bool,
 }
 
 /// The name of the gate on which a step waits. The name includes the workflow's creation time,
 /// because a chosen id can be used again by a later workflow.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Gate(pub String);
 
 impl Gate {
@@ -189,6 +196,26 @@ impl Gate {
     /// The key of the outcome that the step at `index` passes through this gate.
     pub fn input(&self, index: impl std::fmt::Display) -> String {
         format!("{}{}/{index}", keys::INPUTS, self.0)
+    }
+
+    /// The key that says how many steps a counted gate still waits for.
+    pub fn counter(&self) -> String {
+        [keys::REMAINING, &self.0].concat()
+    }
+
+    /// Makes a counted gate wait for `steps` more steps.
+    pub fn expect(&self, steps: i64) -> Txn {
+        Txn::new().add(self.counter(), steps, None).take(self.line(), self.holder(), None)
+    }
+
+    /// Makes a counted gate wait for `steps` fewer steps.
+    pub fn count_down(&self, steps: i64) -> Txn {
+        Txn::new().add(self.counter(), -steps, None)
+    }
+
+    /// The name under which the one permit on a counted gate is held.
+    pub fn holder(&self) -> String {
+        format!("{}\u{1f}", self.0)
     }
 }
 
@@ -246,27 +273,41 @@ impl Header {
         self.dependencies.is_some_and(|dependencies| !dependencies.read)
     }
 
+    /// Version 0.1 knows no counted gates.
+    fn version(&self) -> Version {
+        let is_counted = self.dependencies.is_some_and(|dependencies| dependencies.is_counted)
+            || self.dependents.iter().any(|dependent| dependent.is_counted);
+        if is_counted { Version::Second } else { Version::First }
+    }
+
     /// Takes a permit on the gate of each dependent step, so that those steps wait for this task.
     /// The permits are not held under the task's id, because a retry would then release them.
+    /// Counted gates are left out, because a task must be counted only when it is first stored.
     pub fn hold_gates(&self) -> Txn {
         let mut txn = Txn::new();
-        for dependent in &self.dependents {
+        for dependent in self.dependents.iter().filter(|dependent| !dependent.is_counted) {
             txn = txn.take(self.gate(&dependent.to).line(), dependent.holder(), None);
         }
         txn
     }
 
-    /// Releases the permits that [`hold_gates`](Self::hold_gates) took.
+    /// Stops the dependent steps from waiting for this task.
     pub fn release_gates(&self) -> Txn {
-        let mut txn = Txn::new();
-        for dependent in &self.dependents {
-            txn = txn.release(self.gate(&dependent.to).line(), dependent.holder());
-        }
-        txn
+        let release = |dependent: &Dependent| dependent.release(&self.gate(&dependent.to));
+        self.dependents.iter().map(release).fold(Txn::new(), Txn::and)
     }
 }
 
 impl Dependent {
+    /// Stops this step, which waits on `gate`, from waiting for the task that lists it.
+    pub fn release(&self, gate: &Gate) -> Txn {
+        if self.is_counted {
+            gate.count_down(1)
+        } else {
+            Txn::new().release(gate.line(), self.holder())
+        }
+    }
+
     /// The name under which the permit on this step's gate is held. The control character keeps the
     /// name from being a task's id, and the step's id keeps it distinct from those on other gates.
     fn holder(&self) -> String {
@@ -285,7 +326,8 @@ fn with_bound_fields<R>(task: &Task, then: impl FnOnce(&[&[u8]]) -> R) -> R {
 pub(crate) fn seal(sealer: &Sealer, task: &Task, header: &Header, arguments: &[u8]) -> Task {
     let parts = [&header.write(), arguments];
     let summary = || to_json(&header.held_resources());
-    let body = with_bound_fields(task, |bound| sealer.seal_with_summary(bound, &parts, summary));
+    let seal = |bound: &[&[u8]]| sealer.seal_with_summary(header.version(), bound, &parts, summary);
+    let body = with_bound_fields(task, seal);
     Task {
         id: task.id.clone(),
         name: task.name.clone(),

@@ -5,6 +5,7 @@
 pub(crate) mod canonical;
 pub(crate) mod codec;
 pub(crate) mod envelope;
+pub(crate) mod input;
 pub(crate) mod json;
 pub(crate) mod keys;
 pub(crate) mod lazy_header;
@@ -13,6 +14,7 @@ pub(crate) mod message;
 pub(crate) mod payload;
 pub(crate) mod progress;
 pub(crate) mod record;
+pub(crate) mod stage;
 pub(crate) mod strikes;
 pub(crate) mod subqueue;
 pub(crate) mod unique_key;

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use huey_storage::{Stored, Task, Time, Txn};
 use serde::{Deserialize, Serialize};
 
-use crate::format::envelope::{OpenError, Sealer, Segment};
+use crate::format::envelope::{OpenError, Sealer, Segment, Version};
 use crate::format::json::{is_default, to_json};
 use crate::format::message::StoredAttempt;
 use crate::format::subqueue::Subqueue;
@@ -64,7 +64,8 @@ impl<'a> RecordHeader<'a> {
         let message = renewed.as_ref().unwrap_or(&task.body);
         let result = if self.elsewhere.is_some() { &[][..] } else { result };
         let parts: [&[u8]; 3] = [&to_json(self), message, result];
-        sealer.seal_with_summary(&[b"record", task.id.as_bytes()], &parts, || self.summary())
+        let bound = [b"record", task.id.as_bytes()];
+        sealer.seal_with_summary(Version::First, &bound, &parts, || self.summary())
     }
 
     /// The key and value of a result that goes to the result storage.

@@ -24,6 +24,7 @@ pub use crate::admin::scan::Observer;
 pub use crate::client::TestSetup;
 pub use crate::flow::constraints::{Constraint, ConstraintKind};
 pub use crate::flow::notices::{NoticeCache, Notices};
+pub use crate::format::envelope::LATEST_VERSION;
 pub use crate::format::lease::ConsumerInfo;
 pub use crate::lifecycle::admission::state::{Admitted, Workers};
 pub use crate::lifecycle::completion::{Completion, Notifications};

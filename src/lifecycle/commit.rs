@@ -7,7 +7,7 @@ use crate::client::Client;
 use crate::client::isolate::{CommitError, ShouldRetry};
 use crate::lifecycle::completion::{Completion, Extras, Notifications};
 use crate::lifecycle::facts::Facts;
-use crate::lifecycle::finish;
+use crate::lifecycle::{counted, finish};
 use crate::statistics::buffer::MAX_RECENT;
 use crate::statistics::sample::{Outcome, Sample};
 use crate::store::Store;
@@ -78,8 +78,10 @@ pub(crate) fn commit(
         commit_first(&store.client, &mut completions, |extras| &mut extras.staged, should_retry)?;
     committed.rejected.extend(rejected);
 
-    // The transactions are moved out for the commit and back afterwards, to avoid copying results.
     name_recent_samples(&mut completions);
+    let mut counted_gates = counted::commit_together(store, &mut completions, should_retry)?;
+
+    // The transactions are moved out for the commit and back afterwards, to avoid copying results.
     let mut txns = Vec::with_capacity(completions.len());
     txns.extend(completions.iter_mut().flat_map(main_transactions).map(std::mem::take));
     let answers = store.client.commit_each(&txns, should_retry);
@@ -90,6 +92,7 @@ pub(crate) fn commit(
         // The last answer is that of the completion's own transaction.
         let mut verdict = Ok(Verdict::Applied);
         for (slot, (txn, answer)) in main_transactions(completion).zip(&mut answered) {
+            counted_gates.extend(counted::gates_in(&txn));
             *slot = txn;
             verdict = answer;
         }
@@ -116,6 +119,10 @@ pub(crate) fn commit(
             }
             Err(CommitError::GaveUp(error)) => return Err(error.into()),
         }
+    }
+
+    if let Err(error) = counted::open_if_complete(&store.client, counted_gates) {
+        tracing::warn!(%error, "cannot check whether a chord is complete; the cleaner will");
     }
 
     let answers = store.client.commit_each(&fallbacks, should_retry);
@@ -145,9 +152,10 @@ fn name_recent_samples(completions: &mut [Completion]) {
     }
 }
 
+/// The transactions of a completion that have yet to be applied, its own last.
 fn main_transactions(completion: &mut Completion) -> impl Iterator<Item = &mut Txn> {
     let optional = completion.extras.iter_mut().flat_map(|extras| &mut extras.optional);
-    optional.chain([&mut completion.txn])
+    optional.chain((!completion.is_applied).then_some(&mut completion.txn))
 }
 
 /// Commits the transactions that must come before each completion's own. The completions for which

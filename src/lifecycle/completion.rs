@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::client::connection;
 use crate::client::connection::total_size;
+use crate::format::message::Gate;
 use crate::format::record::StoredRecord;
 use crate::format::strikes;
 use crate::format::strikes::Strikes;
@@ -39,6 +40,8 @@ pub struct Completion {
     pub(crate) started: Option<Time>,
     /// Admission has already ended the claim in a commit of its own, so nothing is left to commit.
     pub(crate) is_committed: bool,
+    /// The transaction has been applied as part of one that several completions share.
+    pub(crate) is_applied: bool,
     pub(crate) extras: Option<Box<Extras>>,
 }
 
@@ -54,9 +57,20 @@ pub(crate) struct Extras {
     /// Committed in place of the completion's own transaction, if a guard other than the token
     /// refuses that.
     pub fallback: Option<Txn>,
+    /// A result that the commit has yet to add to the transaction, or to share with others.
+    pub member_result: Option<MemberResult>,
     pub notifications: Notifications,
     /// Why the storage has rejected the failure that was to replace this rejected completion.
     pub failure_rejected_for: Option<String>,
+}
+
+/// The result of a member of a chord, on its way to the callback's counted gate.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct MemberResult {
+    pub gate: Gate,
+    pub index: usize,
+    pub finished: Time,
+    pub result: Vec<u8>,
 }
 
 /// What the listeners are told once a completion is committed.
@@ -109,6 +123,15 @@ impl Completion {
         self.extras.as_ref().map_or(&[], |extras| &extras.optional)
     }
 
+    pub(super) fn member_result(&self) -> Option<&MemberResult> {
+        self.extras.as_ref()?.member_result.as_ref()
+    }
+
+    /// Whether nothing is committed for this but a compact transaction.
+    pub(super) fn is_compact(&self) -> bool {
+        self.txn.is_compact() && self.optional().is_empty()
+    }
+
     pub(crate) fn with_optional(mut self, txns: impl IntoIterator<Item = Txn>) -> Self {
         txns.into_iter().for_each(|txn| self.extras().optional.push(txn));
         self
@@ -141,7 +164,9 @@ impl Completion {
     /// How many of these completions, from the first, go into one commit.
     pub fn batch_length(completions: &[Self]) -> usize {
         let size = |completion: &Self| {
-            total_size(completion.optional().iter().chain([&completion.txn]).map(Txn::size))
+            let txns = completion.optional().iter().chain([&completion.txn]);
+            let result = completion.member_result().map(|member| (0, member.result.len()));
+            total_size(txns.map(Txn::size).chain(result))
         };
         connection::batch_length(completions.iter().map(size))
     }

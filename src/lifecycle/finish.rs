@@ -99,8 +99,7 @@ fn free_and_pass_on(
     // With `unique_for`, the key of a task that has run stays until it expires.
     let keys_to_free =
         task.header.unique.iter().filter(|key| !key.is_window || facts.started.is_none());
-    completion
-        .and(inputs::pass_on(facts, task, outcome))
+    inputs::pass_on(completion, facts, task, outcome)
         .and(inputs::discard(task))
         .with_optional(keys_to_free.map(|key| key.free(&task.stored)))
 }
@@ -175,5 +174,5 @@ fn add_follow_ups(
     let stage = plan.stage(sealer);
     completion.extras().staged =
         stage.batches.into_iter().map(|batch| batch.and(task.if_unchanged())).collect();
-    requeue::or_hand_back(&task.stored, completion.and(stage.open))
+    requeue::or_hand_back(&task.stored, completion.and(stage.accept))
 }

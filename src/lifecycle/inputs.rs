@@ -3,15 +3,16 @@
 //! A step waits on a gate, on which each step that it depends on holds a permit. A step that finishes
 //! writes its outcome as an *input* of each dependent, and releases its permits. So a dependent is
 //! claimed only once, after all its inputs are there. `admission::inputs` then reads them.
+//! A step that waits for very many others has a [counted](super::counted) gate instead.
 
-use huey_storage::{Time, Txn};
-use serde::{Deserialize, Serialize};
+use huey_storage::Txn;
 
 use crate::client::Client;
 use crate::format::envelope::Sealer;
-use crate::format::json::to_json;
+use crate::format::input::Input;
 use crate::format::keys;
-use crate::format::message::{Dependencies, Gate};
+use crate::format::message::{Dependencies, Dependent, Gate};
+use crate::lifecycle::completion::{Completion, MemberResult};
 use crate::lifecycle::facts::Facts;
 use crate::task::loaded::LoadedTask;
 use crate::types::error::Result;
@@ -20,42 +21,49 @@ use crate::types::failure::Failure;
 /// A step with more inputs than this has them deleted later, and not in the commit that ends it.
 const MAX_DELETED_AT_ONCE: usize = 100;
 const PAGE_SIZE: usize = 1000;
-
-/// What an input says beside the result.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Input {
-    /// The id of the step that wrote it.
-    pub from: String,
-    pub finished: Time,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub failure: Option<Failure>,
-}
-
-impl Input {
-    /// An input and its encoded result, unless the value is damaged or not signed.
-    pub fn open(sealer: &Sealer, key: &str, sealed: &[u8]) -> Option<(Self, Vec<u8>)> {
-        let [input, result] = sealer.open(&[b"input", key.as_bytes()], sealed).ok()?;
-        Some((serde_json::from_slice(input.of(sealed)).ok()?, result.of(sealed).to_vec()))
-    }
-}
+/// A larger result gains nothing from sharing an input with others.
+const MAX_SHARED_BYTES: usize = 4 << 10;
 
 /// Gives a task's outcome to the steps that depend on it, and stops holding them up.
 pub(super) fn pass_on(
+    mut completion: Completion,
     facts: Facts<'_>,
     task: &LoadedTask,
     outcome: Result<&[u8], &Failure>,
-) -> Txn {
+) -> Completion {
+    let result_for = |dependent: &Dependent| {
+        outcome.ok().filter(|_| !dependent.ignores_result).unwrap_or_default()
+    };
+    if let [dependent @ Dependent { is_counted: true, .. }] = &task.header.dependents[..]
+        && outcome.is_ok()
+        && result_for(dependent).len() <= MAX_SHARED_BYTES
+    {
+        completion.extras().member_result = Some(MemberResult {
+            gate: task.header.gate(&dependent.to),
+            index: dependent.index,
+            finished: facts.now,
+            result: result_for(dependent).into(),
+        });
+        return completion;
+    }
     let mut txn = task.header.release_gates();
     for dependent in &task.header.dependents {
         let input =
             Input { from: task.id().into(), finished: facts.now, failure: outcome.err().cloned() };
-        let result = outcome.ok().filter(|_| !dependent.ignores_result).unwrap_or_default();
-        let key = task.header.gate(&dependent.to).input(dependent.index);
-        let sealed =
-            facts.config.sealer.seal(&[b"input", key.as_bytes()], &[&to_json(&input), result]);
-        txn = txn.put(key, sealed, None);
+        let gate = task.header.gate(&dependent.to);
+        let (key, value) =
+            input.seal(&facts.config.sealer, &gate, dependent.index, result_for(dependent));
+        txn = txn.put(key, value, None);
     }
-    txn
+    completion.and(txn)
+}
+
+/// Gives the result of member `id` to its counted gate, without sharing an input with others.
+pub(super) fn pass_on_alone(sealer: &Sealer, id: &str, member: MemberResult) -> Txn {
+    let MemberResult { gate, index, finished, result } = member;
+    let input = Input { from: id.into(), finished, failure: None };
+    let (key, value) = input.seal(sealer, &gate, index, &result);
+    gate.count_down(1).put(key, value, None)
 }
 
 /// Deletes a task's own inputs. If there are many, or some have yet to arrive, it only marks them
@@ -76,7 +84,9 @@ pub(super) fn discard(task: &LoadedTask) -> Txn {
 pub(crate) fn delete_discarded(client: &Client) -> Result<()> {
     for (gate, _) in client.scan_all(keys::DISCARDED_INPUTS)? {
         let gate = Gate(gate);
-        let have_all_arrived = client.holders(&gate.line())?.is_empty();
+        // A member that is still in a bundle on a stage does not hold its gate yet.
+        let have_all_arrived = client.read(|it| it.scan(keys::STAGES, "", 1))?.is_empty()
+            && client.holders(&gate.line())?.is_empty();
         while let page @ [_, ..] =
             &client.read(|storage| storage.scan(&gate.input(""), "", PAGE_SIZE))?[..]
         {

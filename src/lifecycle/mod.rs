@@ -13,13 +13,14 @@
 //! - It is *retried* when it is stored again with a changed header ([`complete`]).
 //! - It is *handed back* when it returns to a queue or a line unchanged ([`requeue`]).
 //!
-//! Only `admission`, `commit` and `progress` do I/O. The other modules are functions from facts to
-//! a transaction.
+//! Only `admission`, `commit`, `counted` and `progress` do I/O. The other modules are functions from
+//! facts to a transaction.
 
 pub(crate) mod admission;
 pub(crate) mod commit;
 pub(crate) mod complete;
 pub(crate) mod completion;
+pub(crate) mod counted;
 pub(crate) mod effects;
 pub(crate) mod facts;
 pub(crate) mod finish;

@@ -186,7 +186,8 @@ fn a_consumer_s_death_counts_as_a_crash_only_for_a_suspect_that_ran_alone() {
 
 #[test]
 fn a_finished_step_passes_its_outcome_to_its_dependents_even_if_it_failed() {
-    let dependents = vec![Dependent { to: "next".into(), index: 4, ignores_result: false }];
+    let dependents =
+        vec![Dependent { to: "next".into(), index: 4, ignores_result: false, is_counted: false }];
     let completion = after(
         claimed("send", &Header { dependents, ..Header::default() }),
         Err(RunError::TimedOut),

@@ -134,7 +134,8 @@ fn join(
             steps[end].dependents.push(StepDependent { distance: start + at - end, input: index });
         }
         if !ends.is_empty() {
-            step.dependencies = Some(Dependencies { count: ends.len(), shape, read: false });
+            let count = ends.len();
+            step.dependencies = Some(Dependencies { count, shape, read: false, is_counted: false });
         } else if let (Target::Linked(signature), Ok(rest)) = (&step.target, &step.arguments) {
             // A chord without members has nothing to wait for, so its callback gets an empty list.
             step.arguments = codec::with_first(signature.parameters, b"[]", rest);

@@ -7,8 +7,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::app::scene;
 
-pub const ALL: [&TaskDef; 8] = [
+pub const ALL: [&TaskDef; 9] = [
     length::DEF,
+    total_length::DEF,
     large_result::DEF,
     in_turn::DEF,
     reads_values::DEF,
@@ -28,6 +29,11 @@ pub fn large_result(kilobytes: usize) -> String {
 #[task]
 pub fn length(text: String) -> usize {
     text.len()
+}
+
+#[task]
+pub fn total_length(texts: Vec<String>) -> usize {
+    texts.iter().map(String::len).sum()
 }
 
 #[task]

@@ -7,13 +7,14 @@ use huey::{Context, Control, Failure, TaskDef, TaskId, chord, task};
 
 use crate::app::{add, note, scene};
 
-pub const ALL: [&TaskDef; 12] = [
+pub const ALL: [&TaskDef; 13] = [
     controlled::DEF,
     double::DEF,
     sum::DEF,
     tally::DEF,
     handle::DEF,
     fan_out::DEF,
+    enqueues_chord::DEF,
     unless_open::DEF,
     reports::DEF,
     awaits_cancel::DEF,
@@ -69,6 +70,13 @@ pub fn fan_out(ctx: &Context, count: i64) -> anyhow::Result<TaskId> {
     let total = ctx.enqueue(chord(add::map((0..count).map(|n| (n, 1)))).then(sum::piped()))?;
     anyhow::ensure!(ctx.is_last_attempt(), "not yet");
     Ok(total.id().clone())
+}
+
+/// Enqueues a chord at once, and not as a follow-up. Its callback has the id "total".
+#[task]
+pub fn enqueues_chord(ctx: &Context, count: i64) -> huey::Result<()> {
+    let members = add::map((0..count).map(|n| (n, 0)));
+    ctx.huey().enqueue(chord(members).then(sum::piped()).id("total")).map(drop)
 }
 
 #[task]

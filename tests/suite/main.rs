@@ -27,6 +27,7 @@ mod handles;
 mod hooks;
 mod inspecting;
 mod kit;
+mod large_chords;
 mod limits;
 mod lingering;
 mod locks;

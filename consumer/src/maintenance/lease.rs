@@ -1,7 +1,7 @@
 //! The lease is a key that says that this consumer is alive. It is renewed by a thread that does
 //! nothing else, so a consumer keeps its tasks however long they run.
 
-use huey::internal::{ConsumerInfo, Runner};
+use huey::internal::{ConsumerInfo, LATEST_VERSION, Runner};
 use huey::storage::Time;
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +75,7 @@ impl Lease<'_> {
             renewed: Time::now(),
             lease: settings.lease.as_secs(),
             version: env!("CARGO_PKG_VERSION").into(),
+            reads: LATEST_VERSION,
             kind: settings.kind.name().into(),
             workers: settings.workers,
             queues: settings.queues.iter().map(|(queue, _)| queue.clone()).collect(),

@@ -13,12 +13,23 @@ use self::key::{Key, TAG_BYTES};
 use crate::types::error::{Error, Result};
 
 const MAGIC: u8 = b'H';
-const VERSION: u8 = 1;
 const SIGNED: u8 = 1;
 const ENCRYPTED: u8 = 2;
 const COMPRESSED: u8 = 4;
 /// An envelope starts with the magic byte, the version and the flags.
 const HEAD_BYTES: usize = 3;
+
+/// The version of an envelope. Both have the same layout.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Version {
+    /// Every release can use the contents.
+    First = 1,
+    /// Version 0.1 would use the contents wrongly, and so must leave them for a later release.
+    Second = 2,
+}
+
+/// The latest version that this build can read.
+pub const LATEST_VERSION: u8 = Version::Second as u8;
 
 /// Why an envelope was not opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -118,13 +129,14 @@ impl Sealer {
     /// stored in the envelope. An envelope that is copied to another task or key is therefore
     /// rejected.
     pub fn seal(&self, bound: &[&[u8]], parts: &[&[u8]]) -> Vec<u8> {
-        self.seal_with_summary(bound, parts, Vec::new)
+        self.seal_with_summary(Version::First, bound, parts, Vec::new)
     }
 
     /// Like [`seal`](Self::seal). If the parts are compressed or encrypted, the bytes from
     /// `summary` are stored before them as plain text, for readers that cannot open the envelope.
     pub fn seal_with_summary(
         &self,
+        version: Version,
         bound: &[&[u8]],
         parts: &[&[u8]],
         summary: impl FnOnce() -> Vec<u8>,
@@ -143,9 +155,10 @@ impl Sealer {
             packed = Some(key.encrypt(&plain));
             flags |= ENCRYPTED;
         }
+        let head = [MAGIC, version as u8, flags];
         let mut envelope = match packed {
-            Some(packed) => framed(&[MAGIC, VERSION, flags], &[&summary(), &packed]),
-            None => framed(&[MAGIC, VERSION, flags], parts),
+            Some(packed) => framed(&head, &[&summary(), &packed]),
+            None => framed(&head, parts),
         };
         if let Some(key) = signer {
             envelope.extend(key.sign(bound, &envelope));
@@ -176,8 +189,8 @@ impl Sealer {
         let &[MAGIC, version, flags, ..] = envelope else { return Err(OpenError::Malformed) };
         let (signed, key) = self.check(bound, envelope, flags)?;
         match (version, flags & !(SIGNED | ENCRYPTED | COMPRESSED)) {
-            (VERSION, 0) => {}
-            (0 | VERSION, _) => return Err(OpenError::Malformed),
+            (1..=LATEST_VERSION, 0) => {}
+            (..=LATEST_VERSION, _) => return Err(OpenError::Malformed),
             (newer, _) => return Err(OpenError::Newer(newer)),
         }
         // The compressed or encrypted data is the second part, after the summary.
@@ -244,7 +257,9 @@ impl Sealer {
         let (summary, is_changed) = revise(&mut parts)?;
         let parts: Vec<_> = parts.iter().map(Vec::as_slice).collect();
         let is_due = is_changed || self.is_outdated(bound, envelope);
-        Ok(is_due.then(|| self.seal_with_summary(bound, &parts, || summary)))
+        let is_first = matches!(envelope, [_, version, ..] if *version == Version::First as u8);
+        let version = if is_first { Version::First } else { Version::Second };
+        Ok(is_due.then(|| self.seal_with_summary(version, bound, &parts, || summary)))
     }
 
     /// Whether a valid envelope would be sealed differently now, because the first secret or the

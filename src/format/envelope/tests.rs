@@ -53,14 +53,15 @@ fn added_parts_are_passed_over_and_a_newer_version_is_named() {
     let mut sealed = plain.seal(&[], &[b"one", b"added later"]);
     assert_eq!(plain.open::<1>(&[], &sealed).unwrap()[0].of(&sealed), b"one");
     assert_eq!(plain.open::<3>(&[], &sealed).err(), Some(OpenError::Malformed));
-    sealed[1] = 2;
-    assert_eq!(plain.open::<1>(&[], &sealed).err(), Some(OpenError::Newer(2)));
+    sealed[1] = 3;
+    assert_eq!(plain.open::<1>(&[], &sealed).err(), Some(OpenError::Newer(3)));
 }
 
 #[test]
 fn encryption_never_repeats_itself_and_needs_the_secret() {
     let hiding = sealer("app", &["old"], SealOptions { encrypts: true, ..SealOptions::default() });
-    let [one, two] = [(); 2].map(|()| hiding.seal_with_summary(&[], &[b"text"], || b"gist".into()));
+    let [one, two] = [(); 2]
+        .map(|()| hiding.seal_with_summary(Version::First, &[], &[b"text"], || b"gist".into()));
     assert_ne!(one, two);
     assert_eq!(summary(&one), b"gist");
     assert_eq!(Sealer::default().open::<1>(&[], &one).err(), Some(OpenError::Encrypted));
@@ -76,6 +77,6 @@ fn nothing_expands_past_the_limit() {
     let length = (size as u32).to_be_bytes().to_vec();
     let mut bomb = flate2::write::DeflateEncoder::new(length, flate2::Compression::fast());
     bomb.write_all(&vec![0; size]).unwrap();
-    let sealed = framed(&[MAGIC, VERSION, COMPRESSED], &[b"", &bomb.finish().unwrap()]);
+    let sealed = framed(&[MAGIC, LATEST_VERSION, COMPRESSED], &[b"", &bomb.finish().unwrap()]);
     assert_eq!(Sealer::default().open::<1>(&[], &sealed).err(), Some(OpenError::Malformed));
 }

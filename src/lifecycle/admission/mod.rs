@@ -4,7 +4,8 @@
 //! because the storage is unreachable, is handed back.
 
 pub(crate) mod duplicates;
-pub(crate) mod inputs;
+pub(crate) mod input_reader;
+mod inputs;
 pub(crate) mod permits;
 pub(crate) mod state;
 pub(crate) mod steps;

@@ -1,0 +1,83 @@
+//! A *bundle* holds the pushes of many members of a large chord, as one task on a stage.
+//!
+//! To park each member and then move it to its queue would cost about as much as enqueueing it twice.
+//! Bundles are quick to store. Once the workflow has been accepted, its producer unpacks them, which
+//! pushes the members straight into their queues. If the producer dies, a cleaner unpacks the rest.
+
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use flate2::Compression;
+use flate2::bufread::DeflateDecoder;
+use flate2::write::DeflateEncoder;
+use huey_storage::{State, Stored, Task, Txn};
+
+use crate::client::Client;
+use crate::enqueue::plan::Message;
+use crate::format::stage::StageName;
+use crate::types::error::Result;
+use crate::types::id::TaskId;
+use crate::types::options::Options;
+
+/// The task name of a bundle. No function can have this name.
+const NAME: &str = "(steps of a workflow)";
+/// A cleaner takes over once no bundle has been unpacked for this long.
+const TAKEN_OVER_AFTER: Duration = Duration::from_secs(10);
+
+/// Whether a step goes into a bundle. Such a step is counted at a gate, so the consumers are known to
+/// be of a release that can unpack bundles.
+pub(super) fn is_for(message: &Message) -> bool {
+    let header = &message.header;
+    header.dependencies.is_none() && header.dependents.iter().any(|it| it.is_counted)
+}
+
+/// The transaction that parks `pushes` on a stage as a bundle. The priority keeps it ahead of the
+/// steps that are parked later.
+pub(super) fn pack(stage: &StageName, pushes: &Txn) -> Txn {
+    let bundle = Task {
+        id: TaskId::fresh().to_string(),
+        name: NAME.into(),
+        queue: Options::new().queue_name().into(),
+        group: String::new(),
+        priority: i32::MAX,
+        body: encode(pushes).expect("writing to memory does not fail"),
+    };
+    Txn::new().push(bundle, stage.place())
+}
+
+/// Marks a workflow that has bundles as accepted.
+pub(super) fn accept(stage: &StageName) -> Txn {
+    stage.keep_alive(TAKEN_OVER_AFTER).put(stage.line(), "accepted", None)
+}
+
+/// Unpacks the bundles of an accepted workflow in order, and then opens its stage. Any number of
+/// processes may do this at once, because a bundle is removed by the transaction that unpacks it.
+pub(super) fn unpack_all(client: &Client, stage: &StageName) -> Result<()> {
+    let line = stage.line();
+    while let Some(Stored { task, token, .. }) = client
+        .read(|storage| storage.list(State::Parked, &line, None, 1))?
+        .pop_if(|first| first.task.name == NAME)
+    {
+        let pushes = decode(&task.body).unwrap_or_else(|error| {
+            tracing::error!(%error, "some steps of a workflow are damaged, and count as lost");
+            Txn::new()
+        });
+        let removal = Txn::new().remove(&task.id, token);
+        client.apply(removal.and(pushes).and(stage.keep_alive(TAKEN_OVER_AFTER)))?;
+    }
+    client.apply(stage.open())?;
+    Ok(())
+}
+
+/// The members of a chord are much alike, so a bundle shrinks to a fraction of its size.
+fn encode(pushes: &Txn) -> io::Result<Vec<u8>> {
+    let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(&rmp_serde::to_vec(pushes).map_err(io::Error::other)?)?;
+    encoder.finish()
+}
+
+fn decode(body: &[u8]) -> io::Result<Txn> {
+    let mut encoded = Vec::new();
+    DeflateDecoder::new(body).take(Txn::MAX_BYTES as u64).read_to_end(&mut encoded)?;
+    rmp_serde::from_slice(&encoded).map_err(io::Error::other)
+}
