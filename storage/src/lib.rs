@@ -230,6 +230,12 @@ pub trait Storage: Display + Send + Sync + 'static {
         self.commit(CommitId::fresh(), &[]).map(drop)
     }
 
+    /// Whether commits are applied by a server, so that two at a time are faster than one.
+    #[doc(hidden)]
+    fn has_server(&self) -> bool {
+        false
+    }
+
     /// Reads the version of the stored data.
     #[doc(hidden)]
     fn format(&self) -> Result<Format> {

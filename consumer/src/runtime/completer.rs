@@ -1,19 +1,24 @@
 //! The completer commits all the completions that are waiting, together. It keeps them through an
 //! outage of any length. The application's listeners run on a thread of their own.
+//!
+//! One commit at a time leaves a server idle while the commit is prepared and while it is written to
+//! disk. So when completions pile up during a commit, a second thread commits them.
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, at, bounded, never, select_biased};
-use huey::internal::{Completion, Notifications, Runner};
-use huey::storage::ErrorKind;
+use huey::internal::{Completion, Core, Notifications, Runner};
+use huey::storage::{ErrorKind, prioritize_this_thread};
 
 use crate::error::Result;
 use crate::runtime::linger::{LINGER, Linger};
 use crate::state::claims::Entry;
 use crate::state::health::Activity;
 use crate::state::statistics::Statistics;
-use crate::state::workload::{CompleterChannels, Workload};
+use crate::state::workload::{CompleterChannels, PILE, Workload};
 use crate::util::latch::Latch;
 use crate::util::outage::OutageLog;
 use crate::util::thread::spawn;
@@ -41,7 +46,22 @@ impl Completer<'_> {
             let _alive = alive;
             notifications.iter().for_each(|notifications| runner.deliver(notifications));
         })?;
-        self.commit_until(done, channels, listeners)?;
+        // The first thread outlasts the second, which passes its rejected completions back to it.
+        let second_ended = Latch::default();
+        let first_ended = Latch::default();
+        thread::scope(|scope| {
+            let second = thread::Builder::new().name("huey-completer-2".into());
+            let second = second.spawn_scoped(scope, || {
+                let _ending = second_ended.set_on_drop();
+                prioritize_this_thread();
+                self.commit_piled_up([done, &first_ended], channels, &listeners)
+            })?;
+            let ending = first_ended.set_on_drop();
+            let first = self.commit_until(&second_ended, channels, &listeners);
+            drop(ending);
+            first.and(second.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        })?;
+        drop(listeners);
         select_biased! {
             recv(listeners_ended) -> _ => {}
             recv(self.halting.signal) -> _ => {}
@@ -49,11 +69,39 @@ impl Completer<'_> {
         Ok(())
     }
 
+    /// The second thread's work, until one of `ends` is set.
+    fn commit_piled_up(
+        &self,
+        ends: [&Latch; 2],
+        CompleterChannels { completions, piled_up, .. }: &CompleterChannels,
+        listeners: &Sender<Notifications>,
+    ) -> Result<()> {
+        let mut outage = OutageLog::new("commit outcomes");
+        let has_server = self.runner.huey().client().storage().has_server();
+        let piled_up = if has_server { piled_up } else { &never() };
+        loop {
+            select_biased! {
+                recv(ends[0].signal) -> _ => return Ok(()),
+                recv(ends[1].signal) -> _ => return Ok(()),
+                recv(piled_up) -> _ => {}
+            }
+            let count = completions.len();
+            if count >= PILE {
+                let batch = completions.try_iter().take(count).collect();
+                let rejected = self.commit(batch, &mut outage, listeners)?;
+                if rejected.is_empty() {
+                    outage.succeeded();
+                }
+                rejected.into_iter().for_each(|completion| self.workload.submit_again(completion));
+            }
+        }
+    }
+
     fn commit_until(
         &self,
         done: &Latch,
-        CompleterChannels { completions, urgent }: &CompleterChannels,
-        listeners: Sender<Notifications>,
+        CompleterChannels { completions, urgent, .. }: &CompleterChannels,
+        listeners: &Sender<Notifications>,
     ) -> Result<()> {
         let mut outage = OutageLog::new("commit outcomes");
         let mut waiting = Vec::new();
@@ -86,7 +134,7 @@ impl Completer<'_> {
             }
             let rest = waiting.split_off(Completion::batch_length(&waiting));
             let batch = std::mem::replace(&mut waiting, rest);
-            let newly_rejected = self.commit(batch, &mut outage, &listeners)?;
+            let newly_rejected = self.commit(batch, &mut outage, listeners)?;
             linger.record_commit();
             if !newly_rejected.is_empty() {
                 rejected.extend(newly_rejected);

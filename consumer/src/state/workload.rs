@@ -20,6 +20,8 @@ use crate::util::wake_up::WakeUp;
 /// The most claimed tasks that are not running. This includes those whose completions are uncommitted.
 pub(crate) const MAX_HELD_TASKS: usize = 3 * Claim::MAX;
 pub(crate) const MAX_HELD_BYTES: usize = 16 << 20;
+/// This many waiting completions are worth a commit beside the one that is under way.
+pub(crate) const PILE: usize = 900;
 
 pub(crate) struct Workload {
     pub claims: Claims,
@@ -28,6 +30,7 @@ pub(crate) struct Workload {
     pub timings: Timings,
     completions: Sender<Completion>,
     urgent: Sender<()>,
+    piled_up: Sender<()>,
     /// The dispatcher sleeps on this.
     pub wake_up: WakeUp,
     /// Some task may have become ready since the dispatcher last claimed.
@@ -41,6 +44,8 @@ pub(crate) struct CompleterChannels {
     pub completions: Receiver<Completion>,
     /// Has a message if the completer should commit without waiting for more completions.
     pub urgent: Receiver<()>,
+    /// Has a message if there has been a [`PILE`] of completions.
+    pub piled_up: Receiver<()>,
 }
 
 /// The storage wakes this when a task has become ready.
@@ -56,6 +61,7 @@ impl Workload {
         let (jobs, job_sender) = JobQueue::new();
         let (completions, completion_receiver) = unbounded();
         let (urgent, urgent_receiver) = bounded(1);
+        let (piled_up, piled_up_receiver) = bounded(1);
         let (claims, slots, timings, wake_up, has_work, waits_for_work) = Default::default();
         (
             Self {
@@ -65,12 +71,17 @@ impl Workload {
                 timings,
                 completions,
                 urgent,
+                piled_up,
                 wake_up,
                 has_work,
                 waits_for_work,
             },
             job_sender,
-            CompleterChannels { completions: completion_receiver, urgent: urgent_receiver },
+            CompleterChannels {
+                completions: completion_receiver,
+                urgent: urgent_receiver,
+                piled_up: piled_up_receiver,
+            },
         )
     }
 
@@ -180,6 +191,14 @@ impl Workload {
         if completion.is_hand_back {
             self.claims.add_returning();
         }
+        self.submit_again(completion);
+        if self.completions.len() >= PILE {
+            let _ = self.piled_up.try_send(());
+        }
+    }
+
+    /// Passes to the completer a completion that has been submitted before.
+    pub fn submit_again(&self, completion: Completion) {
         let is_urgent = completion.is_urgent();
         // This fails only after the completer has ended, and the master then hands the task back.
         let _ = self.completions.send(completion);

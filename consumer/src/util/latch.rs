@@ -28,6 +28,11 @@ impl Latch {
         locked(&self.sender).take();
     }
 
+    /// Returns a guard that sets the latch when it is dropped, also by a panic.
+    pub fn set_on_drop(&self) -> SetOnDrop<'_> {
+        SetOnDrop(self)
+    }
+
     pub fn is_set(&self) -> bool {
         self.flag.load(SeqCst)
     }
@@ -35,5 +40,13 @@ impl Latch {
     /// Sleeps for `time` and returns true, or returns false as soon as the latch is set.
     pub fn sleep(&self, time: Duration) -> bool {
         self.signal.recv_timeout(time) == Err(RecvTimeoutError::Timeout)
+    }
+}
+
+pub(crate) struct SetOnDrop<'a>(&'a Latch);
+
+impl Drop for SetOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.set();
     }
 }

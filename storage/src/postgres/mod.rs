@@ -272,6 +272,10 @@ impl Storage for Postgres {
         self.database.migrate()
     }
 
+    fn has_server(&self) -> bool {
+        true
+    }
+
     fn format(&self) -> Result<Format> {
         Ok(match self.database.read_format()? {
             format @ schema::FORMAT => Format::Current(format),

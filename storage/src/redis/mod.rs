@@ -249,6 +249,10 @@ impl Storage for Redis {
         Ok(keys + permits)
     }
 
+    fn has_server(&self) -> bool {
+        true
+    }
+
     fn format(&self) -> Result<Format> {
         Ok(self.scripts.format_and_time()?.0)
     }

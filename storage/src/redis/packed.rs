@@ -12,9 +12,6 @@ use crate::{Guard, Txn};
 /// Older claims are forgotten, and the server then unpacks them.
 const MAX_REMEMBERED: usize = 256;
 
-const STILL_CLAIMED: u8 = b'1';
-const FINISHED: u8 = b'0';
-
 struct PackedClaim {
     token: i64,
     /// When the claim was made, by the server's clock.
@@ -23,7 +20,7 @@ struct PackedClaim {
     text: String,
     /// The range of each id in `text`, and its position in the claim, sorted by id.
     ids: Vec<(Range<usize>, usize)>,
-    marks: Vec<u8>,
+    is_claimed: Vec<bool>,
 }
 
 impl PackedClaim {
@@ -37,19 +34,20 @@ impl PackedClaim {
     }
 }
 
-/// The marks of one claim before and after a commit.
+/// The tasks that a commit takes out of one claim. Two commits may change one claim at the same time.
 pub(super) struct MarkChange {
     token: i64,
     time: i64,
-    old: Vec<u8>,
-    new: Vec<u8>,
-    finished: usize,
+    positions: Vec<usize>,
 }
 
 impl Pack for MarkChange {
+    /// Each series of consecutive positions goes as its first and its last, counted from 1.
     fn pack(&self, out: &mut Vec<u8>) {
-        let Self { token, time, old, new, finished } = self;
-        let parts: [&dyn Pack; _] = [token, time, &&**old, &&**new, finished];
+        let Self { token, time, positions } = self;
+        let series = positions.chunk_by(|a, b| a + 1 == *b);
+        let bounds = Vec::from_iter(series.flat_map(|it| [it[0] + 1, it[it.len() - 1] + 1]));
+        let parts: [&dyn Pack; _] = [token, time, &bounds, &positions.len()];
         parts.pack(out);
     }
 }
@@ -77,8 +75,8 @@ impl PackedClaims {
         ids.sort_by_key(|&(_, position)| in_order[position]);
         let mut claims = locked(&self.0);
         claims.truncate(MAX_REMEMBERED - 1);
-        let marks = vec![STILL_CLAIMED; ids.len()];
-        claims.push_front(PackedClaim { token, time, text, ids, marks });
+        let is_claimed = vec![true; ids.len()];
+        claims.push_front(PackedClaim { token, time, text, ids, is_claimed });
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,34 +93,33 @@ impl PackedClaims {
             let found = claims.iter().find(|claim| claim.token == token).and_then(|claim| {
                 last_index = claim.index_of(id, last_index + 1)?;
                 let position = claim.ids[last_index].1;
-                (claim.marks[position] == STILL_CLAIMED).then_some((claim, position))
+                claim.is_claimed[position].then_some((claim.time, position))
             });
-            let Some((PackedClaim { time, marks, .. }, position)) = found else {
+            let Some((time, position)) = found else {
                 all.other_ids.push(id);
                 all.other_tokens.push(token);
                 continue;
             };
             let index = all.changes.iter().position(|it| it.token == token).unwrap_or_else(|| {
-                let (old, new) = (marks.clone(), marks.clone());
-                all.changes.push(MarkChange { token, time: *time, old, new, finished: 0 });
+                all.changes.push(MarkChange { token, time, positions: Vec::new() });
                 all.changes.len() - 1
             });
-            all.changes[index].new[position] = FINISHED;
-            all.changes[index].finished += 1;
+            all.changes[index].positions.push(position);
             all.packed_ids.push(id);
         }
+        all.changes.iter_mut().for_each(|change| change.positions.sort());
         all
     }
 
     /// Notes that the server has applied these changes.
     pub fn record(&self, changes: Vec<MarkChange>) {
         let mut claims = locked(&self.0);
-        for MarkChange { token, new, .. } in changes {
+        for MarkChange { token, positions, .. } in changes {
             if let Some(claim) = claims.iter_mut().find(|claim| claim.token == token) {
-                claim.marks = new;
+                positions.into_iter().for_each(|position| claim.is_claimed[position] = false);
             }
         }
-        claims.retain(|claim| claim.marks.contains(&STILL_CLAIMED));
+        claims.retain(|claim| claim.is_claimed.contains(&true));
     }
 
     /// Forgets the claims that the server unpacks when it gets these transactions as steps.

@@ -300,9 +300,9 @@ end
 -- as steps.
 local packed_ids, mark_changes, other_ids, other_tokens, group_sizes, counters, sums = unpack(args, 9)
 if packed_ids then
-  local claims = claims_to_change(mark_changes)
+  local claims = changed_claims(mark_changes)
   if not claims or #other_ids > 0 and not finish_together(other_ids, other_tokens) then return false end
-  change_marks(claims, mark_changes)
+  store_changed_claims(claims)
   bulk('HDEL', TASKS, packed_ids)
   if #packed_ids > 0 then release_all(packed_ids) end
   put_packed(group_sizes)

@@ -71,23 +71,37 @@ local function read_tasks(ids)
   return { rows, claims, ids }
 end
 
--- Each change has a claim's token and time, its old and its new marks, and how many tasks leave it.
--- Returns the claims, or nil if one of them is not as the client believes.
-local function claims_to_change(changes)
+-- Returns `marks` with a 0 from each first position in `bounds` to the last that follows it, or nil if
+-- one of those tasks is no longer claimed.
+local function without(marks, bounds)
+  local pieces, done = {}, 0
+  for i = 1, #bounds, 2 do
+    local first, last = bounds[i], bounds[i + 1]
+    if string.sub(marks, first, last) ~= string.rep('1', last - first + 1) then return nil end
+    pieces[i], pieces[i + 1] = string.sub(marks, done + 1, first - 1), string.rep('0', last - first + 1)
+    done = last
+  end
+  return table.concat(pieces) .. string.sub(marks, done + 1)
+end
+
+-- Each change has a claim's token and time, the bounds of the tasks that leave it, and their number.
+-- Returns the claims with their new marks, or nil if one of them is not as the client believes.
+local function changed_claims(changes)
   local claims = {}
   for i, change in ipairs(changes) do
     local field = digits(change[1])
     local stored = call('HGET', PACKED_MARKS, field)
-    claims[i] = stored and decode_claim(field, stored)
-    if not stored or claims[i].time ~= change[2] or claims[i].marks ~= change[3] then return nil end
+    local claim = stored and decode_claim(field, stored)
+    if not claim or claim.time ~= change[2] then return nil end
+    claim.marks, claim.leaving, claims[i] = without(claim.marks, change[3]), change[4], claim
+    if not claim.marks then return nil end
   end
   return claims
 end
 
-local function change_marks(claims, changes)
-  for i, claim in ipairs(claims) do
-    claim.marks = changes[i][4]
+local function store_changed_claims(claims)
+  for _, claim in ipairs(claims) do
     if string.find(claim.marks, '1', 1, true) then store_marks(claim) else drop_packed_claim(claim) end
-    add_to_claim_count(claim.lease, -changes[i][5])
+    add_to_claim_count(claim.lease, -claim.leaving)
   end
 end

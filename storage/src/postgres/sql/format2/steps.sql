@@ -11,11 +11,13 @@ BEGIN
     IF cardinality(_ids) >= 32 THEN
         SELECT min(id COLLATE "C"), max(id COLLATE "C") INTO _least, _greatest
         FROM (SELECT unnest(_ids)) AS r (id);
-        _rows := ARRAY(
-            SELECT ctid
-            FROM (SELECT ctid, id, instance FROM huey.message WHERE id BETWEEN _least AND _greatest
-                  ORDER BY id LIMIT cardinality(_ids) * 3 / 2) nearby
-            WHERE instance = _instance AND (id IN (SELECT unnest(_ids))) IS TRUE);
+        -- EXECUTE makes the ids a constant, for which `= ANY` uses a hash table that costs less than
+        -- that of a subquery. CASE keeps the planner from making an estimate for each id.
+        EXECUTE 'SELECT array_agg(ctid)
+                 FROM (SELECT ctid, id, instance FROM huey.message WHERE id BETWEEN $3 AND $4
+                       ORDER BY id LIMIT cardinality($2) * 3 / 2) nearby
+                 WHERE CASE WHEN instance = $1 THEN id = ANY ($2) END'
+        INTO _rows USING _instance, _ids, _least, _greatest;
         IF cardinality(_rows) = cardinality(_ids) THEN
             RETURN _rows;
         END IF;
