@@ -12,6 +12,7 @@ use crate::{Guard, Op, Txn};
 const MAX_COUNTERS: usize = 8;
 
 /// A key and its value. The key of a task's record is a word, a slash and the task's id.
+#[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub key: &'a str,
     pub value: &'a [u8],

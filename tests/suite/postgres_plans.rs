@@ -1,6 +1,8 @@
 //! A connection keeps the plans that it made first. Whatever the tables held then, no statement
 //! may read more than a few pages for each task once they are full.
 
+use std::ops::Range;
+
 use std::time::Duration;
 
 use huey::internal::Core;
@@ -14,7 +16,7 @@ use postgres::{Client, NoTls};
 use crate::world::{HOUR, World};
 
 const FULL: usize = 6000;
-const TABLES: [&str; 7] = ["message", "run", "claim", "tally", "entry", "permit", "line"];
+const TABLES: [&str; 8] = ["message", "run", "claim", "tally", "entry", "bucket", "permit", "line"];
 /// Scanning any table or index of a full schema takes more pages than this.
 const MAX_PAGES: i64 = 150;
 
@@ -52,6 +54,27 @@ fn fill(storage: &dyn Storage, from: usize, to: usize) {
             Claim { lease: "filler", token: Token::fresh(), queues, max: 300, max_bytes: 1 << 20 };
         storage.claim(&claim).unwrap();
     }
+    finish_into_buckets(storage, from / 2..to / 2, "filler");
+}
+
+/// Finishes four tasks for each of these milliseconds, so that their records go into buckets. Returns
+/// the key of one.
+fn finish_into_buckets(storage: &dyn Storage, milliseconds: Range<usize>, lease: &str) -> String {
+    let run = Token::fresh().bits() as u32;
+    let id = |n: usize| format!("{run:08x}-{:04x}-7000-8000-{n:012x}", n / 4);
+    let ids = Vec::from_iter((4 * milliseconds.start..4 * milliseconds.end).map(id));
+    for ids in ids.chunks(Claim::MAX) {
+        commit(storage, ids.iter().map(|id| Txn::new().push(task(id.clone(), "own"), Place::Now)));
+        let (token, queues) = (Token::fresh(), &[("own", Claim::MAX)]);
+        storage
+            .claim(&Claim { lease, token, queues, max: Claim::MAX, max_bytes: 1 << 20 })
+            .unwrap();
+        let finish = |id: &String| {
+            Txn::new().remove(id, token).put(format!("{}/{id}", name("kept", 0)), "", Some(HOUR))
+        };
+        commit(storage, ids.iter().map(finish));
+    }
+    format!("{}/{}", name("kept", 0), id(4 * milliseconds.start))
 }
 
 /// Makes every kind of call, and uses every kind of guard and operation, on a few tasks.
@@ -124,6 +147,11 @@ fn workload(storage: &dyn Storage) {
         Txn::new().remove(&it.task.id, it.token).put(record, "", Some(HOUR)).add("count", 1, None)
     };
     commit(storage, claim().iter().map(finish));
+    let record = finish_into_buckets(storage, 0..2, "lease");
+    storage.get(&[&record]).unwrap();
+    storage.scan(&name("kept", 0), &record, 3).unwrap();
+    storage.scan_back("", &record, 3).unwrap();
+    commit(storage, [Txn::new().delete(record)]);
     storage.sweep(3).unwrap();
 }
 

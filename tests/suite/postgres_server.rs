@@ -174,3 +174,19 @@ fn a_consumer_vacuums_between_the_rounds_of_autovacuum() {
         admin.query_one(vacuumed, &[]).unwrap().get::<_, Option<&str>>(0) == Some("entry")
     });
 }
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn the_view_shows_records_that_share_a_row() {
+    let server = Server::postgres();
+    let world = World::on(&server.url);
+    let handles = world.huey.enqueue_all(add::map((0..2000).map(|n| (n, 0)))).unwrap();
+    world.run("--burst -q");
+    let mut client = Client::connect(&server.url, NoTls).unwrap();
+    let shared: i64 = client.query_one("SELECT count(*) FROM huey.bucket", &[]).unwrap().get(0);
+    assert!(shared > 0);
+    let completed = "SELECT id FROM huey.tasks WHERE state = 'completed' ORDER BY id";
+    let shown = client.query(completed, &[]).unwrap();
+    let ids = handles.iter().map(|handle| handle.id().as_str());
+    assert!(shown.iter().map(|row| row.get::<_, &str>(0)).eq(ids));
+}

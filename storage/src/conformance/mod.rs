@@ -21,6 +21,7 @@ mod keys;
 mod lines;
 mod model;
 mod races;
+mod records;
 mod subject;
 
 pub use self::subject::{Open, Subject};
@@ -34,6 +35,7 @@ pub mod cases {
     pub use super::lines::*;
     pub use super::model::*;
     pub use super::races::*;
+    pub use super::records::*;
 }
 
 /// Defines a `#[test]` for each case of the [conformance suite](crate::conformance).
@@ -87,6 +89,7 @@ macro_rules! conformance_tests {
             tasks_of_one_batch_move_apart_as_in_the_model
             records_are_paged_and_swept_as_in_the_model
             many_tasks_finish_together_as_in_the_model
+            records_stored_together_are_read_and_changed_as_in_the_model
         );
     };
 }

@@ -2,7 +2,6 @@
 //! commits use so few names that they often collide. Every time in them is long past or far ahead,
 //! so that the two clocks cannot disagree.
 
-use std::collections::HashSet;
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -10,8 +9,7 @@ use fastrand::Rng;
 
 use super::subject::{HOUR, LEASE, Subject, numbered, task};
 use crate::{
-    Capacity, Claim, CommitId, NewRecord, Op, Part, Place, State, Storage, Stored, Task, Time,
-    Token, Txn,
+    Capacity, Claim, CommitId, Op, Part, Place, State, Storage, Stored, Task, Time, Token, Txn,
 };
 
 const IDS: [&str; 8] = ["a", "b", "c", "d", "e", "f", "g", "h"];
@@ -23,7 +21,7 @@ const KEYS: [&str; 5] = [
     "k/01a2c00d-0001-7000-8000-000000000002",
     "k/01a2c00d-0100-7000-8000-000000000003",
 ];
-const LINES: [&str; 2] = ["l1", "l2"];
+pub(super) const LINES: [&str; 2] = ["l1", "l2"];
 const QUEUES: [&str; 2] = ["q1", "q2"];
 const VALUES: [&str; 4] = ["", "1", "2", "text"];
 
@@ -96,141 +94,7 @@ pub fn tasks_of_one_batch_move_apart_as_in_the_model(s: &Subject<'_>) {
     }
 }
 
-/// Records are named by a version 7 UUID, and a backend may group them by its time.
-pub fn records_are_paged_and_swept_as_in_the_model(s: &Subject<'_>) {
-    let model = crate::open("memory://", "model").unwrap();
-    let both = [&*model, &*s.storage];
-    let mut random = Rng::with_seed(2);
-    let mut names = Vec::new();
-    for n in 0..400 {
-        let kind = pick(&mut random, ["a/", "b/", "b/", "b/c/"]);
-        let (time, end) = (random.u16(..0x500), pick(&mut random, ["", "", "", "/x"]));
-        names.push(format!("{kind}01a2c00d-{time:04x}-7000-8000-{n:012x}{end}"));
-    }
-    names.sort();
-    for round in 0..12 {
-        let mut txn = Txn::new();
-        let ttl = pick(&mut random, [None, Some(HOUR), Some(Duration::ZERO)]);
-        for name in
-            names.iter().skip(random.usize(..=10 * round)).step_by(random.usize(1..=1 + round))
-        {
-            txn = if round % 4 == 3 {
-                txn.delete(name)
-            } else {
-                txn.put(name, round.to_string(), ttl)
-            };
-        }
-        agree(both, &round, |storage| storage.commit(CommitId::fresh(), &[txn.clone()]).unwrap());
-        for _ in 0..10 {
-            let mut part_of_a_name = || {
-                let name = &names[random.usize(..names.len())];
-                &name[..pick(&mut random, [0, 2, 12, 13, 14, 38]).min(name.len())]
-            };
-            let (first, second, limit) = (part_of_a_name(), part_of_a_name(), random.usize(1..200));
-            agree(both, &(first, second, limit), |storage| {
-                [storage.scan(first, second, limit), storage.scan_back(first, second, limit)]
-                    .map(Result::unwrap)
-            });
-        }
-        if round % 2 == 1 {
-            agree(both, &round, |storage| {
-                (0..20).map(|_| storage.sweep(30).unwrap()).sum::<usize>()
-            });
-        }
-    }
-}
-
-/// A backend may have a faster way to apply a commit that only finishes tasks and stores records.
-/// The backend gets most of these transactions in their compact form, and the model never does.
-/// Each case runs a second time with those joined into one transaction.
-pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
-    let model = crate::open("memory://", "model").unwrap();
-    let both = [&*model, &*s.storage];
-    let commit = |context: &str, txns: &[Txn]| {
-        let id = CommitId::fresh();
-        let listed: Vec<_> = txns.iter().map(Txn::to_listed).collect();
-        for _ in 0..2 {
-            let expected = model.commit(id, &listed).unwrap();
-            assert_eq!(s.storage.commit(id, txns).unwrap(), expected, "{context}");
-        }
-    };
-    let cases = [
-        "plain",
-        "stale token",
-        "twice",
-        "old record",
-        "permit",
-        "chosen id",
-        "long id",
-        "unclaimed",
-        "taken",
-    ];
-    let cases = [false, true].into_iter().flat_map(|is_joined| cases.map(|it| (is_joined, it)));
-    for (round, (is_joined, case)) in cases.enumerate() {
-        let uuid = |n: usize| format!("01a2c00d-{:04x}-7000-8000-{round:012x}", 20 * n);
-        let mut ids: Vec<_> = (0..80).map(uuid).collect();
-        ids.extend((case == "chosen id").then(|| "mine".into()));
-        ids.extend((case == "long id").then(|| "é".repeat(23)));
-        let mut txn = Txn::new().put(LEASE, "", Some(HOUR));
-        txn = ids.iter().fold(txn, |txn, id| txn.push(task(id), Place::Now));
-        let waiter = Place::Line(LINES[0].into(), Capacity::Limit(1));
-        txn = match case {
-            "old record" => txn.put(format!("k/{}", ids[7]), "old", None),
-            "permit" => txn.take(LINES[0], &ids[7], None).push(task("waiter"), waiter),
-            _ => txn,
-        };
-        commit(case, &[txn]);
-
-        for max in [35, 5, if case == "unclaimed" { 33 } else { 99 }] {
-            let queues = &[("q", max)];
-            let claim = Claim { lease: LEASE, token: Token::fresh(), queues, max, max_bytes: 9 };
-            agree(both, &case, |storage| without_times(storage.claim(&claim).unwrap().tasks));
-        }
-        let finish = |(n, id): (usize, &String)| {
-            let current = model.find(&[id]).unwrap().remove(0).unwrap().token;
-            let token = if case == "stale token" && n == 30 { Token::default() } else { current };
-            let finish = |record| Txn::finish(id, token, ["count/0", "count/1"][n % 2], record);
-            let value = n.to_string().into_bytes();
-            match [Some(HOUR), Some(HOUR), None, Some(Duration::ZERO)][n / 5 % 4] {
-                _ if n % 9 == 0 => finish(None),
-                Some(ttl) => finish(Some(NewRecord { prefix: "k/", value, ttl })),
-                None => finish(None).put(format!("k/{id}"), value, None),
-            }
-        };
-        let mut txns: Vec<_> = ids.iter().enumerate().map(finish).collect();
-        if case == "taken" {
-            let Stored { task, token, .. } = model.find(&[&ids[3]]).unwrap().remove(0).unwrap();
-            let requeue = [Txn::new().requeue(&task.id, token, "other", Place::Now, 0)];
-            let id = CommitId::fresh();
-            agree([&*model, &*s.again().storage], &case, |it| it.commit(id, &requeue).unwrap());
-        }
-        txns.extend((case == "twice").then(|| txns[3].clone()));
-        Rng::with_seed(round as u64).shuffle(&mut txns);
-        // In every other round, some tasks of the second commit have been finished by the first.
-        for part in [0..36, 36 - round % 2 * 2..txns.len()] {
-            let name = format!("k/joined {}", part.start + round / 4);
-            let mut txns = txns[part].to_vec();
-            if is_joined {
-                let mut seen = HashSet::new();
-                let can_join = |txn: &mut Txn| {
-                    txn.is_compact() && seen.insert(txn.guarded_task().map(|it| it.0.to_owned()))
-                };
-                let joined: Vec<_> = txns.extract_if(.., can_join).collect();
-                let more = Txn::new().put(name, "value", None).add("count/left", -3, None);
-                txns.push(Txn::finish_together(&joined, more.ops().to_vec()));
-            }
-            commit(case, &txns);
-            agree(both, &case, everything);
-            let ids: Vec<_> = ids.iter().map(String::as_str).collect();
-            agree(both, &case, |it| {
-                without_times(it.find(&ids).unwrap().into_iter().flatten().collect())
-            });
-        }
-        agree(both, &case, |storage| storage.sweep(99).unwrap());
-    }
-}
-
-fn agree<T: PartialEq + Debug>(
+pub(super) fn agree<T: PartialEq + Debug>(
     [model, subject]: [&dyn Storage; 2],
     context: &dyn Debug,
     ask: impl Fn(&dyn Storage) -> T,
@@ -238,7 +102,7 @@ fn agree<T: PartialEq + Debug>(
     assert_eq!(ask(subject), ask(model), "after seed, step and batch {context:#?}");
 }
 
-fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
+pub(super) fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<> {
     let lists = State::ALL.map(|state| {
         let counts = storage.counts(state).unwrap();
         let list = |(place, _): &(String, u64)| {
@@ -292,11 +156,11 @@ fn exported(storage: &dyn Storage) -> Vec<Op> {
 }
 
 /// Clears the fields that depend on the clock or on how a backend numbers arrivals.
-fn without_times(tasks: Vec<Stored>) -> Vec<Stored> {
+pub(super) fn without_times(tasks: Vec<Stored>) -> Vec<Stored> {
     tasks.into_iter().map(|stored| Stored { arrival: 0, due: Time::ZERO, ..stored }).collect()
 }
 
-fn pick<T: Copy, const N: usize>(random: &mut Rng, from: [T; N]) -> T {
+pub(super) fn pick<T: Copy, const N: usize>(random: &mut Rng, from: [T; N]) -> T {
     from[random.usize(..N)]
 }
 

@@ -1,6 +1,7 @@
 //! The Postgres backend. Each call is one of the functions in the folder `sql`.
 
 mod address;
+mod buckets;
 mod connect;
 mod database;
 mod hints;
@@ -22,6 +23,7 @@ use std::task::Waker;
 use crossbeam_channel::Sender;
 use tokio_postgres::Row;
 
+use self::buckets::Buckets;
 use self::database::{Database, last};
 use self::hints::{ClaimHints, SweepHint};
 use self::vacuum::Vacuum;
@@ -46,13 +48,21 @@ pub(crate) struct Postgres {
     vacuum: Vacuum,
     claim_hints: ClaimHints,
     sweep_hint: SweepHint,
+    bucket_sweep_hint: SweepHint,
 }
 
 impl Postgres {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
         let database = Arc::new(Database::new(url, instance)?);
-        let (new_watcher, vacuum, claim_hints, sweep_hint) = Default::default();
-        Ok(Self { database, new_watcher, vacuum, claim_hints, sweep_hint })
+        let (new_watcher, vacuum, claim_hints, sweep_hint, bucket_sweep_hint) = Default::default();
+        Ok(Self { database, new_watcher, vacuum, claim_hints, sweep_hint, bucket_sweep_hint })
+    }
+
+    /// Calls a function that sweeps from a hint on, and returns how much it has deleted.
+    fn sweep_from(&self, function: &str, hint: &SweepHint, limit: usize) -> Result<usize> {
+        let row = self.database.call_one(function, vec![limit.into(), hint.start().into()])?;
+        hint.record(row.try_get(1)?);
+        Ok(row.try_get::<_, i64>(0)? as usize)
     }
 
     /// Applies a commit that only finishes tasks. Returns false if it has to be sent as steps.
@@ -61,9 +71,15 @@ impl Postgres {
         let Some(finishes) = has_function.then(|| Finishes::of(txns)).flatten() else {
             return Ok(false);
         };
-        let Finishes { ids, tokens, mut records, others, counters, sums } = finishes;
+        let Finishes { ids, tokens, records, others, counters, sums } = finishes;
+        // Only steps can change a key that may be the record of some other task.
+        let mut other_keys = others.iter().map(|other| other.key).chain(counters.iter().copied());
+        if other_keys.any(|key| buckets::split(key).is_some()) {
+            return Ok(false);
+        }
+        let (buckets, mut records) = Buckets::of(records);
         records.extend(others);
-        let args = vec![
+        let mut args = vec![
             (id.sender as i64).into(),
             (id.number as i64).into(),
             micros(ANSWER_TTL).into(),
@@ -76,6 +92,7 @@ impl Postgres {
             counters.into(),
             sums.into(),
         ];
+        args.extend(buckets.into_args());
         Ok(self.database.call_one("finish", args)?.try_get(0)?)
     }
 }
@@ -149,8 +166,11 @@ impl Storage for Postgres {
         }
         let mut rows = self.database.call("claim", args)?;
         let summary = last(&mut rows)?;
-        let read = |row: &Row| Ok((row.try_get(9)?, wire::claimed(row, claim.lease, claim.token)?));
-        let mut tasks: Vec<(i32, Stored)> = rows.iter().map(read).collect::<Result<_>>()?;
+        let mut tasks = Vec::<(i32, Stored)>::new();
+        for row in &rows {
+            let turn = row.try_get(9)?;
+            wire::each_claimed(row, claim, |stored| tasks.push((turn, stored)))?;
+        }
         tasks.sort_by_key(|(turn, it)| (*turn, -i64::from(it.task.priority), it.arrival));
         tasks.dedup_by_key(|(_, it)| it.arrival);
         let mut waiting: Vec<String> = summary.try_get("_waiting")?;
@@ -303,15 +323,12 @@ impl Storage for Postgres {
         // Format 1 may have the released functions, and another process may have upgraded it.
         let is_latest = self.database.known_format() == schema::FORMAT
             || self.database.read_format()? == schema::FORMAT;
-        let row = if is_latest {
-            let args = vec![limit.into(), self.sweep_hint.start().into()];
-            let row = self.database.call_one("sweep_from", args)?;
-            self.sweep_hint.record(row.try_get(1)?);
-            row
+        let swept = if is_latest {
+            let records = self.sweep_from("sweep_buckets", &self.bucket_sweep_hint, limit)?;
+            records + self.sweep_from("sweep_from", &self.sweep_hint, limit - records)?
         } else {
-            self.database.call_one("sweep", vec![limit.into()])?
+            self.database.call_one("sweep", vec![limit.into()])?.try_get::<_, i64>(0)? as usize
         };
-        let swept = row.try_get::<_, i64>(0)? as usize;
         self.vacuum.start_if_needed(&self.database).map(|()| swept)
     }
 }

@@ -25,8 +25,9 @@ macro_rules! files {
 
 const SHARED_FUNCTIONS: &str = files!("common", "commit_helpers", "lines", "commit", "query");
 const FORMAT_1_FUNCTIONS: &str =
-    files!("format1/steps", "format1/claim", "format1/query", "format1/enqueue");
+    files!("format1/buckets", "format1/steps", "format1/claim", "format1/query", "format1/enqueue");
 const FORMAT_2_FUNCTIONS: &str = files!(
+    "format2/buckets",
     "format2/runs",
     "format2/tallies",
     "format2/steps",

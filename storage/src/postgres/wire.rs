@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use crate::steps::{self, Kind, Step};
-use crate::{Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
+use crate::{Claim, Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
 
 /// An argument with its type, which a statement needs if it is not prepared.
 pub(super) struct Arg<'a>(pub Box<dyn ToSql + Sync + 'a>, pub Type);
@@ -113,9 +113,28 @@ fn contended_keys(txn: &Txn) -> impl Iterator<Item = &str> {
     }))
 }
 
-/// A task from a row of `huey.claim`.
-pub(super) fn claimed(row: &Row, lease: &str, token: Token) -> Result<Stored> {
-    read(row, [0, 1, 2, 3, 4, 5, 6, 7, 8], State::Claimed, lease, token)
+/// Calls `visit` with each task in a row of `huey.claim`.
+pub(super) fn each_claimed(
+    row: &Row,
+    &Claim { lease, token, .. }: &Claim<'_>,
+    mut visit: impl FnMut(Stored),
+) -> Result<()> {
+    let common = [1, 2, 3, 4, 7, 8];
+    let claimed = |own| read(row, common, own, State::Claimed, lease, token);
+    if let Some(id) = row.try_get(0)? {
+        return claimed((id, row.try_get(5)?, row.try_get(6)?)).map(visit);
+    }
+    let shared = claimed(Default::default())?;
+    let ids: Vec<String> = row.try_get("_ids")?;
+    let bodies: Vec<Vec<u8>> = row.try_get("_bodies")?;
+    let arrivals: Vec<i64> = row.try_get("_arrivals")?;
+    for ((id, body), arrival) in ids.into_iter().zip(bodies).zip(arrivals) {
+        let mut stored = Stored { arrival: arrival as u64, ..shared.clone() };
+        stored.task.id = id;
+        stored.task.body = body;
+        visit(stored);
+    }
+    Ok(())
 }
 
 /// A task from a row of `huey.find` or `huey.list`.
@@ -124,31 +143,33 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
     let split = list.split_once('/').and_then(|(_, rest)| rest.split_at_checked(1));
     let (state, place) = split.ok_or_else(|| Error::damaged(format!("{list:?} is no list")))?;
     let token = Token::from(row.try_get::<_, i64>("token")? as u64);
-    let columns =
-        ["id", "name", "queue", "task_group", "priority", "body", "arrival", "due", "strikes"];
-    read(row, columns, State::from_letter(state)?, place, token)
+    let own = (row.try_get("id")?, row.try_get("body")?, row.try_get("arrival")?);
+    let columns = ["name", "queue", "task_group", "priority", "due", "strikes"];
+    read(row, columns, own, State::from_letter(state)?, place, token)
 }
 
+/// A task that has this id, body and arrival, and the rest from these columns.
 fn read<I: tokio_postgres::row::RowIndex + std::fmt::Display>(
     row: &Row,
-    [id, name, queue, group, priority, body, arrival, due, strikes]: [I; 9],
+    [name, queue, group, priority, due, strikes]: [I; 6],
+    (id, body, arrival): (String, Vec<u8>, i64),
     state: State,
     place: &str,
     token: Token,
 ) -> Result<Stored> {
     let task = Task {
-        id: row.try_get(id)?,
+        id,
         name: row.try_get(name)?,
         queue: row.try_get(queue)?,
         group: row.try_get(group)?,
         priority: row.try_get(priority)?,
-        body: row.try_get(body)?,
+        body,
     };
     Ok(Stored {
         task,
         state,
         place: place.into(),
-        arrival: row.try_get::<_, i64>(arrival)? as u64,
+        arrival: arrival as u64,
         due: row.try_get::<_, i64>(due)?.into(),
         token,
         strikes: row.try_get::<_, i64>(strikes)? as u32,

@@ -112,6 +112,7 @@ BEGIN
             _entry_keys := _texts[_text_at + 1 : _text_at + _rows];
             _ttls := _numbers[_number_at + _rows + 1 : _number_at + 2 * _rows];
             _values := _blobs[_blob_at + 1 : _blob_at + _rows];
+            PERFORM huey.leave_buckets(_instance, _entry_keys);
             -- The keys of a large batch are nearly always new records, so a plain insert is tried
             -- first. It costs far less than one with ON CONFLICT.
             _is_inserted := false;
@@ -139,6 +140,7 @@ BEGIN
             _entry_keys := _texts[_text_at + 1 : _text_at + _rows];
             _ttls := _numbers[_number_at + _rows + 1 : _number_at + 2 * _rows];
             _amounts := _numbers[_number_at + 2 * _rows + 1 : _number_at + 3 * _rows];
+            PERFORM huey.leave_buckets(_instance, _entry_keys);
             PERFORM huey.add_to_counters(_instance, _now, _refused, _row_txns, _entry_keys, _ttls,
                                          _amounts);
 
@@ -161,6 +163,7 @@ BEGIN
 
         WHEN 'lock_keys' THEN
             _locked_keys := _texts[_text_at + 1 : _text_at + _rows];
+            PERFORM huey.leave_buckets(_instance, _locked_keys);
             -- An absent key gets a placeholder row that has already expired, so that there is a row
             -- to lock. `WHERE false` locks an existing row without changing it.
             INSERT INTO huey.entry (key, instance, value, expires)

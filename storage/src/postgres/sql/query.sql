@@ -6,24 +6,40 @@ CREATE OR REPLACE FUNCTION huey.get(
 BEGIN
     _now := huey.now();
     _values := ARRAY(
-        SELECT (SELECT value FROM huey.entry WHERE key = _instance || '/' || k AND expires > _now)
+        SELECT coalesce((SELECT value FROM huey.entry WHERE key = _instance || '/' || k AND expires > _now),
+                        (SELECT * FROM huey.bucket_value(_instance || '/' || k, _now)))
         FROM unnest(_keys) k);
 END $$;
 
--- `_end` sorts after every key that has the prefix. If it is NULL, the scan ends with the
--- instance's keys: '0' is the character after '/'.
-CREATE OR REPLACE FUNCTION huey.scan(
+-- Returns the first live keys with a prefix that sort after `_after`. `_end` sorts after every key
+-- that has the prefix. If it is NULL, the scan ends with the instance's keys: '0' is the character
+-- after '/'.
+CREATE OR REPLACE FUNCTION huey.first_entries(
     _instance text, _prefix text, _after text, _end text, _limit bigint
-) RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
+) RETURNS TABLE (_key text, _value bytea, _expires bigint) LANGUAGE plpgsql AS $$
 DECLARE
     _namespace constant text := _instance || '/';
     _now constant bigint := huey.now();
+    _from constant text := _namespace || greatest(_prefix COLLATE "C", _after);
+    _before constant text := coalesce(_namespace || _end, _instance || '0');
 BEGIN
     RETURN QUERY
-        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value FROM huey.entry
-        WHERE key >= _namespace || _prefix AND key > _namespace || _after
-          AND key < coalesce(_namespace || _end, _instance || '0') AND expires > _now
+        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value, expires
+        FROM ((SELECT key, value, expires FROM huey.entry
+               WHERE key >= _from AND key > _namespace || _after AND key < _before AND expires > _now
+               ORDER BY key LIMIT _limit)
+              UNION ALL
+              SELECT key COLLATE "C", value, expires
+              FROM huey.bucket_entries(_from, _before, false, _limit, _now)) entries
+        WHERE key >= _from AND key > _namespace || _after AND key < _before
         ORDER BY key LIMIT _limit;
+END $$;
+
+CREATE OR REPLACE FUNCTION huey.scan(
+    _instance text, _prefix text, _after text, _end text, _limit bigint
+) RETURNS TABLE (_key text, _value bytea) LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN QUERY SELECT e._key, e._value FROM huey.first_entries(_instance, _prefix, _after, _end, _limit) e;
 END $$;
 
 CREATE OR REPLACE FUNCTION huey.scan_back(_instance text, _from text, _before text, _limit bigint)
@@ -33,8 +49,14 @@ DECLARE
     _now constant bigint := huey.now();
 BEGIN
     RETURN QUERY
-        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value FROM huey.entry
-        WHERE key >= _namespace || _from AND key < _namespace || _before AND expires > _now
+        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value
+        FROM ((SELECT key, value FROM huey.entry
+               WHERE key >= _namespace || _from AND key < _namespace || _before AND expires > _now
+               ORDER BY key DESC LIMIT _limit)
+              UNION ALL
+              SELECT key COLLATE "C", value
+              FROM huey.bucket_entries(_namespace || _from, _namespace || _before, true, _limit, _now)) entries
+        WHERE key >= _namespace || _from AND key < _namespace || _before
         ORDER BY key DESC LIMIT _limit;
 END $$;
 
@@ -50,18 +72,12 @@ END $$;
 CREATE OR REPLACE FUNCTION huey.export_keys(
     _instance text, _prefix text, _after text, _end text, _limit bigint, _bytes bigint
 ) RETURNS TABLE (_key text, _value bytea, _expires bigint, _time bigint) LANGUAGE plpgsql AS $$
-DECLARE
-    _namespace constant text := _instance || '/';
 BEGIN
     RETURN QUERY
-        SELECT substr(key, length(_namespace) + 1) COLLATE "default", value, expires, huey.now()
-        FROM (SELECT *, sum(octet_length(value)) OVER (ORDER BY key ROWS UNBOUNDED PRECEDING) AS total
-              FROM (SELECT key, value, expires FROM huey.entry
-                    WHERE key >= _namespace || _prefix AND key > _namespace || _after
-                      AND key < coalesce(_namespace || _end, _instance || '0')
-                    ORDER BY key LIMIT _limit) page) summed
-        WHERE total - octet_length(value) < _bytes
-        ORDER BY key;
+        SELECT key, value, expires, huey.now()
+        FROM (SELECT *, sum(octet_length(value)) OVER (ROWS UNBOUNDED PRECEDING) AS total
+              FROM huey.first_entries(_instance, _prefix, _after, _end, _limit) AS e (key, value, expires)) summed
+        WHERE total - octet_length(value) < _bytes;
 END $$;
 
 -- Returns the permits that sort after the holder `_by` and the line `_on`.
@@ -90,6 +106,7 @@ END $$;
 CREATE OR REPLACE FUNCTION huey.busy_tables() RETURNS oid[] LANGUAGE sql STABLE AS $$
     SELECT ARRAY[to_regclass('huey.message'), to_regclass('huey.run'), to_regclass('huey.claim'),
                  to_regclass('huey.tally'), to_regclass('huey.entry'), to_regclass('huey.permit'),
+                 to_regclass('huey.bucket'),
                  CASE WHEN to_regclass('huey.run') IS NULL THEN to_regclass('huey.task') END]::oid[]
 $$;
 
@@ -123,12 +140,13 @@ CREATE OR REPLACE FUNCTION huey.warnings(_instance text) RETURNS SETOF text LANG
 $$;
 
 -- Lists the tables that have many dead rows and that this role may vacuum, in the form that VACUUM
--- takes.
+-- takes. A row of `bucket` is about twenty times as large as the others.
 CREATE OR REPLACE FUNCTION huey.bloated(_instance text) RETURNS text LANGUAGE sql AS $$
     SELECT string_agg(oid::regclass::text, ', ') FROM pg_class
     WHERE oid = ANY (huey.busy_tables())
       AND pg_has_role(relowner, 'USAGE')
-      AND pg_stat_get_dead_tuples(oid) > 50000 + pg_stat_get_live_tuples(oid) / 5
+      AND pg_stat_get_dead_tuples(oid) > CASE relname WHEN 'bucket' THEN 2500 ELSE 50000 END
+                                         + pg_stat_get_live_tuples(oid) / 5
 $$;
 
 -- Deletes what has expired, but no keys that expired before `_from` (see hints.rs). Returns how many

@@ -53,7 +53,8 @@ END $$;
 -- ready up to `_most_moved` due tasks and as many parked ones.
 --
 -- Returns a row for each task taken, in no order and in rare cases twice, with its queue's index in
--- `_turn`. A last row has the time, the next due time, the queues that still have tasks, and in `_body`
+-- `_turn`. Tasks that differ only in their id, body and arrival may share a row, which then has those
+-- in `_ids`, `_bodies` and `_arrivals`. A last row has the time, the next due time, the queues that still have tasks, and in `_body`
 -- the value of `_key`. Its `_arrival` is about how many index entries the search for tasks has read.
 --
 -- hints.rs explains the hints, of which there is a pair for each of `_queues`.
@@ -65,7 +66,8 @@ CREATE OR REPLACE FUNCTION huey.claim(
 ) RETURNS TABLE (
     _id text, _name text, _queue text, _group text, _priority integer, _body bytea,
     _arrival bigint, _due bigint, _strikes bigint,
-    _turn integer, _time bigint, _next_due bigint, _waiting text[]
+    _turn integer, _time bigint, _next_due bigint, _waiting text[],
+    _ids text[], _bodies bytea[], _arrivals bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     _namespace constant text := _instance || '/';
@@ -75,7 +77,7 @@ DECLARE
     _setting constant text := set_config('synchronous_commit', 'off', true);
     _made_ready bigint := 0;
     _entries_read constant bigint := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass);
-    _runs huey.run[];  _ids text[];  _bytes bigint;  _arrivals int8multirange;
+    _runs huey.run[];  _taken text[];  _bytes bigint;  _span int8multirange;
     _least_id text;  _greatest_id text;  _found bigint;
 BEGIN
     _next_due := huey.next_due(_instance);
@@ -94,43 +96,50 @@ BEGIN
             EXIT WHEN _max <= 0 OR _max_bytes <= 0;
             SELECT array_agg(r), range_agg(int8range(first, last + 1)), min(ids[1] COLLATE "C"),
                    max(ids[cardinality(ids)] COLLATE "C")
-            INTO _runs, _arrivals, _least_id, _greatest_id
+            INTO _runs, _span, _least_id, _greatest_id
             FROM huey.pop_runs(_namespace || 'r' || _queues[_queue_index], 9007199254740991,
                                least(_mosts[_queue_index], _max), _max_bytes,
                                _hinted_ranks[_queue_index], _hinted_arrivals[_queue_index]) r;
             CONTINUE WHEN _runs IS NULL;
-            SELECT array_agg(id), sum(size) INTO _ids, _bytes
+            SELECT array_agg(id), sum(size) INTO _taken, _bytes
             FROM (SELECT unnest(ids), unnest(sizes) FROM unnest(_runs)) AS r (id, size);
-            _max := _max - cardinality(_ids);
+            _max := _max - cardinality(_taken);
             _max_bytes := _max_bytes - _bytes;
 
             -- Each run becomes a part of the claim, unless there are many short ones. The number of a
             -- part must only differ from those of the token's other parts.
-            IF cardinality(_runs) <= 1 + cardinality(_ids) / 16 THEN
+            IF cardinality(_runs) <= 1 + cardinality(_taken) / 16 THEN
                 INSERT INTO huey.claim (token, part, instance, lease, ids)
                 SELECT _token, nextval('huey.arrival'), _instance, _lease, ids FROM unnest(_runs);
             ELSE
                 INSERT INTO huey.claim (token, part, instance, lease, ids)
-                SELECT _token, nextval('huey.arrival'), _instance, _lease, _ids[n : n + 31]
-                FROM generate_series(1, cardinality(_ids), 32) n;
+                SELECT _token, nextval('huey.arrival'), _instance, _lease, _taken[n : n + 31]
+                FROM generate_series(1, cardinality(_taken), 32) n;
             END IF;
 
             -- Tasks that arrived together mostly have neighbouring ids, so one scan of their range
             -- finds them for less than a look-up each. If it misses any, all are looked up after all.
-            IF cardinality(_ids) >= 32 AND upper(_arrivals) - lower(_arrivals) < cardinality(_ids) * 3 / 2 THEN
-                RETURN QUERY
-                    SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
-                           strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[]
+            IF cardinality(_taken) >= 32 AND upper(_span) - lower(_span) < cardinality(_taken) * 3 / 2 THEN
+                _found := 0;
+                _turn := _queue_index;
+                FOR _name, _queue, _group, _priority, _due, _strikes, _ids, _bodies, _arrivals IN
+                    SELECT name, queue, task_group, priority, due, strikes, array_agg(id), array_agg(body),
+                           array_agg(arrival)
                     FROM (SELECT * FROM huey.message WHERE id BETWEEN _least_id AND _greatest_id
-                          ORDER BY id LIMIT cardinality(_ids) * 3 / 2) nearby
-                    WHERE arrival <@ _arrivals;
-                GET DIAGNOSTICS _found = ROW_COUNT;
-                CONTINUE WHEN _found = cardinality(_ids);
+                          ORDER BY id LIMIT cardinality(_taken) * 3 / 2) nearby
+                    WHERE arrival <@ _span GROUP BY due, strikes, priority, name, queue, task_group
+                LOOP
+                    _found := _found + cardinality(_ids);
+                    RETURN NEXT;
+                END LOOP;
+                _ids := NULL;  _bodies := NULL;  _arrivals := NULL;
+                CONTINUE WHEN _found = cardinality(_taken);
             END IF;
             RETURN QUERY
                 SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
-                       strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[]
-                FROM huey.message WHERE id = ANY (_ids) AND instance = _instance;
+                       strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[],
+                       NULL::text[], NULL::bytea[], NULL::bigint[]
+                FROM huey.message WHERE id = ANY (_taken) AND instance = _instance;
         END LOOP;
     END IF;
 

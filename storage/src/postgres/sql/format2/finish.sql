@@ -1,10 +1,12 @@
 -- The fast path for a commit that only finishes tasks, stores their records and counts them (see
 -- finishes.rs). It takes its locks in the same order as `commit`. It changes nothing and returns
 -- false if the commit has been sent before, a task is not in its claim, or a record's key exists.
+-- The arguments from `_bucket_names` on are those of `add_buckets`.
 CREATE OR REPLACE FUNCTION huey.finish(
     _instance text, _sender bigint, _number bigint, _answer_ttl bigint, _changed_keys text,
     _ids text[], _tokens bigint[], _keys text[], _ttls bigint[], _values bytea[],
-    _counters text[], _sums bigint[]
+    _counters text[], _sums bigint[], _bucket_names text[], _bucket_ttls bigint[], _firsts bigint[],
+    _lasts bigint[], _fields text[], _records bytea[]
 ) RETURNS boolean LANGUAGE plpgsql AS $$
 DECLARE
     _never constant bigint := 9007199254740991;
@@ -23,6 +25,13 @@ BEGIN
         PERFORM huey.announce(_instance, 'work', 'work');
     END IF;
 
+    IF _bucket_names <> '{}' THEN
+        PERFORM huey.add_buckets(_instance, _now, _bucket_names, _bucket_ttls, _firsts, _lasts, _fields,
+                                 _records);
+    END IF;
+    IF EXISTS (SELECT FROM unnest(_keys) key, huey.bucket_of(_namespace || key)) THEN
+        RAISE SQLSTATE 'HU002';
+    END IF;
     INSERT INTO huey.entry (key, instance, value, expires)
     SELECT _namespace || key, _instance, value, least(_now + ttl, _never)
     FROM (SELECT unnest(_keys), unnest(_ttls), unnest(_values)) AS r (key, ttl, value);

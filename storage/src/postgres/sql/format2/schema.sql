@@ -5,8 +5,8 @@
 -- choose another.
 --
 -- Rows are soon updated or deleted, so each table is vacuumed after a small share of it has changed,
--- and without pauses. A finished task's record is stored in `entry`, so that records do not slow
--- down the look-ups in `message`.
+-- and without pauses. A finished task's record is stored in `entry` or `bucket`, so that records do not
+-- slow down the look-ups in `message`.
 
 CREATE TABLE huey.format (version integer NOT NULL);
 

@@ -57,6 +57,21 @@ CREATE TABLE huey.permit_bound (
     line  text COLLATE "C" PRIMARY KEY
 ) WITH (fillfactor = 20);
 
+-- Records that were stored together, and whose keys start with the same `name`. Writing a row and its
+-- index entries once for many records costs a fraction of writing one for each. A key is either here or in
+-- `entry`, and is moved there before it is changed. The fields of a row are sorted.
+CREATE TABLE huey.bucket (
+    expires    bigint  NOT NULL,
+    name       text COLLATE "C" NOT NULL,
+    last_field text COLLATE "C" NOT NULL,
+    instance   text COLLATE "C" NOT NULL,
+    fields     text[] COLLATE "C" NOT NULL,
+    records    bytea[] NOT NULL,
+    PRIMARY KEY (name, last_field)
+) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05,
+        autovacuum_vacuum_cost_delay = 0);
+CREATE INDEX bucket_expires ON huey.bucket (instance, expires);
+
 -- A task on its way into a run.
 CREATE TYPE huey.placed AS (
     list text COLLATE "C", due bigint, arrival bigint, queue text COLLATE "C", priority integer,

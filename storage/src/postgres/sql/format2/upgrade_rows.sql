@@ -45,7 +45,7 @@ BEGIN
                CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
         FROM pg_class, aclexplode(relacl) WHERE oid = 'huey.message'::regclass
     LOOP
-        EXECUTE format('GRANT %s ON huey.run, huey.claim, huey.tally, huey.permit_bound TO %s',
+        EXECUTE format('GRANT %s ON huey.run, huey.claim, huey.tally, huey.permit_bound, huey.bucket TO %s',
                        _grant.privilege, _grant.role);
     END LOOP;
     UPDATE huey.format SET version = 2;

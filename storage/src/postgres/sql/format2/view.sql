@@ -23,6 +23,9 @@ SELECT instance, substr(key, length(instance) + length(kind) + 3), header ->> 't
             ELSE 'cancelled' END,
        to_timestamp((header ->> 'due')::bigint / 1e6),
        to_timestamp((header #>> '{last,finished}')::bigint / 1e6)
-FROM huey.entry, LATERAL (SELECT split_part(key, '/', 2)) AS k (kind), huey.record_header(value) header
+FROM (SELECT expires, key, instance, value FROM huey.entry
+      UNION ALL
+      SELECT expires, name || unnest(fields), instance, unnest(records) FROM huey.bucket) entries,
+     LATERAL (SELECT split_part(key, '/', 2)) AS k (kind), huey.record_header(value) header
 WHERE kind IN ('done', 'failed', 'dropped')
   AND expires > date_part('epoch', statement_timestamp()) * 1e6;
