@@ -1,13 +1,16 @@
 //! Warns about queues in `--queues` that nothing uses, since their names are probably mistakes.
 
+use huey::internal::Core;
 use huey::{Huey, Query, TaskState};
 
 use crate::error::Result;
 
 pub(crate) fn warn(huey: &Huey, served: &[(String, Option<u32>)]) -> Result<()> {
-    let known = huey.queues()?;
+    // `Huey::queues` is not used, because it reads from each queue, and there may be thousands.
+    let mut known = huey.task_queues();
+    known.extend(huey.paused_queues()?);
     for (name, _) in served {
-        if known.iter().any(|queue| queue.name == *name) || has_had_a_task(huey, name)? {
+        if known.contains(name) || has_had_a_task(huey, name)? {
             continue;
         }
         let hint = match name.rsplit_once(':') {
@@ -23,8 +26,8 @@ pub(crate) fn warn(huey: &Huey, served: &[(String, Option<u32>)]) -> Result<()> 
 
 /// Each query reads a bounded number of records, the newest first.
 fn has_had_a_task(huey: &Huey, queue: &str) -> Result<bool> {
-    for state in [TaskState::Completed, TaskState::Running, TaskState::Scheduled, TaskState::Failed]
-    {
+    use TaskState::{Completed, Failed, Pending, Running, Scheduled};
+    for state in [Pending, Completed, Running, Scheduled, Failed] {
         if !huey.list(&Query::new(state).queue(queue).newest_first(true).limit(1))?.items.is_empty()
         {
             return Ok(true);
