@@ -105,6 +105,7 @@ impl Runner {
                 workers,
                 &self.lease,
                 claimed,
+                &report.permits,
             ),
             Err(error) => Admitted {
                 jobs: Vec::new(),

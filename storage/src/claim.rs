@@ -1,6 +1,6 @@
 //! The request for ready tasks, and its answer.
 
-use crate::{Stored, Time, Token, Values};
+use crate::{Capacity, Stored, Time, Token, Values};
 
 /// A request to take ready tasks for one consumer. The tasks stay stored, under the consumer's
 /// lease, until they are removed or requeued.
@@ -90,4 +90,17 @@ pub struct ClaimReport {
     pub value: Option<Values>,
     /// Whether finding the first tasks of the queues took much work, which quick claims would save.
     pub was_search_costly: bool,
+    /// Some of the permits that the claimed tasks hold. If there are any, the claim is as durable as
+    /// a commit.
+    pub permits: Vec<HeldPermit>,
+}
+
+/// A permit that is held under a task's id and does not expire.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct HeldPermit {
+    pub task: String,
+    pub line: String,
+    /// The line's capacity at the claim.
+    pub capacity: Capacity,
 }

@@ -59,7 +59,7 @@ use std::task::Waker;
 
 pub use claim::{Claim, Claimed};
 #[doc(hidden)]
-pub use claim::{ClaimExtras, ClaimReport};
+pub use claim::{ClaimExtras, ClaimReport, HeldPermit};
 pub use commit_id::CommitId;
 #[doc(hidden)]
 pub use compact::NewRecord;

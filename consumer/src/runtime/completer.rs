@@ -87,8 +87,10 @@ impl Completer<'_> {
             }
             let count = completions.len();
             if count >= PILE {
-                let batch = completions.try_iter().take(count).collect();
+                let batch: Vec<_> = completions.try_iter().take(count).collect();
+                let may_start_others = batch.iter().any(|completion| completion.may_start_others);
                 let rejected = self.commit(batch, &mut outage, listeners)?;
+                self.signal(may_start_others);
                 if rejected.is_empty() {
                     outage.succeeded();
                 }
@@ -108,6 +110,7 @@ impl Completer<'_> {
         // Completions that the storage has rejected are tried again later, while the others go on.
         let mut rejected = Vec::new();
         let mut retry_at = Instant::now();
+        let mut owes_signal = false;
         let mut linger = Linger::new(self.runner, self.workload);
         loop {
             if waiting.is_empty() {
@@ -131,11 +134,21 @@ impl Completer<'_> {
             if linger.is_worthwhile(&waiting) {
                 let _ = urgent.recv_timeout(LINGER);
                 waiting.extend(completions.try_iter());
+            } else if let Some(pause) = linger.pause_for_others(&waiting) {
+                thread::sleep(pause);
+                waiting.extend(completions.try_iter());
             }
             let rest = waiting.split_off(Completion::batch_length(&waiting));
             let batch = std::mem::replace(&mut waiting, rest);
+            let began = Instant::now();
+            let may_start_others = batch.iter().any(|completion| completion.may_start_others);
             let newly_rejected = self.commit(batch, &mut outage, listeners)?;
-            linger.record_commit();
+            linger.record_commit(began);
+            // If another commit follows at once, one claim after both takes the tasks that they free.
+            let is_due = std::mem::take(&mut owes_signal);
+            waiting.extend(completions.try_recv());
+            owes_signal = may_start_others && !is_due && waiting.iter().any(Completion::is_urgent);
+            self.signal(is_due || may_start_others && !owes_signal);
             if !newly_rejected.is_empty() {
                 rejected.extend(newly_rejected);
                 retry_at = Instant::now() + REJECTED_RETRY_DELAY;
@@ -155,7 +168,6 @@ impl Completer<'_> {
         listeners: &Sender<Notifications>,
     ) -> Result<Vec<Completion>> {
         let entries: Vec<_> = batch.iter().map(Entry::of).collect();
-        let may_start_others = batch.iter().any(|completion| completion.may_start_others);
         let mut should_retry = |error: &huey::storage::Error| {
             outage.failed(error);
             self.activity.fail(error);
@@ -180,12 +192,16 @@ impl Completer<'_> {
             rejected.push(completion);
         }
         self.workload.claims.release(&entries);
-        if may_start_others {
+        Ok(rejected)
+    }
+
+    /// Tells the dispatcher that a commit has made room, and perhaps also work.
+    fn signal(&self, may_have_work: bool) {
+        if may_have_work {
             // The storage announces that too, but later, and not at all behind a pooler.
             self.workload.signal_work();
         } else {
             self.workload.signal_room();
         }
-        Ok(rejected)
     }
 }

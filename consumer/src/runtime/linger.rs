@@ -19,12 +19,14 @@ const ENOUGH: usize = 100;
 /// The count starts again while the consumer is filling up, because it is then draining a backlog.
 const STEADY_COMMITS: u32 = 4;
 const STEADY_GAP: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_micros(250);
 const AWAITED_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Linger<'a> {
     runner: &'a Runner,
     workload: &'a Workload,
     last_commit: Instant,
+    commit_time: Duration,
     steady_commits: u32,
     is_awaited: bool,
     check_at: Instant,
@@ -37,6 +39,7 @@ impl<'a> Linger<'a> {
             runner,
             workload,
             last_commit: now,
+            commit_time: Duration::ZERO,
             steady_commits: 0,
             is_awaited: true,
             check_at: now,
@@ -53,8 +56,18 @@ impl<'a> Linger<'a> {
             && !self.is_awaited()
     }
 
-    pub fn record_commit(&mut self) {
+    /// A fraction of a commit's time, if these completions let other tasks start and more are running.
+    /// Tasks that a limit has let start together often end together. In separate commits they would
+    /// wait for each other's lock on the limit, and each would be followed by a claim.
+    pub fn pause_for_others(&self, waiting: &[Completion]) -> Option<Duration> {
+        let frees_room = waiting.len() < ENOUGH && waiting.iter().any(|it| it.may_start_others);
+        let pause = (self.commit_time / 8).min(MAX_PAUSE);
+        (frees_room && self.workload.slots.busy() > 0).then_some(pause)
+    }
+
+    pub fn record_commit(&mut self, began: Instant) {
         self.last_commit = Instant::now();
+        self.commit_time = self.last_commit - began;
     }
 
     fn is_awaited(&mut self) -> bool {

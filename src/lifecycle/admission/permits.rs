@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 
-use huey_storage::{Capacity, Txn, Verdict};
+use huey_storage::{Capacity, HeldPermit, Txn, Verdict};
 
 use crate::lifecycle::admission::state::Admission;
 use crate::lifecycle::completion::Completion;
@@ -82,10 +82,11 @@ impl Admission<'_> {
             // Once as many jobs ask for a line as it can hold, further ones need not ask.
             let is_taken =
                 |permit: &Permit| *askers.get(&permit.line).unwrap_or(&0) >= permit.capacity;
-            requests.push(if let Some(index) = permits.iter().position(is_taken) {
-                Request::Refused(Obstacle::Full(index))
-            } else if needs_nothing(job) {
+            let full = permits.iter().position(is_taken);
+            requests.push(if needs_nothing(job) || self.has_all(job, &permits) {
                 Request::NeedsNothing
+            } else if let Some(index) = full {
+                Request::Refused(Obstacle::Full(index))
             } else {
                 permits
                     .iter()
@@ -96,6 +97,20 @@ impl Admission<'_> {
             });
         }
         (txns, requests)
+    }
+
+    /// Whether a job's line has just given it the only permit that it needs. That saves a commit
+    /// between the end of one task under a limit and the start of the next.
+    fn has_all(&self, job: &Job, permits: &[Permit]) -> bool {
+        let [Permit { kind: PermitKind::Concurrency, line, capacity }] = permits else {
+            return false;
+        };
+        let is_that_permit = |held: &HeldPermit| {
+            held.task == job.id()
+                && held.line == *line
+                && held.capacity == Capacity::Limit(*capacity)
+        };
+        !job.is_at_most_once() && self.held.iter().any(is_that_permit)
     }
 
     fn transaction(&self, job: &Job, permits: &[Permit]) -> (Txn, Vec<Obstacle>) {

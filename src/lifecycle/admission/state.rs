@@ -1,6 +1,6 @@
 //! What the steps of one admission share.
 
-use huey_storage::{Error as StorageError, ErrorKind, Stored, Time, Txn, Verdict};
+use huey_storage::{Error as StorageError, ErrorKind, HeldPermit, Stored, Time, Txn, Verdict};
 
 use crate::client::isolate::CommitError;
 use crate::flow::notices::{Notices, Subject};
@@ -43,6 +43,8 @@ pub(super) struct Admission<'a> {
     pub lease: &'a str,
     /// The storage's time at the claim.
     pub claimed_at: Time,
+    /// The permits that the storage has reported with the claim.
+    pub held: &'a [HeldPermit],
     pub admitted: Admitted,
 }
 

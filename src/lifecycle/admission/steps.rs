@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use huey_storage::{Capacity, Claimed, Stored, Task, Verdict};
+use huey_storage::{Capacity, Claimed, HeldPermit, Stored, Task, Verdict};
 
 use crate::flow::group::group_line;
 use crate::flow::notices::{Notice, Notices, Subject};
@@ -35,10 +35,19 @@ pub(crate) fn admit(
     workers: &dyn Workers,
     lease: &str,
     claimed: Claimed,
+    held: &[HeldPermit],
 ) -> Admitted {
     let admitted = Admitted::default();
-    let mut admission =
-        Admission { store, facts, notices, workers, lease, claimed_at: claimed.now, admitted };
+    let mut admission = Admission {
+        store,
+        facts,
+        notices,
+        workers,
+        lease,
+        claimed_at: claimed.now,
+        held,
+        admitted,
+    };
     let mut held_groups = HashMap::new();
 
     // Messages that are forged or unknown end here.

@@ -129,7 +129,7 @@ impl<E: Engine> Storage for Local<E> {
         let may_have_work = extras.is_quick || !claimed.waiting.is_empty();
         self.notify(has_made_ready && may_have_work, "");
         let value = value.map(|value| Values { now: claimed.now, values: vec![value] });
-        Ok((claimed, ClaimReport { value, was_search_costly: false }))
+        Ok((claimed, ClaimReport { value, ..ClaimReport::default() }))
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {

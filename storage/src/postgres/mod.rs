@@ -186,7 +186,8 @@ impl Storage for Postgres {
         let was_search_costly =
             !extras.is_quick && self.claim_hints.record_full_search(summary.try_get("_arrival")?);
         self.claim_hints.record_claim(&claimed.tasks);
-        Ok((claimed, ClaimReport { value: extras.key.map(|_| value), was_search_costly }))
+        let permits = wire::held_permits(&summary)?;
+        Ok((claimed, ClaimReport { value: extras.key.map(|_| value), was_search_costly, permits }))
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {

@@ -6,7 +6,9 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use crate::steps::{self, Kind, Step};
-use crate::{Claim, Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
+use crate::{
+    Capacity, Claim, Error, Guard, HeldPermit, Op, Result, State, Stored, Task, Token, Txn,
+};
 
 /// An argument with its type, which a statement needs if it is not prepared.
 pub(super) struct Arg<'a>(pub Box<dyn ToSql + Sync + 'a>, pub Type);
@@ -135,6 +137,19 @@ pub(super) fn each_claimed(
         visit(stored);
     }
     Ok(())
+}
+
+/// The permits in the last row of `huey.claim`.
+pub(super) fn held_permits(row: &Row) -> Result<Vec<HeldPermit>> {
+    let tasks: Vec<String> = row.try_get("_holders")?;
+    let lines: Vec<String> = row.try_get("_lines")?;
+    let capacities: Vec<i64> = row.try_get("_capacities")?;
+    let permit = |((task, line), capacity)| HeldPermit {
+        task,
+        line,
+        capacity: Capacity::from_number(capacity),
+    };
+    Ok(tasks.into_iter().zip(lines).zip(capacities).map(permit).collect())
 }
 
 /// A task from a row of `huey.find` or `huey.list`.

@@ -124,7 +124,7 @@ impl Storage for Redis {
             waiting: waiting.into_iter().collect(),
         };
         let value = extras.key.map(|_| Values { now: now.into(), values: vec![value] });
-        Ok((claimed, ClaimReport { value, was_search_costly: false }))
+        Ok((claimed, ClaimReport { value, ..ClaimReport::default() }))
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {

@@ -32,6 +32,8 @@ use crate::util::outage::OutageLog;
 const MAX_CLAIM_BYTES: usize = 4 << 20;
 /// The first pause after a claim that saw tasks but took none, because others had them locked.
 const CONTENTION_PAUSE: Duration = Duration::from_millis(1);
+/// After a claim of tasks that had waited for a limit, other new tasks are noticed within this time.
+const LIMITED_PAUSE: Duration = Duration::from_millis(10);
 
 /// The workers as admission sees them.
 struct WorkersAtClaim<'a> {
@@ -233,7 +235,7 @@ impl<'a> Dispatcher<'a> {
         if taken > 0 {
             self.poll_backoff.reset();
         }
-        self.plan_next_poll(taken > 0 || found_new_queue, asked);
+        self.plan_next_poll(taken > 0 || found_new_queue, !report.permits.is_empty(), asked);
         if is_quick {
             self.poll_at = self.poll_at.min(self.discovery.next_at());
         }
@@ -243,8 +245,8 @@ impl<'a> Dispatcher<'a> {
         Ok(taken)
     }
 
-    /// `asked` is when the last claim began.
-    fn plan_next_poll(&mut self, has_progressed: bool, asked: Instant) {
+    /// `asked` is when the last claim began. It `was_limited` if its tasks had waited for a limit.
+    fn plan_next_poll(&mut self, has_progressed: bool, was_limited: bool, asked: Instant) {
         if !self.queues.are_empty() && has_progressed {
             self.watch = None;
             self.poll_at = asked;
@@ -253,6 +255,11 @@ impl<'a> Dispatcher<'a> {
         } else if let Some(interval) = self.pacing.interval().filter(|_| !self.settings.burst) {
             self.watch = None;
             self.poll_at = asked + interval;
+        } else if was_limited {
+            // The completer signals when one of those tasks has ended. The storage would announce that
+            // again, and cause a claim that finds nothing.
+            self.watch = None;
+            self.poll_at = asked + LIMITED_PAUSE;
         } else if self.watch.is_some() {
             self.poll_later(self.settings.poll.first_pause);
         } else {

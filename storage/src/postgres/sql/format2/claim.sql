@@ -56,6 +56,7 @@ END $$;
 -- `_turn`. Tasks that differ only in their id, body and arrival may share a row, which then has those
 -- in `_ids`, `_bodies` and `_arrivals`. A last row has the time, the next due time, the queues that still have tasks, and in `_body`
 -- the value of `_key`. Its `_arrival` is about how many index entries the search for tasks has read.
+-- If a small claim has made tasks ready, that row also has the permits of the tasks taken.
 --
 -- hints.rs explains the hints, of which there is a pair for each of `_queues`.
 CREATE OR REPLACE FUNCTION huey.claim(
@@ -67,18 +68,19 @@ CREATE OR REPLACE FUNCTION huey.claim(
     _id text, _name text, _queue text, _group text, _priority integer, _body bytea,
     _arrival bigint, _due bigint, _strikes bigint,
     _turn integer, _time bigint, _next_due bigint, _waiting text[],
-    _ids text[], _bodies bytea[], _arrivals bigint[]
+    _ids text[], _bodies bytea[], _arrivals bigint[], _holders text[], _lines text[], _capacities bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     _namespace constant text := _instance || '/';
     _now constant bigint := huey.now();
+    _usual_setting constant text := current_setting('synchronous_commit');
     -- The claim does not wait for the disk: if a crash loses it, its tasks are simply ready again.
     -- Only the call matters here, and the variable is not used.
     _setting constant text := set_config('synchronous_commit', 'off', true);
     _made_ready bigint := 0;
     _entries_read constant bigint := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass);
     _runs huey.run[];  _taken text[];  _bytes bigint;  _span int8multirange;
-    _least_id text;  _greatest_id text;  _found bigint;
+    _least_id text;  _greatest_id text;  _found bigint;  _may_hold_permits text[];
 BEGIN
     _next_due := huey.next_due(_instance);
     IF _next_due <= _now THEN
@@ -88,6 +90,9 @@ BEGIN
         -- Tasks keep their order of arrival when they become ready, so they may be ahead of a hint.
         IF _made_ready > 0 THEN
             _hinted_ranks := NULL;
+        ELSIF _next_due <= _now THEN
+            -- What is due is locked. Asking again at once would only slow down whoever has locked it.
+            _next_due := _now + 3000;
         END IF;
     END IF;
 
@@ -105,6 +110,9 @@ BEGIN
             FROM (SELECT unnest(ids), unnest(sizes) FROM unnest(_runs)) AS r (id, size);
             _max := _max - cardinality(_taken);
             _max_bytes := _max_bytes - _bytes;
+            IF _made_ready > 0 AND cardinality(_taken) <= 32 THEN
+                _may_hold_permits := _may_hold_permits || _taken;
+            END IF;
 
             -- Each run becomes a part of the claim, unless there are many short ones. The number of a
             -- part must only differ from those of the token's other parts.
@@ -138,9 +146,24 @@ BEGIN
             RETURN QUERY
                 SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
                        strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[],
-                       NULL::text[], NULL::bytea[], NULL::bigint[]
+                       NULL::text[], NULL::bytea[], NULL::bigint[], NULL::text[], NULL::text[], NULL::bigint[]
                 FROM huey.message WHERE id = ANY (_taken) AND instance = _instance;
         END LOOP;
+    END IF;
+
+    _holders := '{}';  _lines := '{}';  _capacities := '{}';
+    IF _may_hold_permits IS NOT NULL THEN
+        SELECT coalesce(array_agg(substr(holder, length(_namespace) + 1)), '{}'),
+               coalesce(array_agg(substr(line, length(_namespace) + 1)), '{}'),
+               coalesce(array_agg(capacity), '{}')
+        INTO _holders, _lines, _capacities
+        FROM huey.permit p, LATERAL (SELECT capacity FROM huey.line WHERE name = p.line OFFSET 0) l
+        WHERE holder = ANY (ARRAY(SELECT _namespace || unnest(_may_hold_permits)))
+          AND expires + 0 = 9007199254740991;
+        -- These tasks may start without another commit, so a crash must not lose their permits.
+        IF _holders <> '{}' THEN
+            PERFORM set_config('synchronous_commit', _usual_setting, true);
+        END IF;
     END IF;
 
     _time := _now;
