@@ -5,6 +5,7 @@ use huey_storage::{State, Stored, Txn};
 use crate::admin::finishing::commit_completions;
 use crate::admin::query::{Found, Query, header_of};
 use crate::admin::{retry, revoke};
+use crate::enqueue::stage;
 use crate::format::keys;
 use crate::format::record::StoredRecord;
 use crate::lifecycle::facts::Facts;
@@ -109,6 +110,7 @@ pub(crate) fn apply(
 
 /// Deletes every task that is not running and every record, and returns how many.
 pub(crate) fn flush(store: &Store) -> Result<usize> {
+    stage::take_over_abandoned(&store.client)?;
     // Waiting steps go first. Otherwise they would be cancelled, and would leave records.
     let states = [TaskState::Waiting].iter().chain(TaskState::ALL);
     let deleted = states.map(|state| apply_to_all(store, Action::Purge, &Query::new(*state))).sum();

@@ -7,6 +7,7 @@ use huey_storage::{Cursor, State, Stored, Task, Time};
 
 use crate::admin::pattern::failure_pattern;
 use crate::client::Client;
+use crate::enqueue::bundle;
 use crate::format::message::Header;
 use crate::format::record::{RecordHeader, StoredRecord};
 use crate::format::subqueue::Subqueue;
@@ -177,6 +178,10 @@ impl Query {
 
     fn matches_task(&self, config: &Config, stored: &Stored) -> bool {
         let Task { name, queue, group, .. } = &stored.task;
+        // A bundle is no task of the application's. Revoking it would lose the steps that it holds.
+        if name == bundle::NAME {
+            return false;
+        }
         if self.extra.unfinished_ids.as_ref().is_some_and(|ids| !ids.contains(&stored.task.id)) {
             return false;
         }

@@ -2,6 +2,7 @@
 
 use huey_storage::{Place, State, Stored, Time, Txn, Verdict};
 
+use crate::enqueue::stage;
 use crate::flow::notices::Subject;
 use crate::format::message::{Dependent, Header};
 use crate::format::record::StoredRecord;
@@ -109,7 +110,9 @@ fn plan_retry(store: &Store, first: StoredRecord, now: Time) -> Result<RetryPlan
         txn = txn.and(record.delete());
         let Ok((mut header, arguments)) = message::open(sealer, &task) else {
             // The message goes back unchanged, and a consumer checks it again.
-            return Ok(RetryPlan::Ready(txn.push(task, Place::Now)));
+            // It will then be counted at its counted gates a second time.
+            let expected = stage::expect(stage::counted_gates(&message::held_resources(&task)));
+            return Ok(RetryPlan::Ready(txn.and(expected).push(task, Place::Now)));
         };
         if let Some(dependencies) = header.dependencies.filter(|_| is_first && header.is_waiting())
         {

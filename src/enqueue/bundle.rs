@@ -20,15 +20,17 @@ use crate::types::id::TaskId;
 use crate::types::options::Options;
 
 /// The task name of a bundle. No function can have this name.
-const NAME: &str = "(steps of a workflow)";
+pub(crate) const NAME: &str = "(steps of a workflow)";
 /// A cleaner takes over once no bundle has been unpacked for this long.
 const TAKEN_OVER_AFTER: Duration = Duration::from_secs(10);
 
-/// Whether a step goes into a bundle. Such a step is counted at a gate, so the consumers are known to
-/// be of a release that can unpack bundles.
+/// Whether a step goes into a bundle. Such a step holds no permit, so its dependents wait for it before
+/// it is pushed. Its gates are counted only if the consumers are of a release that can unpack bundles.
 pub(super) fn is_for(message: &Message) -> bool {
     let header = &message.header;
-    header.dependencies.is_none() && header.dependents.iter().any(|it| it.is_counted)
+    header.dependencies.is_none()
+        && !header.dependents.is_empty()
+        && header.dependents.iter().all(|it| it.is_counted)
 }
 
 /// The transaction that parks `pushes` on a stage as a bundle. The priority keeps it ahead of the
@@ -59,7 +61,7 @@ pub(super) fn unpack_all(client: &Client, stage: &StageName) -> Result<()> {
         .pop_if(|first| first.task.name == NAME)
     {
         let pushes = decode(&task.body).unwrap_or_else(|error| {
-            tracing::error!(%error, "some steps of a workflow are damaged, and count as lost");
+            tracing::error!(%error, "some steps of a workflow are damaged, and will not run");
             Txn::new()
         });
         let removal = Txn::new().remove(&task.id, token);

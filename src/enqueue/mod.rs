@@ -1,7 +1,7 @@
 //! Storing calls. `plan` turns a call into messages without any I/O, and `enqueuer` commits them.
 //! The other modules cover unique tasks, very large workflows, and the application's transactions.
 
-mod bundle;
+pub(crate) mod bundle;
 pub(crate) mod duplicates;
 pub(crate) mod enqueuer;
 pub(crate) mod follow_ups;

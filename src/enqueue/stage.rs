@@ -15,7 +15,7 @@ use crate::client::connection::total_size;
 use crate::enqueue::bundle;
 use crate::enqueue::plan::{Message, Plan};
 use crate::format::envelope::{Sealer, Version};
-use crate::format::message::Start;
+use crate::format::message::{Gate, Header, Start};
 use crate::format::stage::StageName;
 use crate::format::{keys, message};
 use crate::store::Store;
@@ -78,26 +78,38 @@ impl Plan {
     pub fn stage(self, sealer: &Sealer) -> Stage {
         let name = StageName::fresh();
         let mut others = Vec::new();
+        let mut gates_of_bundled = Vec::new();
         // The bundles come first, so that they are at the head of the line.
         let mut bundled = self.messages.into_iter().filter_map(|message| {
             if bundle::is_for(&message) {
+                gates_of_bundled.extend(counted_gates(&message.header));
                 return Some(message);
             }
             others.push(parked(message, &name));
             None
         });
-        let bundles = std::iter::from_fn(|| next_batch(sealer, &mut bundled));
-        let mut batches: Vec<_> = bundles.map(|pushes| bundle::pack(&name, &pushes)).collect();
+        let mut batches = Vec::new();
+        while let batch @ [_, ..] = &next_batch(&mut bundled)[..] {
+            batches.push(bundle::pack(&name, &pushes(sealer, batch)));
+        }
         let has_bundles = !batches.is_empty();
         let mut others = others.into_iter();
-        batches.extend(std::iter::from_fn(|| next_batch(sealer, &mut others)));
+        while let batch @ [_, ..] = &next_batch(&mut others)[..] {
+            let gates = batch.iter().flat_map(|message| counted_gates(&message.header));
+            batches.push(pushes(sealer, batch).and(expect(gates)));
+        }
 
         let frame = |(index, batch): (usize, Txn)| {
             let start = if index == 0 { name.begin() } else { name.if_alive() };
             start.and(batch).and(name.keep_alive(ABANDONED_AFTER))
         };
         let batches = batches.into_iter().enumerate().map(frame).collect();
-        let accept = if has_bundles { bundle::accept(&name) } else { name.open() };
+        // The steps in bundles are all counted at once, so that no gate opens between two bundles.
+        let accept = if has_bundles {
+            bundle::accept(&name).and(expect(gates_of_bundled))
+        } else {
+            name.open()
+        };
         Stage { batches, accept: name.if_alive().and(accept), has_bundles, name }
     }
 }
@@ -111,22 +123,33 @@ fn parked(mut message: Message, stage: &StageName) -> Message {
     message
 }
 
-/// Pushes as many of the steps as go into one transaction, if any are left.
-fn next_batch(sealer: &Sealer, messages: &mut impl Iterator<Item = Message>) -> Option<Txn> {
-    let mut batch = Txn::new();
+/// Takes as many of the steps as go into one transaction.
+fn next_batch(messages: &mut impl Iterator<Item = Message>) -> Vec<Message> {
+    let mut batch = Vec::new();
     let mut size = (0, 0);
-    let mut counted = BTreeMap::new();
     while !is_full_batch(size)
         && let Some(message) = messages.next()
     {
-        for dependent in message.header.dependents.iter().filter(|it| it.is_counted) {
-            *counted.entry(message.header.gate(&dependent.to)).or_default() += 1;
-        }
         size = total_size([size, message.size()]);
-        batch = batch.and(message.push(sealer));
+        batch.push(message);
     }
-    let expectations = counted.into_iter().map(|(gate, steps)| gate.expect(steps));
-    (size.0 > 0).then(|| expectations.fold(batch, Txn::and))
+    batch
+}
+
+fn pushes(sealer: &Sealer, messages: &[Message]) -> Txn {
+    messages.iter().map(|message| message.push(sealer)).fold(Txn::new(), Txn::and)
+}
+
+/// The gates at which the task with this header is counted when it finishes.
+pub(crate) fn counted_gates(header: &Header) -> impl Iterator<Item = Gate> {
+    header.dependents.iter().filter(|it| it.is_counted).map(|it| header.gate(&it.to))
+}
+
+/// Makes each of these gates wait for one more step, as often as it is named.
+pub(crate) fn expect(gates: impl IntoIterator<Item = Gate>) -> Txn {
+    let mut counts = BTreeMap::new();
+    gates.into_iter().for_each(|gate| *counts.entry(gate).or_default() += 1);
+    counts.into_iter().map(|(gate, steps)| gate.expect(steps)).fold(Txn::new(), Txn::and)
 }
 
 /// Deals with the stages whose producer has died or given up. It deletes a workflow that has not been

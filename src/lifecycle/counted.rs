@@ -113,8 +113,8 @@ pub(crate) fn open_all_complete(client: &Client) -> Result<()> {
     Ok(())
 }
 
-/// The transaction that opens a gate, if its counter says so. A forged message can have lowered the
-/// counter below zero.
+/// The transaction that opens a gate, if its counter says so. A counter is below zero after a step that
+/// was never added to it has finished, such as a forged one.
 fn open(gate: &Gate, count: Vec<u8>) -> Option<Txn> {
     matches!(count[..], [b'0'] | [b'-', ..]).then(|| {
         let if_unchanged = Txn::new().if_key(gate.counter(), Some(count));

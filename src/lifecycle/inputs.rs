@@ -84,9 +84,7 @@ pub(super) fn discard(task: &LoadedTask) -> Txn {
 pub(crate) fn delete_discarded(client: &Client) -> Result<()> {
     for (gate, _) in client.scan_all(keys::DISCARDED_INPUTS)? {
         let gate = Gate(gate);
-        // A member that is still in a bundle on a stage does not hold its gate yet.
-        let have_all_arrived = client.read(|it| it.scan(keys::STAGES, "", 1))?.is_empty()
-            && client.holders(&gate.line())?.is_empty();
+        let have_all_arrived = client.holders(&gate.line())?.is_empty();
         while let page @ [_, ..] =
             &client.read(|storage| storage.scan(&gate.input(""), "", PAGE_SIZE))?[..]
         {

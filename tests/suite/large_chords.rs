@@ -130,6 +130,9 @@ fn a_consumer_unpacks_what_a_dead_producer_has_left(world: &World) {
     parent.revoke().unwrap();
     assert!(world.huey.stats().unwrap().pending < COUNT as u64, "it was killed too late");
 
+    let waiting = world.huey.list(&Query::new(TaskState::Waiting)).unwrap().items;
+    assert!(waiting.iter().map(|record| record.id.as_str()).eq(["total"]), "a bundle is listed");
+
     // Delete the producer's staging key, as if it had expired.
     for (stage, _) in keys(world, "staging/") {
         world.huey.client().apply(Txn::new().delete(format!("staging/{stage}"))).unwrap();
@@ -175,6 +178,27 @@ fn a_member_that_has_lost_its_claim_is_not_counted(world: &World) {
     let _consumer = world.in_process(2);
     assert_eq!(result(&total), MEMBERS * (MEMBERS - 1) / 2);
     world.await_tidy();
+}
+
+#[test]
+fn a_rejected_member_that_is_retried_is_counted_once() {
+    let world = World::new();
+    let signed = world.builder().secret("secret").build().unwrap();
+    let start = |queue| Consumer::new(&signed).queues([queue]).spawn().unwrap();
+    let _consumer = start("default");
+    let others = [add::task(0, 0).queue("forged"), add::task(0, 0).delay(HOUR)];
+    signed.enqueue(chord(numbers(MEMBERS).chain(others)).then(sum::piped())).unwrap();
+    let client = world.huey.client();
+    let Stored { mut task, token, .. } =
+        client.storage().list(State::Ready, "forged", None, 1).unwrap().remove(0);
+    *task.body.last_mut().unwrap() ^= 1;
+    assert!(client.apply(Txn::new().rewrite(&task.id, token, task.body)).unwrap());
+    let _rejecting = start("forged");
+    await_remaining(&world, "1");
+
+    assert!(signed.handle::<i64>(task.id.as_str()).retry().unwrap());
+    until("a second rejection", || client.value("count/rejected").unwrap() == Some(b"2".into()));
+    await_remaining(&world, "1");
 }
 
 #[test]

@@ -93,6 +93,7 @@ impl Completer<'_> {
                 self.signal(may_start_others);
                 if rejected.is_empty() {
                     outage.succeeded();
+                    self.activity.succeed();
                 }
                 rejected.into_iter().for_each(|completion| self.workload.submit_again(completion));
             }
@@ -110,7 +111,7 @@ impl Completer<'_> {
         // Completions that the storage has rejected are tried again later, while the others go on.
         let mut rejected = Vec::new();
         let mut retry_at = Instant::now();
-        let mut owes_signal = false;
+        let mut is_put_off = false;
         let mut linger = Linger::new(self.runner, self.workload);
         loop {
             if waiting.is_empty() {
@@ -144,11 +145,13 @@ impl Completer<'_> {
             let may_start_others = batch.iter().any(|completion| completion.may_start_others);
             let newly_rejected = self.commit(batch, &mut outage, listeners)?;
             linger.record_commit(began);
-            // If another commit follows at once, one claim after both takes the tasks that they free.
-            let is_due = std::mem::take(&mut owes_signal);
+            // If another commit follows at once, one claim after both can take the tasks that they free.
+            // The signal for that claim is put off for at most one commit.
+            let was_put_off = std::mem::take(&mut is_put_off);
             waiting.extend(completions.try_recv());
-            owes_signal = may_start_others && !is_due && waiting.iter().any(Completion::is_urgent);
-            self.signal(is_due || may_start_others && !owes_signal);
+            is_put_off =
+                may_start_others && !was_put_off && waiting.iter().any(Completion::is_urgent);
+            self.signal(was_put_off || may_start_others && !is_put_off);
             if !newly_rejected.is_empty() {
                 rejected.extend(newly_rejected);
                 retry_at = Instant::now() + REJECTED_RETRY_DELAY;

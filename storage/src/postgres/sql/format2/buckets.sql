@@ -27,7 +27,8 @@ CREATE OR REPLACE FUNCTION huey.bucket_entries(
     _from text, _before text, _is_descending boolean, _limit bigint, _now bigint
 ) RETURNS TABLE (key text, value bytea, expires bigint) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- `_from` may be a key inside a bucket, whose name is then the start of that key.
+    -- `_from` may be a key inside a bucket, whose name is then the start of that key. A name ends with
+    -- the 13 characters of a UUID that come before its field.
     _least_name constant text := coalesce(substring(_from FROM '^[^/]*/[^/]*/.{13}'), _from);
     _candidates refcursor;
     _row tid;  _rows tid[];  _name text;  _last_name text;  _size integer;  _count bigint := 0;
@@ -65,7 +66,8 @@ BEGIN
     IF _fitting = '{}' THEN
         RETURN;
     END IF;
-    -- Only the commit that finishes a task puts its record into a bucket. This waits for such a commit.
+    -- No index keeps a key from being in both tables. But a record goes into a bucket only in the commit
+    -- that deletes its task's row, so locking that row waits until any such commit has ended.
     PERFORM FROM huey.message
     WHERE id = ANY (ARRAY(SELECT right(unnest(_fitting), 36))) AND instance = _instance
     ORDER BY id FOR UPDATE;

@@ -52,11 +52,12 @@ END $$;
 -- Takes up to `_mosts[i]` tasks from each `_queues[i]`, and `_max` in all. Before that, it makes
 -- ready up to `_most_moved` due tasks and as many parked ones.
 --
--- Returns a row for each task taken, in no order and in rare cases twice, with its queue's index in
--- `_turn`. Tasks that differ only in their id, body and arrival may share a row, which then has those
--- in `_ids`, `_bodies` and `_arrivals`. A last row has the time, the next due time, the queues that still have tasks, and in `_body`
--- the value of `_key`. Its `_arrival` is about how many index entries the search for tasks has read.
--- If a small claim has made tasks ready, that row also has the permits of the tasks taken.
+-- It returns three kinds of row. The tasks come in no order, and in rare cases twice.
+-- - A task, with its queue's index in `_turn`.
+-- - Tasks that differ only in their id, body and arrival, with those in `_ids`, `_bodies` and `_arrivals`.
+-- - Last, a summary: the time, the next due time, the queues that still have tasks, and in `_body` the
+--   value of `_key`. Its `_arrival` is about how many index entries the search for tasks has read. If a
+--   small claim has made tasks ready, its last three columns have the permits of the tasks taken.
 --
 -- hints.rs explains the hints, of which there is a pair for each of `_queues`.
 CREATE OR REPLACE FUNCTION huey.claim(
