@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 const INTERVAL_FACTOR: u32 = 3;
 
 /// On a slow storage, this limits how long pacing can delay a task.
-const MAX_INTERVAL: Duration = Duration::from_micros(2500);
+const MAX_INTERVAL: Duration = Duration::from_millis(2);
 
 /// The traffic is measured over this long.
 const WINDOW: Duration = Duration::from_millis(50);
