@@ -110,6 +110,7 @@ pub(crate) fn apply(
 
 /// Deletes every task that is not running and every record, and returns how many.
 pub(crate) fn flush(store: &Store) -> Result<usize> {
+    // A query does not find the steps in a bundle, so those of a dead producer are unpacked first.
     stage::take_over_abandoned(&store.client)?;
     // Waiting steps go first. Otherwise they would be cancelled, and would leave records.
     let states = [TaskState::Waiting].iter().chain(TaskState::ALL);

@@ -178,7 +178,7 @@ impl Query {
 
     fn matches_task(&self, config: &Config, stored: &Stored) -> bool {
         let Task { name, queue, group, .. } = &stored.task;
-        // A bundle is no task of the application's. Revoking it would lose the steps that it holds.
+        // Bundles are hidden, because revoking or purging one would lose the steps that it holds.
         if name == bundle::NAME {
             return false;
         }

@@ -110,7 +110,8 @@ fn plan_retry(store: &Store, first: StoredRecord, now: Time) -> Result<RetryPlan
         txn = txn.and(record.delete());
         let Ok((mut header, arguments)) = message::open(sealer, &task) else {
             // The message goes back unchanged, and a consumer checks it again.
-            // It will then be counted at its counted gates a second time.
+            // When it finishes, it will lower the counters of its counted gates a second time, so
+            // they are raised by one here.
             let expected = stage::expect(stage::counted_gates(&message::held_resources(&task)));
             return Ok(RetryPlan::Ready(txn.and(expected).push(task, Place::Now)));
         };
@@ -145,7 +146,8 @@ fn plan_retry(store: &Store, first: StoredRecord, now: Time) -> Result<RetryPlan
                 header.former_dependents.push(dependent.to);
                 continue;
             }
-            // The task has already been counted at a counted gate, so it now holds a permit there.
+            // The task lowered a counted gate's counter when it first finished. For this run it
+            // holds a permit there instead, as at an ordinary gate.
             header.dependents.push(Dependent { is_counted: false, ..dependent });
         }
         if header.chosen {

@@ -19,13 +19,13 @@ use crate::types::error::Result;
 use crate::types::id::TaskId;
 use crate::types::options::Options;
 
-/// The task name of a bundle. No function can have this name.
+/// The task name of a bundle. It is not a valid name for a Rust function.
 pub(crate) const NAME: &str = "(steps of a workflow)";
 /// A cleaner takes over once no bundle has been unpacked for this long.
 const TAKEN_OVER_AFTER: Duration = Duration::from_secs(10);
 
-/// Whether a step goes into a bundle. Such a step holds no permit, so its dependents wait for it before
-/// it is pushed. Its gates are counted only if the consumers are of a release that can unpack bundles.
+/// Whether a step goes into a bundle. It does if it waits for no other step, and all the steps that
+/// wait for it have counted gates. Their counters make them wait although it has not been pushed yet.
 pub(super) fn is_for(message: &Message) -> bool {
     let header = &message.header;
     header.dependencies.is_none()

@@ -273,7 +273,8 @@ impl Header {
         self.dependencies.is_some_and(|dependencies| !dependencies.read)
     }
 
-    /// Version 0.1 knows no counted gates.
+    /// The version of the envelope for this header. Version 0.1 of huey-rs would mishandle a counted
+    /// gate, so a message that has to do with one gets a version that it does not read.
     fn version(&self) -> Version {
         let is_counted = self.dependencies.is_some_and(|dependencies| dependencies.is_counted)
             || self.dependents.iter().any(|dependent| dependent.is_counted);

@@ -4,6 +4,8 @@
 //! saves much of the work of the consumer and of the storage. It is done only while it delays nobody:
 //! no caller waits for results, no other task waits for these outcomes, and the consumer has plenty of
 //! room for more tasks.
+//!
+//! If other tasks do wait for these outcomes, there may be a much shorter pause instead.
 
 use std::time::{Duration, Instant};
 
@@ -56,7 +58,9 @@ impl<'a> Linger<'a> {
             && !self.is_awaited()
     }
 
-    /// A fraction of a commit's time, if these completions let other tasks start and more are running.
+    /// How long to wait for the running tasks, if these completions let other tasks start. The pause
+    /// is a small fraction of the time that the last commit took.
+    ///
     /// Tasks that a limit has let start together often end together. In separate commits they would
     /// wait for each other's lock on the limit, and each would be followed by a claim.
     pub fn pause_for_others(&self, waiting: &[Completion]) -> Option<Duration> {

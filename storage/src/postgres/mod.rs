@@ -72,7 +72,7 @@ impl Postgres {
             return Ok(false);
         };
         let Finishes { ids, tokens, records, others, counters, sums } = finishes;
-        // Only steps can change a key that may be the record of some other task.
+        // Such a key could be in a bucket, and only the function `commit` moves a key out of one.
         let mut other_keys = others.iter().map(|other| other.key).chain(counters.iter().copied());
         if other_keys.any(|key| buckets::split(key).is_some()) {
             return Ok(false);

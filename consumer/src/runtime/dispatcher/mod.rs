@@ -245,7 +245,8 @@ impl<'a> Dispatcher<'a> {
         Ok(taken)
     }
 
-    /// `asked` is when the last claim began. It `was_limited` if its tasks had waited for a limit.
+    /// `asked` is when the last claim began. `was_limited` says whether the tasks of that claim had
+    /// waited for a limit.
     fn plan_next_poll(&mut self, has_progressed: bool, was_limited: bool, asked: Instant) {
         if !self.queues.are_empty() && has_progressed {
             self.watch = None;

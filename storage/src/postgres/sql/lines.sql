@@ -40,7 +40,7 @@ BEGIN
     IF NOT FOUND THEN
         RETURN NULL;
     END IF;
-    -- Otherwise their holders are usually not among these ids, which are close together.
+    -- The ids in a commit are usually close together, so one look-up can show that none holds a permit.
     IF cardinality(_ids) >= 32 THEN
         SELECT min(id COLLATE "C"), max(id COLLATE "C") INTO _least, _greatest
         FROM (SELECT unnest(_ids)) AS r (id);

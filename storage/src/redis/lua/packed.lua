@@ -71,8 +71,8 @@ local function read_tasks(ids)
   return { rows, claims, ids }
 end
 
--- Returns `marks` with a 0 from each first position in `bounds` to the last that follows it, or nil if
--- one of those tasks is no longer claimed.
+-- `bounds` has the first and the last position of each of some ranges. Returns `marks` with those
+-- ranges set to 0, or nil if a task in one of them is no longer claimed.
 local function without(marks, bounds)
   local pieces, done = {}, 0
   for i = 1, #bounds, 2 do
