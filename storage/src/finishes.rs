@@ -1,11 +1,11 @@
 //! Recognises the usual commit of a consumer, which only finishes tasks, stores their records and
-//! counts them. Redis and Postgres have a faster way to apply such a commit, which works only if
+//! counts them. Redis, Postgres and SQLite have a faster way to apply such a commit, which works only if
 //! every guard holds. Otherwise it changes nothing, and the commit is sent again as steps.
 
 use foldhash::{HashSet, HashSetExt};
 
 use crate::compact::{Finish, Parts};
-use crate::steps::ttl_micros;
+use crate::time::ttl_micros;
 use crate::{Guard, Op, Txn};
 
 /// A commit that names more counters than this is not a usual one.

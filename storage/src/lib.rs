@@ -23,7 +23,6 @@ pub mod conformance;
 mod error;
 mod export;
 mod file;
-#[cfg(any(feature = "redis", feature = "postgres"))]
 mod finishes;
 mod format;
 mod local;
@@ -38,6 +37,7 @@ mod place;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod recent_claims;
 #[cfg(feature = "redis")]
 mod redis;
 mod semaphore;

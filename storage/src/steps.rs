@@ -7,11 +7,10 @@
 //! finishes a thousand unrelated tasks has three steps.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use crate::place::PlaceColumns;
-use crate::time::micros;
-use crate::{Capacity, Guard, Op, Place, Time, Txn, Verdict};
+use crate::time::ttl_micros;
+use crate::{Capacity, Guard, Op, Place, Txn, Verdict};
 
 /// What a step does. Each variant lists the columns of its step.
 ///
@@ -296,11 +295,6 @@ impl<'a> Planner<'a> {
         step.blobs.extend(blob);
         position
     }
-}
-
-/// A time to live in microseconds. Servers cap the expiry at [`Time::MAX`], which is never.
-pub(crate) fn ttl_micros(ttl: Option<Duration>) -> i64 {
-    ttl.map_or(Time::MAX.micros(), micros)
 }
 
 /// A guard that the server found not to hold.

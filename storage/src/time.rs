@@ -70,3 +70,8 @@ impl From<Time> for SystemTime {
         UNIX_EPOCH + time.since(Time::ZERO)
     }
 }
+
+/// A time to live in microseconds. Servers cap the expiry at [`Time::MAX`], which is never.
+pub(crate) fn ttl_micros(ttl: Option<Duration>) -> i64 {
+    ttl.map_or(Time::MAX.micros(), micros)
+}

@@ -1,8 +1,8 @@
-//! While a long transaction keeps dead rows from being vacuumed, claims start to search where the
-//! last one ended.
+//! What a process remembers so that Postgres need not search: where its last claim ended, and where the
+//! rows of its claims are.
 
 use huey::internal::Core;
-use huey::storage::{Claim, ClaimExtras, Place, Stored, Task, Token, Txn};
+use huey::storage::{Claim, ClaimExtras, Place, Stored, Task, Token, Txn, Verdict};
 use huey_test_support::servers::Server;
 use postgres::{Client, NoTls};
 
@@ -63,4 +63,26 @@ fn quick_claims_skip_dead_rows_and_a_full_claim_finds_what_they_have_missed() {
     // The first search after the transaction marks the dead entries, and the second skips them.
     idler.batch_execute("COMMIT").unwrap();
     huey_test_support::until("a cheap search", || !claim(&world, 1, false).1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn a_claim_whose_rows_have_moved_finishes_its_own_tasks() {
+    let server = Server::postgres_with(&[("postgresql.auto.conf", "fsync = off")]);
+    let world = World::on(&server.url);
+    let client = world.huey.client();
+    let names = Vec::from_iter((100..400).map(|n| format!("task {n}")));
+    client.apply(Txn::new().put("lease", "", None)).unwrap();
+    client.commit_all(&Vec::from_iter(names.iter().map(|id| push(id, 0)))).unwrap();
+    let finish = |tasks: &[Stored]| {
+        let finishes = tasks.iter().map(|it| Txn::finish(&it.task.id, it.token, "count", None));
+        client.commit_all(&Vec::from_iter(finishes)).unwrap()
+    };
+    finish(&claim(&world, 100, false).0);
+
+    // This gives the addresses of the second hundred to the third.
+    let (claimed, _) = claim(&world, 100, false);
+    Client::connect(&server.url, NoTls).unwrap().batch_execute("VACUUM FULL huey.message").unwrap();
+    assert_eq!(finish(&claimed), vec![Verdict::Applied; 100]);
+    assert_eq!(ids(claim(&world, 200, false)), names[200..]);
 }

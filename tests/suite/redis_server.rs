@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use huey::internal::Core;
 use huey::storage::ErrorKind;
+use huey_storage::conformance::{Subject, cases};
+use huey_storage::open;
 use huey_test_support::certificates::Certificates;
 use huey_test_support::servers::Server;
 use huey_test_support::topologies::replica_of;
@@ -51,6 +53,9 @@ fn a_user_with_few_rights_works_over_tcp_and_a_socket() {
         let log = works(&url);
         assert!(!log.contains("s3cret") && !log.contains("ERROR"), "{log}");
     }
+    // These rights do not cover the transactions that a large commit would use.
+    let open = |instance: &str| open(&format!("redis://{login}@{host}"), instance).unwrap();
+    cases::large_claims_finish_as_in_the_model(&Subject::new(&open));
     is_refused(&format!("redis://app:s3cret@{host}"), "WRONGPASS");
     is_refused(&format!("redis://{host}"), "NOAUTH");
 }

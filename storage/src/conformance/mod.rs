@@ -82,6 +82,7 @@ macro_rules! conformance_tests {
             a_chord_calls_back_once
             a_staged_fan_out_starts_whole_or_not_at_all
             racing_claims_share_no_task
+            a_task_is_either_finished_or_taken_away
             one_of_many_racers_finds_a_key_absent
             racing_transactions_are_serialisable
             a_commit_raced_by_its_own_copy_applies_once
@@ -89,6 +90,7 @@ macro_rules! conformance_tests {
             tasks_of_one_batch_move_apart_as_in_the_model
             records_are_paged_and_swept_as_in_the_model
             many_tasks_finish_together_as_in_the_model
+            large_claims_finish_as_in_the_model
             records_stored_together_are_read_and_changed_as_in_the_model
         );
     };

@@ -107,7 +107,7 @@ pub(super) fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<
         let counts = storage.counts(state).unwrap();
         let list = |(place, _): &(String, u64)| {
             let place = if state == State::Scheduled { "" } else { place };
-            let mut tasks = without_times(storage.list(state, place, None, 999).unwrap());
+            let mut tasks = without_times(storage.list(state, place, None, 9999).unwrap());
             if state == State::Claimed {
                 tasks.sort_by(|a, b| a.task.id.cmp(&b.task.id));
             }
@@ -123,7 +123,7 @@ pub(super) fn everything(storage: &dyn Storage) -> impl PartialEq + Debug + use<
     )
 }
 
-/// Exports the live keys, permits and lines, two at a time. Each remaining time to live is replaced
+/// Exports the live keys, permits and lines, in small pages. Each remaining time to live is replaced
 /// by an hour, so that two backends can be compared.
 fn exported(storage: &dyn Storage) -> Vec<Op> {
     let mut all = Vec::new();
@@ -135,7 +135,9 @@ fn exported(storage: &dyn Storage) -> Vec<Op> {
         last = page.last().cloned();
         all.extend(page);
         part = match &last {
-            Some(Op::Put { key, .. }) => Some(Part::Keys { prefix: "k", after: key, limit: 2 }),
+            Some(Op::Put { key, .. }) => {
+                Some(Part::Keys { prefix: "k", after: key, limit: 2.max(all.len() / 8) })
+            }
             Some(Op::Take { line, holder, .. }) => {
                 Some(Part::Permits { after: (holder, line), limit: 2 })
             }

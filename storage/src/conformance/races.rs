@@ -1,7 +1,7 @@
 //! Concurrent callers, each with its own connection. Their first calls also race to set up.
 
-use super::subject::{Subject, finish, numbered, task};
-use crate::{CommitId, Place, State, Txn, Verdict};
+use super::subject::{HOUR, Subject, finish, numbered, requeue, task};
+use crate::{CommitId, NewRecord, Place, State, Stored, Txn, Verdict};
 
 pub fn racing_claims_share_no_task(s: &Subject<'_>) {
     s.push(numbered(2000), &Place::Now);
@@ -18,6 +18,34 @@ pub fn racing_claims_share_no_task(s: &Subject<'_>) {
     taken.sort();
     all.sort();
     assert_eq!(taken, all);
+}
+
+/// Recovery takes a task away from a consumer just as that finishes the whole claim.
+pub fn a_task_is_either_finished_or_taken_away(s: &Subject<'_>) {
+    let mut finished = 0;
+    let other = s.again();
+    for round in 0..40 {
+        s.push((0..120).map(|n| format!("01a2c00d-{round:04x}-7000-8000-{n:012x}")), &Place::Now);
+        let tasks = s.claim(120).tasks;
+        let contested = &tasks[round];
+        let record = || Some(NewRecord { prefix: "done/", value: Vec::new(), ttl: HOUR });
+        let finish = |it: &Stored| Txn::finish(&it.task.id, it.token, "count", record());
+        let finishes = Vec::from_iter(tasks.iter().map(finish));
+        let (verdicts, is_taken) = std::thread::scope(|scope| {
+            let taking = scope.spawn(|| {
+                // These reads vary the moment at which the two commits meet.
+                (0..round % 4).for_each(|_| _ = other.now());
+                other.tries(requeue(contested, Place::After(HOUR)))
+            });
+            (s.commit(&finishes), taking.join().unwrap())
+        });
+        let id = &contested.task.id;
+        let has_record = s.value(&format!("done/{id}")).is_some();
+        let is_finished = verdicts[round] == Verdict::Applied;
+        assert_eq!([is_finished, has_record, s.find(id).is_none()], [!is_taken; 3]);
+        finished += tasks.len() - usize::from(is_taken);
+        assert_eq!((s.value("count").unwrap(), s.count(State::Claimed)), (finished.to_string(), 0));
+    }
 }
 
 pub fn one_of_many_racers_finds_a_key_absent(s: &Subject<'_>) {

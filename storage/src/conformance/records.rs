@@ -58,6 +58,16 @@ pub fn records_are_paged_and_swept_as_in_the_model(s: &Subject<'_>) {
 /// The backend gets most of these transactions in their compact form, and the model never does.
 /// Each case runs a second time with those joined into one transaction.
 pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
+    finish_together(s, 1);
+}
+
+/// A backend may remember where the tasks of a large claim are, and finish them without a look-up.
+pub fn large_claims_finish_as_in_the_model(s: &Subject<'_>) {
+    finish_together(s, 4);
+}
+
+/// `scale` multiplies the sizes of the claims and of the commits.
+fn finish_together(s: &Subject<'_>, scale: usize) {
     let model = crate::open("memory://", "model").unwrap();
     let both = [&*model, &*s.storage];
     let commit = |context: &str, txns: &[Txn]| {
@@ -82,7 +92,7 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
     let cases = [false, true].into_iter().flat_map(|is_joined| cases.map(|it| (is_joined, it)));
     for (round, (is_joined, case)) in cases.enumerate() {
         let uuid = |n: usize| format!("01a2c00d-{:04x}-7000-{n:04x}-{round:012x}", 200 * (n / 20));
-        let mut ids: Vec<_> = (0..80).map(uuid).collect();
+        let mut ids: Vec<_> = (0..80 * scale).map(uuid).collect();
         ids.extend((case == "chosen id").then(|| "mine".into()));
         ids.extend((case == "long id").then(|| "é".repeat(23)));
         let mut txn = Txn::new().put(LEASE, "", Some(HOUR));
@@ -95,7 +105,7 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         };
         commit(case, &[txn]);
 
-        for max in [35, 5, if case == "unclaimed" { 33 } else { 99 }] {
+        for max in [35, 8, if case == "unclaimed" { 33 } else { 99 }].map(|it| it * scale) {
             let queues = &[("q", max)];
             let claim = Claim { lease: LEASE, token: Token::fresh(), queues, max, max_bytes: 9 };
             agree(both, &case, |storage| without_times(storage.claim(&claim).unwrap().tasks));
@@ -121,7 +131,7 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
         txns.extend((case == "twice").then(|| txns[3].clone()));
         Rng::with_seed(round as u64).shuffle(&mut txns);
         // In every other round, some tasks of the second commit have been finished by the first.
-        for part in [0..36, 36 - round % 2 * 2..txns.len()] {
+        for part in [0..36 * scale, 36 * scale - round % 2 * 2..txns.len()] {
             let name = format!("k/joined {}", part.start + round / 4);
             let mut txns = txns[part].to_vec();
             if is_joined {
@@ -140,7 +150,7 @@ pub fn many_tasks_finish_together_as_in_the_model(s: &Subject<'_>) {
                 without_times(it.find(&ids).unwrap().into_iter().flatten().collect())
             });
         }
-        agree(both, &case, |storage| storage.sweep(99).unwrap());
+        agree(both, &case, |storage| storage.sweep(99 * scale).unwrap());
     }
 }
 

@@ -7,38 +7,35 @@ use super::tables::{Change, Line, Tables};
 use crate::task::START;
 use crate::{Capacity, Claim, ClaimExtras, Claimed, Error, Result, State, Stored, Time};
 
-/// Answers `claim`. The flag is true if any task became ready, in which case other consumers may
-/// need waking.
-pub(super) fn claim(
-    tables: &mut dyn Tables,
-    now: Time,
-    claim: &Claim<'_>,
-    extras: ClaimExtras<'_>,
-) -> Result<(Claimed, bool)> {
-    let made_ready = promote_due(tables, now)? + admit_parked(tables, now)?;
-    let mut tasks = Vec::new();
-    if tables.value(claim.lease, now)?.is_some() {
-        let mut bytes = 0;
-        for &(queue, max) in claim.queues {
-            let max = max.min(claim.max.min(Claim::MAX) - tasks.len());
-            let mut taken = first_tasks(tables, State::Ready, queue, max, |stored| {
-                let fits = bytes < claim.max_bytes;
-                bytes += stored.task.body.len();
-                fits
-            })?;
-            for stored in &mut taken {
-                stored.state = State::Claimed;
-                stored.token = claim.token;
-                claim.lease.clone_into(&mut stored.place);
-            }
-            tables.move_all(&taken)?;
-            tasks.append(&mut taken);
-        }
-    }
-    Ok((Claimed { tasks, ..status(tables, now, claim, extras)? }, made_ready > 0))
+/// What a claim has changed.
+pub(super) struct Taken {
+    /// The arrivals of the tasks that it has taken, in order.
+    pub arrivals: Vec<u64>,
+    /// Whether any task became ready, in which case other consumers may need waking.
+    pub has_made_ready: bool,
 }
 
-/// Returns the answer to a claim that takes no task: the time, the next due time and the queues
+pub(super) fn take(tables: &mut dyn Tables, now: Time, claim: &Claim<'_>) -> Result<Taken> {
+    let has_made_ready = promote_due(tables, now)? + admit_parked(tables, now)? > 0;
+    let mut arrivals = Vec::new();
+    let mut bytes = 0;
+    let has_lease = tables.value(claim.lease, now)?.is_some();
+    for &(queue, max) in claim.queues.iter().filter(|_| has_lease) {
+        let start = arrivals.len();
+        let end = start.saturating_add(max).min(claim.max).min(Claim::MAX);
+        if start < end && bytes < claim.max_bytes {
+            tables.walk_sizes(queue, &mut |arrival, size| {
+                arrivals.push(arrival);
+                bytes += size;
+                arrivals.len() < end && bytes < claim.max_bytes
+            })?;
+            tables.claim_all(&arrivals[start..], claim.lease, claim.token)?;
+        }
+    }
+    Ok(Taken { arrivals, has_made_ready })
+}
+
+/// Returns the answer to a claim without its tasks: the time, the next due time and the queues
 /// that have ready tasks.
 pub(super) fn status(
     tables: &dyn Tables,
@@ -118,7 +115,7 @@ fn room(tables: &dyn Tables, now: Time, line: &str, capacity: Capacity) -> Resul
 }
 
 /// Returns up to `max` tasks from the front of a place, stopping at the first that is not `wanted`.
-/// Only ready tasks keep their bodies.
+/// Their bodies are left out.
 fn first_tasks(
     tables: &dyn Tables,
     state: State,
@@ -132,11 +129,8 @@ fn first_tasks(
             if !wanted(&stored) {
                 return false;
             }
-            if state != State::Ready {
-                // The caller only moves these tasks, and a thousand large bodies would take much
-                // memory.
-                stored.task.body = Vec::new();
-            }
+            // The caller only moves these tasks, and a thousand large bodies would take much memory.
+            stored.task.body = Vec::new();
             tasks.push(stored);
             tasks.len() < max
         })?;
@@ -149,5 +143,5 @@ fn make_ready(tables: &mut dyn Tables, tasks: &mut [Stored]) -> Result<()> {
         stored.state = State::Ready;
         stored.place.clone_from(&stored.task.queue);
     }
-    tables.move_all(tasks)
+    tables.make_ready(tasks)
 }

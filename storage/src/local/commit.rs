@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::tables::{Answer, Change, Line, Placement, Tables, TaskHeader};
 use crate::commit_id::ANSWER_TTL;
 use crate::compact::{Finish, Parts};
+use crate::finishes::{Finishes, Record};
 use crate::{
     Capacity, CommitId, Error, Guard, Op, Place, Result, State, Stored, Time, Token, Txn, Verdict,
 };
@@ -19,6 +20,12 @@ const FEW_PERMITS: usize = 20;
 /// For this many tasks, it pays to look for the permits of all at once.
 const MANY_TASKS: usize = 16;
 
+/// A commit that only finishes tasks, and the token and the arrival of each of those.
+pub(super) struct LocatedFinishes<'a> {
+    pub finishes: Finishes<'a>,
+    pub tasks: Vec<(i64, u64)>,
+}
+
 /// Applies `txns`, unless this commit has been applied before. The flag is true if the commit
 /// marked a line for the next claim to check, in which case consumers need waking.
 pub(super) fn commit(
@@ -26,6 +33,7 @@ pub(super) fn commit(
     now: Time,
     id: CommitId,
     txns: &[Txn],
+    located: Option<&LocatedFinishes<'_>>,
 ) -> Result<(Vec<Verdict>, bool)> {
     let mut has_marked_line = false;
     let refused = match tables.answer(id.sender)? {
@@ -33,7 +41,11 @@ pub(super) fn commit(
         Some(answer) if answer.number == id.number => answer.refused,
         _ => {
             let mut batch = Batch::new(tables, now, id.token())?;
-            let refused = batch.run(txns)?;
+            let refused = match located {
+                Some(located) if batch.finish_located(located)? => Vec::new(),
+                _ => batch.run(txns)?,
+            };
+            batch.write_sums()?;
             has_marked_line = batch.has_marked_line;
             let answer = Answer { number: id.number, refused, expires: now + ANSWER_TTL };
             tables.apply(Change::Answer(id.sender, Some(Cow::Borrowed(&answer))))?;
@@ -100,10 +112,22 @@ impl<'a> Batch<'a> {
                 refused.push((index, verdict));
             }
         }
-        while let Some(&key) = self.sums.keys().next() {
-            self.write_sum(key)?;
-        }
         Ok(refused)
+    }
+
+    /// Applies the whole commit, or changes nothing and returns false.
+    fn finish_located(&mut self, located: &LocatedFinishes<'a>) -> Result<bool> {
+        if !self.tables.remove_claimed(&located.tasks)? {
+            return Ok(false);
+        }
+        let Finishes { ids, records, others, counters, sums, .. } = &located.finishes;
+        self.look_for_permits(ids)?;
+        ids.iter().try_for_each(|id| self.release_all(id))?;
+        for &Record { key, value, ttl } in records.iter().chain(others) {
+            self.put(key, value, Some(Duration::from_micros(ttl as u64)))?;
+        }
+        counters.iter().zip(sums).try_for_each(|(key, &sum)| self.add(key, sum, None))?;
+        Ok(true)
     }
 
     /// The ids in a commit are usually close together, so one look-up shows that none has a permit.
@@ -298,6 +322,13 @@ impl<'a> Batch<'a> {
 
     fn expiry(&self, ttl: Option<Duration>) -> Time {
         ttl.map_or(Time::MAX, |ttl| self.now + ttl)
+    }
+
+    fn write_sums(&mut self) -> Result<()> {
+        while let Some(&key) = self.sums.keys().next() {
+            self.write_sum(key)?;
+        }
+        Ok(())
     }
 
     fn write_sum(&mut self, key: &str) -> Result<()> {

@@ -16,8 +16,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Waker;
 
+use self::claim::Taken;
+use self::commit::LocatedFinishes;
 use self::tables::{Change, Tables};
 use self::wake_files::WakeFiles;
+use crate::finishes::Finishes;
+use crate::recent_claims::RecentClaims;
 use crate::task::START;
 use crate::watch::Topics;
 use crate::{
@@ -25,8 +29,15 @@ use crate::{
     Part, Result, Sql, State, Storage, Stored, Time, Topic, Txn, Values, Verdict, Watch,
 };
 
+/// If the engine allows it, the tasks of a claim this large are read after its write has ended, so that a
+/// commit need not wait for that.
+const LARGE_CLAIM: usize = 32;
+
 /// Keeps one instance's rows, and runs work on them in isolation.
 pub(crate) trait Engine: Send + Sync + 'static {
+    /// Whether a read can go on while a write does.
+    const READS_BESIDE_WRITES: bool = false;
+
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T>;
 
     /// Stores all of the changes that `work` makes, or none. If `durable` is true, they survive a
@@ -49,18 +60,21 @@ pub(crate) struct Local<E> {
     notifier: Bell,
     wake_files: Option<WakeFiles>,
     clock: Clock,
+    /// The arrivals of the tasks in large claims.
+    recent_claims: RecentClaims<u64>,
 }
 
 impl<E: Engine> Local<E> {
     /// Makes a storage that only this process can reach.
     pub fn in_process(engine: E, url: String, clock: Clock) -> Self {
-        Self { engine, url, notifier: Bell::default(), wake_files: None, clock }
+        let (notifier, recent_claims) = Default::default();
+        Self { engine, url, notifier, wake_files: None, clock, recent_claims }
     }
 
     /// Makes a storage that processes share. They wake each other through `wake_directory`.
     pub fn on_disk(engine: E, url: String, wake_directory: PathBuf) -> Self {
         let wake_files = Some(WakeFiles::new(wake_directory));
-        Self { engine, url, notifier: Bell::default(), wake_files, clock: Arc::new(Time::now) }
+        Self { wake_files, ..Self::in_process(engine, url, Arc::new(Time::now)) }
     }
 
     fn read<T>(&self, work: impl FnOnce(&dyn Tables, Time) -> Result<T>) -> Result<T> {
@@ -74,6 +88,22 @@ impl<E: Engine> Local<E> {
     ) -> Result<T> {
         let done = self.engine.write(durable, |tables| work(tables, (self.clock)()));
         done.map_err(|error| error.at(&self.url))
+    }
+
+    /// Recognises a commit that only finishes tasks whose arrivals are remembered.
+    fn locate<'a>(&self, txns: &'a [Txn]) -> Option<LocatedFinishes<'a>> {
+        if self.recent_claims.is_empty() {
+            return None;
+        }
+        let Some(finishes) = Finishes::of(txns) else {
+            self.recent_claims.forget_those_in(txns);
+            return None;
+        };
+        let located = self.recent_claims.take(&finishes.ids, &finishes.tokens);
+        located
+            .other_ids
+            .is_empty()
+            .then_some(LocatedFinishes { finishes, tasks: located.locations })
     }
 
     /// Wakes the watchers in this process and in others. `keys` is a [`News::keys`].
@@ -97,8 +127,9 @@ impl<E> fmt::Display for Local<E> {
 impl<E: Engine> Storage for Local<E> {
     fn commit(&self, id: CommitId, txns: &[Txn]) -> Result<Vec<Verdict>> {
         Txn::check(txns)?;
-        let (verdicts, has_marked_line) =
-            self.write(true, |tables, now| commit::commit(tables, now, id, txns))?;
+        let located = self.locate(txns);
+        let (verdicts, has_marked_line) = self
+            .write(true, |tables, now| commit::commit(tables, now, id, txns, located.as_ref()))?;
         let changed = News::of(txns);
         self.notify(has_marked_line || !changed.work.is_empty(), &changed.keys);
         Ok(verdicts)
@@ -122,12 +153,24 @@ impl<E: Engine> Storage for Local<E> {
         }
         // The claim is not synced to disk: if a power cut loses it, its tasks are simply ready
         // again.
-        let ((claimed, has_made_ready), value) = self.write(false, |tables, now| {
+        let is_read_later =
+            |taken: &Taken| E::READS_BESIDE_WRITES && taken.arrivals.len() >= LARGE_CLAIM;
+        let (taken, mut claimed, value) = self.write(false, |tables, now| {
             let value = extras.key.map(|key| tables.value(key, now)).transpose()?;
-            Ok((claim::claim(tables, now, claim, extras)?, value))
+            let taken = claim::take(tables, now, claim)?;
+            let mut claimed = claim::status(tables, now, claim, extras)?;
+            if !is_read_later(&taken) {
+                claimed.tasks = tables.claimed(&taken.arrivals, claim.token)?;
+            }
+            Ok((taken, claimed, value))
         })?;
         let may_have_work = extras.is_quick || !claimed.waiting.is_empty();
-        self.notify(has_made_ready && may_have_work, "");
+        self.notify(taken.has_made_ready && may_have_work, "");
+        if is_read_later(&taken) {
+            claimed.tasks = self.read(|tables, _| tables.claimed(&taken.arrivals, claim.token))?;
+            let arrivals = claimed.tasks.iter().map(|stored| (&*stored.task.id, stored.arrival));
+            self.recent_claims.remember(claim.token, arrivals);
+        }
         let value = value.map(|value| Values { now: claimed.now, values: vec![value] });
         Ok((claimed, ClaimReport { value, ..ClaimReport::default() }))
     }

@@ -9,8 +9,8 @@ use std::ops::Bound::{Excluded, Included, Unbounded};
 use foldhash::HashMap;
 
 use super::entries::Entries;
-use super::tables::{Answer, Change, Expired, Line, Tables, TaskHeader};
-use crate::{Result, State, Stored, Time};
+use super::tables::{Answer, Change, Expired, Line, Placement, Tables, TaskHeader};
+use crate::{Result, State, Stored, Time, Token};
 
 /// Roughly how many bytes a row takes in a log, not counting its body or value.
 const ROW_BYTES: u64 = 128;
@@ -199,6 +199,19 @@ impl Tables for Rows {
         Ok(())
     }
 
+    fn claim_all(&mut self, arrivals: &[u64], lease: &str, token: Token) -> Result<()> {
+        let mut queue = String::new();
+        for &arrival in arrivals {
+            let Some(stored) = self.tasks.get(&arrival) else { continue };
+            queue.clone_from(&stored.task.queue);
+            let Placement { priority, due, strikes, .. } = Placement::of(stored);
+            let (state, place, queue) = (State::Claimed, lease, &*queue);
+            let to = Placement { state, place, queue, priority, due, token, strikes };
+            self.apply(Change::Move(arrival, to))?;
+        }
+        Ok(())
+    }
+
     fn last_arrival(&self) -> Result<u64> {
         Ok(self.tasks.last_key_value().map_or(0, |(arrival, _)| *arrival))
     }
@@ -227,6 +240,20 @@ impl Tables for Rows {
             rest.filter_map(|(_, arrival)| self.copy_of(*arrival)).all(visit);
         }
         Ok(())
+    }
+
+    fn walk_sizes(&self, queue: &str, visit: &mut dyn FnMut(u64, usize) -> bool) -> Result<()> {
+        let list = self.list(State::Ready, queue).into_iter().flatten();
+        list.filter_map(|(_, arrival)| self.tasks.get(arrival))
+            .all(|stored| visit(stored.arrival, stored.task.body.len()));
+        Ok(())
+    }
+
+    fn claimed(&self, arrivals: &[u64], token: Token) -> Result<Vec<Stored>> {
+        let mut tasks = Vec::with_capacity(arrivals.len());
+        let copies = arrivals.iter().filter_map(|&arrival| self.copy_of(arrival));
+        tasks.extend(copies.filter(|stored| stored.token == token));
+        Ok(tasks)
     }
 
     fn first_rank(&self, state: State, place: &str) -> Result<Option<i64>> {

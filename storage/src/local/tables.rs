@@ -99,12 +99,20 @@ impl Change<'_> {
 pub(crate) trait Tables {
     fn apply(&mut self, change: Change<'_>) -> Result<()>;
 
-    /// Stores that these tasks, which come from one place, have all been made ready or have all been
-    /// taken by one claim.
-    fn move_all(&mut self, tasks: &[Stored]) -> Result<()> {
+    /// Stores that these tasks, which come from one place, have all been made ready.
+    fn make_ready(&mut self, tasks: &[Stored]) -> Result<()> {
         tasks
             .iter()
             .try_for_each(|task| self.apply(Change::Move(task.arrival, Placement::of(task))))
+    }
+
+    /// Puts the tasks with these arrivals, which come from one queue, under a lease.
+    fn claim_all(&mut self, arrivals: &[u64], lease: &str, token: Token) -> Result<()>;
+
+    /// Removes the claimed tasks with these tokens and arrivals, if they all still have those tokens.
+    /// It may also return false without trying.
+    fn remove_claimed(&mut self, _tasks: &[(i64, u64)]) -> Result<bool> {
+        Ok(false)
     }
 
     /// Says that the headers of these tasks are about to be read, which may be cheaper in bulk.
@@ -124,6 +132,11 @@ pub(crate) trait Tables {
         after: (i64, u64),
         visit: &mut dyn FnMut(Stored) -> bool,
     ) -> Result<()>;
+    /// Calls `visit` with the arrival and the body's size of each ready task of a queue, in order, until
+    /// it returns false.
+    fn walk_sizes(&self, queue: &str, visit: &mut dyn FnMut(u64, usize) -> bool) -> Result<()>;
+    /// The tasks that have these arrivals and this token, in that order.
+    fn claimed(&self, arrivals: &[u64], token: Token) -> Result<Vec<Stored>>;
     fn first_rank(&self, state: State, place: &str) -> Result<Option<i64>>;
     /// The places that hold tasks in `state`, in byte order.
     fn places(&self, state: State) -> Result<Vec<String>>;

@@ -11,7 +11,7 @@ const UUID_BYTES: usize = 36;
 /// This must match format2/buckets.sql.
 const FIELD_BYTES: usize = 23;
 /// Fewer records than this gain little from sharing a row.
-const MIN_RECORDS: usize = 4;
+const MIN_RECORDS: usize = 8;
 /// A row with this many bytes of records still fits in a page, and so is not moved to TOAST.
 const MAX_ROW_BYTES: usize = 7800;
 /// What a record takes in a row beside its value: its field, two lengths and some padding.

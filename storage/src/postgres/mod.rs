@@ -2,10 +2,13 @@
 
 mod address;
 mod buckets;
+mod claim;
+mod claimed;
 mod connect;
 mod database;
 mod hints;
 mod listener;
+mod locations;
 mod parameters;
 mod password_file;
 mod schema;
@@ -24,8 +27,9 @@ use crossbeam_channel::Sender;
 use tokio_postgres::Row;
 
 use self::buckets::Buckets;
-use self::database::{Database, last};
-use self::hints::{ClaimHints, SweepHint};
+use self::claim::Claims;
+use self::database::Database;
+use self::hints::SweepHint;
 use self::vacuum::Vacuum;
 use self::wire::Arg;
 use crate::commit_id::ANSWER_TTL;
@@ -37,8 +41,8 @@ use crate::task::START;
 use crate::time::micros;
 use crate::{
     Capacity, Claim, ClaimExtras, ClaimReport, Claimed, CommitId, Cursor, DUE, Error, Format,
-    LATER, News, Op, Part, Place, Result, Sql, State, Storage, Stored, Time, Topic, Txn,
-    UpgradeProgress, Values, Verdict, Watch, steps,
+    LATER, News, Op, Part, Place, Result, Sql, State, Storage, Stored, Topic, Txn, UpgradeProgress,
+    Values, Verdict, Watch, steps,
 };
 
 pub(crate) struct Postgres {
@@ -46,16 +50,21 @@ pub(crate) struct Postgres {
     /// Tells the listener's threads of a new watcher. The first watch starts those threads.
     new_watcher: OnceLock<Sender<()>>,
     vacuum: Vacuum,
-    claim_hints: ClaimHints,
+    claims: Claims,
     sweep_hint: SweepHint,
     bucket_sweep_hint: SweepHint,
 }
 
 impl Postgres {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
-        let database = Arc::new(Database::new(url, instance)?);
-        let (new_watcher, vacuum, claim_hints, sweep_hint, bucket_sweep_hint) = Default::default();
-        Ok(Self { database, new_watcher, vacuum, claim_hints, sweep_hint, bucket_sweep_hint })
+        Ok(Self {
+            database: Arc::new(Database::new(url, instance)?),
+            new_watcher: OnceLock::new(),
+            vacuum: Vacuum::default(),
+            claims: Claims::default(),
+            sweep_hint: SweepHint::default(),
+            bucket_sweep_hint: SweepHint::default(),
+        })
     }
 
     /// Calls a function that sweeps from a hint on, and returns how much it has deleted.
@@ -79,13 +88,15 @@ impl Postgres {
         }
         let (buckets, mut records) = Buckets::of(records);
         records.extend(others);
+        let located = self.claims.recent.take(&ids, &tokens);
+        let location_args = locations::args(&located);
         let mut args = vec![
             (id.sender as i64).into(),
             (id.number as i64).into(),
             micros(ANSWER_TTL).into(),
             changed_keys.into(),
-            ids.into(),
-            tokens.into(),
+            located.other_ids.into(),
+            located.other_tokens.into(),
             Vec::from_iter(records.iter().map(|record| record.key)).into(),
             Vec::from_iter(records.iter().map(|record| record.ttl)).into(),
             Vec::from_iter(records.iter().map(|record| record.value)).into(),
@@ -93,6 +104,7 @@ impl Postgres {
             sums.into(),
         ];
         args.extend(buckets.into_args());
+        args.extend(location_args);
         Ok(self.database.call_one("finish", args)?.try_get(0)?)
     }
 }
@@ -123,8 +135,9 @@ impl Storage for Postgres {
         }
         args.extend([(!changed.work.is_empty()).into(), changed.keys[..].into()]);
         args.extend(wire::commit_args(txns));
+        self.claims.recent.forget_those_in(txns);
         let row = self.database.call_one("commit", args)?;
-        self.claim_hints.record_commit(txns);
+        self.claims.hints.record_commit(txns);
         let refused = row.try_get::<_, Option<Vec<i64>>>(0)?.unwrap_or_default();
         let guards = row.try_get::<_, Option<Vec<i64>>>(1)?.unwrap_or_default();
         let found_values = row.try_get::<_, Option<Vec<Option<Vec<u8>>>>>(2)?.unwrap_or_default();
@@ -146,48 +159,7 @@ impl Storage for Postgres {
         claim: &Claim<'_>,
         extras: ClaimExtras<'_>,
     ) -> Result<(Claimed, ClaimReport)> {
-        let (queues, queue_limits): (Vec<&str>, Vec<i64>) =
-            claim.queues.iter().map(|&(queue, limit)| (queue, wire::count(limit))).unzip();
-        let (ranks, arrivals) =
-            if extras.is_quick { self.claim_hints.of(&queues) } else { Default::default() };
-        let mut args = vec![
-            claim.lease.into(),
-            (claim.token.bits() as i64).into(),
-            queues.into(),
-            queue_limits.into(),
-            claim.max.min(Claim::MAX).into(),
-            claim.max_bytes.into(),
-            Claim::MAX.into(),
-        ];
-        // The function of format 1 takes no extras.
-        let extras = Some(extras).filter(|_| self.database.known_format() > 1);
-        if let Some(ClaimExtras { key, is_quick }) = extras {
-            args.extend([key.into(), is_quick.into(), ranks.into(), arrivals.into()]);
-        }
-        let mut rows = self.database.call("claim", args)?;
-        let summary = last(&mut rows)?;
-        let mut tasks = Vec::<(i32, Stored)>::new();
-        for row in &rows {
-            let turn = row.try_get(9)?;
-            wire::each_claimed(row, claim, |stored| tasks.push((turn, stored)))?;
-        }
-        tasks.sort_by_key(|(turn, it)| (*turn, -i64::from(it.task.priority), it.arrival));
-        tasks.dedup_by_key(|(_, it)| it.arrival);
-        let mut waiting: Vec<String> = summary.try_get("_waiting")?;
-        waiting.sort_unstable();
-        let claimed = Claimed {
-            tasks: tasks.into_iter().map(|(_, stored)| stored).collect(),
-            now: summary.try_get::<_, i64>("_time")?.into(),
-            next_due: summary.try_get::<_, Option<i64>>("_next_due")?.map(Time::from),
-            waiting,
-        };
-        let Some(extras) = extras else { return Ok((claimed, ClaimReport::default())) };
-        let value = Values { now: claimed.now, values: vec![summary.try_get("_body")?] };
-        let was_search_costly =
-            !extras.is_quick && self.claim_hints.record_full_search(summary.try_get("_arrival")?);
-        self.claim_hints.record_claim(&claimed.tasks);
-        let permits = wire::held_permits(&summary)?;
-        Ok((claimed, ClaimReport { value: extras.key.map(|_| value), was_search_costly, permits }))
+        self.claims.claim(&self.database, claim, extras)
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {

@@ -34,6 +34,7 @@ const FORMAT_2_FUNCTIONS: &str = files!(
     "format2/push",
     "format2/finish",
     "format2/claim",
+    "format2/claim_few",
     "format2/query"
 );
 

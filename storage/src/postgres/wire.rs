@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use bytes::BytesMut;
 use tokio_postgres::Row;
-use tokio_postgres::types::{ToSql, Type};
+use tokio_postgres::types::{IsNull, ToSql, Type, to_sql_checked};
 
 use crate::steps::{self, Kind, Step};
-use crate::{
-    Capacity, Claim, Error, Guard, HeldPermit, Op, Result, State, Stored, Task, Token, Txn,
-};
+use crate::{Error, Guard, Op, Result, State, Stored, Task, Token, Txn};
 
 /// An argument with its type, which a statement needs if it is not prepared.
 pub(super) struct Arg<'a>(pub Box<dyn ToSql + Sync + 'a>, pub Type);
@@ -35,12 +34,34 @@ args! {
     &'a [&'a str] => TEXT_ARRAY,
     Vec<&'a str> => TEXT_ARRAY,
     Vec<&'a [u8]> => BYTEA_ARRAY,
+    Vec<RowAddress> => TID_ARRAY,
 }
 
 impl From<usize> for Arg<'_> {
     fn from(value: usize) -> Self {
         count(value).into()
     }
+}
+
+/// The address of a row, as the bytes of a `tid`.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct RowAddress(pub [u8; 6]);
+
+impl ToSql for RowAddress {
+    fn to_sql(
+        &self,
+        _: &Type,
+        out: &mut BytesMut,
+    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        out.extend_from_slice(&self.0);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(kind: &Type) -> bool {
+        *kind == Type::TID
+    }
+
+    to_sql_checked!();
 }
 
 pub(super) fn count(count: usize) -> i64 {
@@ -115,43 +136,6 @@ fn contended_keys(txn: &Txn) -> impl Iterator<Item = &str> {
     }))
 }
 
-/// Calls `visit` with each task in a row of `huey.claim`.
-pub(super) fn each_claimed(
-    row: &Row,
-    &Claim { lease, token, .. }: &Claim<'_>,
-    mut visit: impl FnMut(Stored),
-) -> Result<()> {
-    let common = [1, 2, 3, 4, 7, 8];
-    let claimed = |own| read(row, common, own, State::Claimed, lease, token);
-    if let Some(id) = row.try_get(0)? {
-        return claimed((id, row.try_get(5)?, row.try_get(6)?)).map(visit);
-    }
-    let shared = claimed(Default::default())?;
-    let ids: Vec<String> = row.try_get("_ids")?;
-    let bodies: Vec<Vec<u8>> = row.try_get("_bodies")?;
-    let arrivals: Vec<i64> = row.try_get("_arrivals")?;
-    for ((id, body), arrival) in ids.into_iter().zip(bodies).zip(arrivals) {
-        let mut stored = Stored { arrival: arrival as u64, ..shared.clone() };
-        stored.task.id = id;
-        stored.task.body = body;
-        visit(stored);
-    }
-    Ok(())
-}
-
-/// The permits in the last row of `huey.claim`.
-pub(super) fn held_permits(row: &Row) -> Result<Vec<HeldPermit>> {
-    let tasks: Vec<String> = row.try_get("_holders")?;
-    let lines: Vec<String> = row.try_get("_lines")?;
-    let capacities: Vec<i64> = row.try_get("_capacities")?;
-    let permit = |((task, line), capacity)| HeldPermit {
-        task,
-        line,
-        capacity: Capacity::from_number(capacity),
-    };
-    Ok(tasks.into_iter().zip(lines).zip(capacities).map(permit).collect())
-}
-
 /// A task from a row of `huey.find` or `huey.list`.
 pub(super) fn stored(row: &Row) -> Result<Stored> {
     let list: &str = row.try_get("list")?;
@@ -164,7 +148,7 @@ pub(super) fn stored(row: &Row) -> Result<Stored> {
 }
 
 /// A task that has this id, body and arrival, and the rest from these columns.
-fn read<I: tokio_postgres::row::RowIndex + std::fmt::Display>(
+pub(super) fn read<I: tokio_postgres::row::RowIndex + std::fmt::Display>(
     row: &Row,
     [name, queue, group, priority, due, strikes]: [I; 6],
     (id, body, arrival): (String, Vec<u8>, i64),

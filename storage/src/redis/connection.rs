@@ -31,6 +31,9 @@ const TEMPORARY_ERRORS: [&str; 11] = [
     "ASK",
 ];
 
+/// Shorter commands are copied, so that they can share a system call.
+const MAX_COPIED_BYTES: usize = 64 << 10;
+
 /// A connection that has logged in. It must not be used again after an error of the network.
 pub struct Connection {
     pub(super) node: Endpoint,
@@ -86,12 +89,30 @@ impl Connection {
 
     /// Sends one command, which consists of `words` and then `more`, and returns its reply. Unlike
     /// `redis::Cmd`, this does not copy `more`, which matters for a large commit.
-    pub(super) fn request(&mut self, words: &[&[u8]], more: &Words) -> RedisResult<Value> {
-        let mut head = Words::with_capacity(words.iter().map(|word| word.len() + 16).sum());
-        write!(head.encoded, "*{}\r\n", words.len() + more.count)?;
-        words.iter().for_each(|word| head.push(&[word]));
-        self.send(&head.encoded)?;
+    pub(super) fn request(&mut self, words: &Words, more: &Words) -> RedisResult<Value> {
+        let count = format!("*{}\r\n", words.count + more.count);
+        self.send(&[count.as_bytes(), &words.encoded].concat())?;
         self.req_packed_command(&more.encoded)?.extract_error()
+    }
+
+    /// Sends several commands together, and returns their replies, including those that are errors.
+    pub(super) fn pipeline<'a>(
+        &mut self,
+        commands: impl IntoIterator<Item = &'a Words>,
+    ) -> RedisResult<Vec<Value>> {
+        let mut short = Vec::new();
+        let mut count = 0;
+        for command in commands {
+            count += 1;
+            write!(short, "*{}\r\n", command.count)?;
+            if command.encoded.len() < MAX_COPIED_BYTES {
+                short.extend_from_slice(&command.encoded);
+            } else {
+                self.send(&std::mem::take(&mut short))?;
+                self.send(&command.encoded)?;
+            }
+        }
+        self.req_packed_commands(&short, 0, count)
     }
 
     fn send(&mut self, commands: &[u8]) -> RedisResult<()> {

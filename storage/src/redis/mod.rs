@@ -3,11 +3,14 @@
 mod address;
 mod commit;
 mod connection;
+mod finish;
 mod locate;
 mod packed;
+mod request;
 mod scan;
 mod scripts;
 mod server;
+mod transaction;
 mod wire;
 
 use std::collections::BTreeSet;
@@ -16,12 +19,13 @@ use std::sync::{Arc, Once};
 use std::task::Waker;
 
 use self::connection::Connection;
-use self::packed::PackedClaims;
+use self::packed::Position;
 use self::scan::Range;
 use self::scripts::{CLAIM, MAX_ITEMS_PER_SCRIPT, MIGRATE, QUERY, Scripts};
 pub use self::server::Server;
 use self::wire::Pack;
 use crate::export::{MAX_PAGE_BYTES, time_left};
+use crate::recent_claims::RecentClaims;
 use crate::{
     Capacity, Claim, ClaimExtras, ClaimReport, Claimed, CommitId, Cursor, DUE, Format, LATER, Op,
     Part, Result, State, Storage, Stored, Time, Topic, Txn, UpgradeProgress, Values, Verdict,
@@ -31,15 +35,15 @@ use crate::{
 pub(crate) struct Redis {
     scripts: Scripts,
     listener: Once,
-    packed_claims: PackedClaims,
+    packed_claims: RecentClaims<Position>,
 }
 
 impl Redis {
     pub fn open(url: &str, instance: &str) -> Result<Self> {
         let prefix = format!("huey:{{{instance}}}:");
         let server = Arc::new(Server::new(url, &prefix)?);
-        let scripts = Scripts { url: crate::url::redact(url), prefix, server };
-        Ok(Self { scripts, listener: Once::new(), packed_claims: PackedClaims::default() })
+        let scripts = Scripts::new(url, prefix, server);
+        Ok(Self { scripts, listener: Once::new(), packed_claims: RecentClaims::default() })
     }
 
     /// Runs a query that goes through a hash or a sorted set with a cursor, until its end.
@@ -112,7 +116,8 @@ impl Storage for Redis {
             self.scripts.run(&CLAIM, &args)?;
         let tasks = if is_packed {
             let ids = wire::member_ids(&tasks)?;
-            self.packed_claims.remember(claim.token.bits() as i64, now, &ids);
+            let positions = (0..).map(|index| Position { claimed_at: now, index });
+            self.packed_claims.remember(claim.token, ids.iter().copied().zip(positions));
             wire::claimed_rows(&ids, self.scripts.read_rows(&ids)?, claim)?
         } else {
             wire::claimed(&tasks, claim)?

@@ -6,6 +6,7 @@ use redis::{FromRedisValue, Script, Value};
 
 use super::connection::Connection;
 use super::server::Server;
+use super::transaction::Transactions;
 use super::wire::{Pack, Words};
 use crate::{Error, Format, Result};
 
@@ -22,8 +23,9 @@ macro_rules! script {
 }
 
 pub(super) static PUSH: LazyLock<Script> = script!(files!("push"));
-pub(super) static COMMIT: LazyLock<Script> =
-    script!(files!("common", "lists", "packed", "keys", "key_writes", "commit"));
+pub(super) const COMMIT_TEXT: &str =
+    files!("start", "common", "lists", "packed", "keys", "key_writes", "commit");
+pub(super) static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(COMMIT_TEXT));
 pub(super) static QUERY: LazyLock<Script> =
     script!(files!("common", "lists", "packed", "keys", "key_writes", "query"));
 pub(super) static MIGRATE: LazyLock<Script> =
@@ -49,9 +51,34 @@ pub(super) struct Scripts {
     pub url: String,
     pub prefix: String,
     pub server: Arc<Server>,
+    pub transactions: Transactions,
 }
 
 impl Scripts {
+    pub fn new(url: &str, prefix: String, server: Arc<Server>) -> Self {
+        Self { url: crate::url::redact(url), prefix, server, transactions: Transactions::default() }
+    }
+
+    /// The first words of a command on one of the instance's keys, with room for `more` bytes.
+    pub fn command(&self, name: &str, key: &[u8], more: usize) -> Words {
+        let mut words = Words::with_capacity(more + 256);
+        words.push(&[name.as_bytes()]);
+        words.push(&[self.prefix.as_bytes(), key]);
+        words
+    }
+
+    /// The words that run a script. `how` is EVAL and its text, or EVALSHA and its hash.
+    pub fn call(&self, how: [&str; 2], sender: &str, args: &[&dyn Pack]) -> Words {
+        let mut packed = Vec::with_capacity(512);
+        args.pack(&mut packed);
+        let mut words = Words::with_capacity(how[1].len() + packed.len() + 256);
+        [how[0], how[1], "1", &self.prefix, sender]
+            .iter()
+            .for_each(|it| words.push(&[it.as_bytes()]));
+        words.push(&[&packed]);
+        words
+    }
+
     pub fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
         self.run_and(script, "", args, &Words::default(), |_| Ok(()))
     }
@@ -69,11 +96,9 @@ impl Scripts {
 
     /// Reads the rows of some tasks without a script, which would have to hash and copy each.
     pub fn read_rows(&self, ids: &[&str]) -> Result<Vec<Value>> {
-        let key = format!("{}tasks", self.prefix);
-        let mut fields = Words::with_capacity(ids.iter().map(|id| id.len() + 8).sum());
-        ids.iter().for_each(|id| fields.push(&[id.as_bytes()]));
-        let read =
-            |redis: &mut Connection| Ok(redis.request(&[b"HMGET", key.as_bytes()], &fields)?);
+        let mut command = self.command("HMGET", b"tasks", ids.iter().map(|id| id.len() + 8).sum());
+        ids.iter().for_each(|id| command.push(&[id.as_bytes()]));
+        let read = |redis: &mut Connection| Ok(redis.request(&command, &Words::default())?);
         let reply = self.server.with(read).map_err(|error| error.at(&self.url))?;
         reply
             .into_sequence()
@@ -90,11 +115,8 @@ impl Scripts {
         more: &Words,
         after: impl FnOnce(&mut Connection) -> Result<()>,
     ) -> Result<T> {
-        let mut packed = Vec::with_capacity(512);
-        args.pack(&mut packed);
-        let words = [script.get_hash(), "1", &self.prefix, sender].map(str::as_bytes);
+        let command = self.call(["EVALSHA", script.get_hash()], sender, args);
         let done = self.server.with(|redis| {
-            let command = [b"EVALSHA", words[0], words[1], words[2], words[3], &packed];
             let reply = match redis.request(&command, more) {
                 Err(error) if error.code() == Some("NOSCRIPT") => {
                     script.load(redis)?;

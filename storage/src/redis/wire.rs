@@ -17,6 +17,12 @@ pub(super) struct Words {
 }
 
 impl Words {
+    pub fn of(first: &str) -> Self {
+        let mut words = Self::default();
+        words.push(&[first.as_bytes()]);
+        words
+    }
+
     pub fn with_capacity(bytes: usize) -> Self {
         Self { count: 0, encoded: Vec::with_capacity(bytes) }
     }

@@ -214,6 +214,8 @@ fn run_in_turn(connection: &Connection, sql: &str, queue: Option<&LockQueue>) ->
 }
 
 impl Engine for Sqlite {
+    const READS_BESIDE_WRITES: bool = true;
+
     fn read<T>(&self, work: impl FnOnce(&dyn Tables) -> Result<T>) -> Result<T> {
         let begin = |connection: &Connection| {
             connection.prepare_cached("BEGIN")?.execute([])?;

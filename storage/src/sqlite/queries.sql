@@ -51,6 +51,17 @@ FROM huey_task
 WHERE list = ?1 || '/' || ?2 || ?3 AND rank > ?4
 ORDER BY rank, arrival;
 
+-- name: walk_sizes
+SELECT arrival, length(body) FROM huey_task WHERE list = ?1 || '/r' || ?2 ORDER BY rank, arrival;
+
+-- name: claimed
+SELECT id, name, queue, task_group, priority, body, list, arrival, due, token, strikes
+FROM huey_task
+WHERE arrival BETWEEN ?2 AND ?3 AND token = ?4 ORDER BY arrival;
+
+-- name: count_claimed
+SELECT count(*) FROM huey_task WHERE arrival BETWEEN ?2 AND ?3 AND token = ?4;
+
 -- name: first_rank
 SELECT rank FROM huey_task WHERE list = ?1 || '/' || ?2 || ?3 ORDER BY rank LIMIT 1;
 

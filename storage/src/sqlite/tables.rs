@@ -45,6 +45,15 @@ impl<'a> SqliteTables<'a> {
         self.pending.borrow_mut().write_entries(&self.statements).map(|()| &self.statements)
     }
 
+    /// Counts that the tasks with these arrivals are about to leave their list, which is the same for all.
+    fn leave_list(&self, arrivals: &[u64]) -> Result<&Statements<'a>> {
+        let statements = self.tasks()?;
+        if let Some(any) = arrivals.first().map(|&arrival| arrival as i64) {
+            statements.adjust_count("count_range", params![any, any, -(arrivals.len() as i64)])?;
+        }
+        Ok(statements)
+    }
+
     fn stored(&self, row: &Row<'_>) -> Result<Stored> {
         let list = row.get_ref(6)?.as_str().map_err(Error::damaged)?;
         let split = list
@@ -156,22 +165,43 @@ impl Tables for SqliteTables<'_> {
         }
     }
 
-    fn move_all(&mut self, tasks: &[Stored]) -> Result<()> {
-        let Some(moved) = tasks.first() else { return Ok(()) };
-        let statements = self.tasks()?;
-        // They all come from one list.
-        let any = moved.arrival as i64;
-        statements.adjust_count("count_range", params![any, any, -(tasks.len() as i64)])?;
-        for (first, last) in ranges(tasks.iter().map(|stored| stored.arrival).collect()) {
-            if moved.state == State::Claimed {
-                let token = moved.token.bits() as i64;
-                statements.run("claim_range", params![first, last, moved.place, token])?;
-            } else {
-                statements.run("ready_range", params![first, last])?;
-                statements.adjust_count("count_range", params![first, last, 1])?;
-            }
+    fn make_ready(&mut self, tasks: &[Stored]) -> Result<()> {
+        let arrivals = Vec::from_iter(tasks.iter().map(|stored| stored.arrival));
+        let statements = self.leave_list(&arrivals)?;
+        for (first, last) in ranges(arrivals) {
+            statements.run("ready_range", params![first, last])?;
+            statements.adjust_count("count_range", params![first, last, 1])?;
         }
         Ok(())
+    }
+
+    fn claim_all(&mut self, arrivals: &[u64], lease: &str, token: Token) -> Result<()> {
+        let statements = self.leave_list(arrivals)?;
+        for (first, last) in ranges(arrivals.into()) {
+            statements.run("claim_range", params![first, last, lease, token.bits() as i64])?;
+        }
+        Ok(())
+    }
+
+    fn remove_claimed(&mut self, tasks: &[(i64, u64)]) -> Result<bool> {
+        let mut tasks = tasks.to_vec();
+        tasks.sort_unstable();
+        let statements = self.tasks()?;
+        let all_series = tasks.chunk_by(|a, b| (a.0, a.1 + 1) == *b);
+        let bounds =
+            |series: &[(i64, u64)]| (series[0].1 as i64, series[series.len() - 1].1 as i64);
+        for series in all_series.clone() {
+            let (first, last) = bounds(series);
+            let count =
+                statements.one("count_claimed", params![first, last, series[0].0], column)?;
+            if count != Some(series.len() as i64) {
+                return Ok(false);
+            }
+        }
+        for (first, last) in all_series.map(bounds) {
+            statements.run("remove_range", params![first, last])?;
+        }
+        Ok(true)
     }
 
     /// Tasks that are finished together mostly have neighbouring ids, so one scan finds them.
@@ -220,6 +250,22 @@ impl Tables for SqliteTables<'_> {
     ) -> Result<()> {
         let params = params![state.letter(), place, rank, arrival as i64];
         self.tasks()?.each("walk", params, |row| Ok(visit(self.stored(row)?)))
+    }
+
+    fn walk_sizes(&self, queue: &str, visit: &mut dyn FnMut(u64, usize) -> bool) -> Result<()> {
+        let visit = |row: &Row<'_>| Ok(visit(unsigned(row, 0)?, unsigned(row, 1)? as usize));
+        self.tasks()?.each("walk_sizes", params![queue], visit)
+    }
+
+    fn claimed(&self, arrivals: &[u64], token: Token) -> Result<Vec<Stored>> {
+        let mut tasks = Vec::with_capacity(arrivals.len());
+        for series in arrivals.chunk_by(|a, b| a + 1 == *b) {
+            let (first, last) = (series[0] as i64, series[series.len() - 1] as i64);
+            self.tasks()?.each("claimed", params![first, last, token.bits() as i64], |row| {
+                self.stored(row).map(|stored| tasks.push(stored)).map(|()| true)
+            })?;
+        }
+        Ok(tasks)
     }
 
     fn first_rank(&self, state: State, place: &str) -> Result<Option<i64>> {

@@ -23,9 +23,21 @@ END $$;
 -- Deletes the placeholders that `stir` has made, and returns whether any of these lines is a real one.
 CREATE OR REPLACE FUNCTION huey.drop_placeholder_lines(_lines text[]) RETURNS boolean
 LANGUAGE plpgsql AS $$
+DECLARE
+    _has_real boolean;
 BEGIN
-    DELETE FROM huey.line WHERE name = ANY (_lines) AND capacity IS NULL;
-    RETURN EXISTS (SELECT FROM huey.line WHERE name = ANY (_lines));
+    WITH dropped AS (DELETE FROM huey.line WHERE name = ANY (_lines) AND capacity IS NULL)
+    SELECT EXISTS (SELECT FROM huey.line WHERE name = ANY (_lines) AND capacity IS NOT NULL) INTO _has_real;
+    RETURN _has_real;
+END $$;
+
+-- Returns whether a permit is held under a name from `_least` to `_greatest`.
+CREATE OR REPLACE FUNCTION huey.has_permit_between(_instance text, _least text, _greatest text)
+RETURNS boolean LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM huey.permit
+    WHERE holder BETWEEN _instance || '/' || _least AND _instance || '/' || _greatest LIMIT 1;
+    RETURN FOUND;
 END $$;
 
 -- Releases the permits held under these ids, and returns their lines.
@@ -44,9 +56,7 @@ BEGIN
     IF cardinality(_ids) >= 32 THEN
         SELECT min(id COLLATE "C"), max(id COLLATE "C") INTO _least, _greatest
         FROM (SELECT unnest(_ids)) AS r (id);
-        PERFORM FROM huey.permit
-        WHERE holder BETWEEN _instance || '/' || _least AND _instance || '/' || _greatest LIMIT 1;
-        IF NOT FOUND THEN
+        IF NOT huey.has_permit_between(_instance, _least, _greatest) THEN
             RETURN NULL;
         END IF;
     END IF;
@@ -66,6 +76,7 @@ DECLARE
     _never constant bigint := 9007199254740991;
     _admitted bigint := 0;
     _line text;  _capacity bigint;  _parked text;  _free bigint;  _ids text[];
+    _has_tasks boolean;  _is_last_round boolean;
 BEGIN
     FOR _line, _capacity IN
         SELECT name, capacity FROM huey.line WHERE instance = _instance AND wake <= _now
@@ -73,28 +84,31 @@ BEGIN
     LOOP
         EXIT WHEN _admitted >= _most;
         _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
+        _is_last_round := false;
         -- An admitted task that already held a permit uses no further room, so the loop checks for
         -- room again.
-        WHILE huey.has_tasks(_parked) LOOP
+        LOOP
+            _has_tasks := huey.has_tasks(_parked);
+            EXIT WHEN NOT _has_tasks;
             -- A gate (-1) counts as a limit of 1, and admits every task once that permit is free.
             _free := huey.free(_line, abs(_capacity), _now)
                    * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
-            EXIT WHEN _free = 0;
+            EXIT WHEN _free = 0 OR _is_last_round;
             _ids := huey.make_ready(_instance, _parked, _never, least(_free, _most - _admitted));
             _admitted := _admitted + cardinality(_ids);
-            EXIT WHEN _capacity < 0;
+            _is_last_round := _capacity < 0 OR cardinality(_ids) < _free;
+            CONTINUE WHEN _capacity < 0;
             INSERT INTO huey.permit (line, holder, instance, expires)
             SELECT _line, _instance || '/' || id, _instance, _never FROM unnest(_ids) id
             ON CONFLICT (holder, line) DO UPDATE SET expires = _never;
             PERFORM huey.note_permits(array_fill(_line, ARRAY[cardinality(_ids)]));
-            EXIT WHEN cardinality(_ids) < _free;
         END LOOP;
 
         -- A line without parked tasks is deleted. A full one is checked again when its next permit
         -- expires.
-        IF NOT huey.has_tasks(_parked) THEN
+        IF NOT _has_tasks THEN
             DELETE FROM huey.line WHERE name = _line;
-        ELSIF huey.free(_line, abs(_capacity), _now) > 0 THEN
+        ELSIF _free > 0 THEN
             UPDATE huey.line SET wake = _now WHERE name = _line;
         ELSE
             UPDATE huey.line

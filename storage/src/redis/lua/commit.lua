@@ -90,10 +90,6 @@ local function change_permits(lines, holders, ttls)
   end
 end
 
-local function held_by(first, last, limit)
-  return call('ZRANGEBYLEX', HELD, '[' .. first .. '\0', '(' .. last .. '\1', 'LIMIT', '0', limit)
-end
-
 -- Releases the permits that are held under these ids. The ids in a commit are usually close
 -- together, so one read of their whole range finds all their permits.
 local function release_all(ids)

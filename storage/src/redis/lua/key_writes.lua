@@ -45,11 +45,12 @@ end
 -- Stores records that the client has packed into ARGV, in groups of these sizes. A group has its
 -- bucket's name, its expiry, its member of `bucket-expiries`, and then fields and stored values.
 -- Lua hashes every byte of each new string, so not building those saves most of a record's cost.
+-- The size is 0 if the client stores the group's fields itself (see finish.rs).
 local function put_packed(group_sizes)
   local at = 3
   for _, size in ipairs(group_sizes) do
     local name, expires, expiring = unpack(ARGV, at, at + 2)
-    call('HSET', BUCKET .. name, unpack(ARGV, at + 3, at + 2 + 2 * size))
+    if size > 0 then call('HSET', BUCKET .. name, unpack(ARGV, at + 3, at + 2 + 2 * size)) end
     call('ZADD', BUCKETS, '0', name)
     if tonumber(expires) < NEVER then call('ZADD', BUCKET_EXPIRIES, expires, expiring) end
     at = at + 3 + 2 * size

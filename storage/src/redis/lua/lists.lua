@@ -43,6 +43,11 @@ local function set_permits(line, holders, expires)
   end
 end
 
+-- Returns up to `limit` members of `held` whose holders are from `first` to `last`.
+local function held_by(first, last, limit)
+  return call('ZRANGEBYLEX', HELD, '[' .. first .. '\0', '(' .. last .. '\1', 'LIMIT', '0', limit)
+end
+
 -- Splits a member of `held` into its holder and its line.
 local function split_permit(name)
   local separator = string.find(name, '\0', 1, true)

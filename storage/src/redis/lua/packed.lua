@@ -56,6 +56,9 @@ end
 local function unpack_claim(claim)
   store_claims(ids_in(claim), tonumber(claim.field), claim.lease)
   drop_packed_claim(claim)
+  -- This aborts the transactions that are about to finish packed tasks (see finish.rs).
+  call('SET', PREFIX .. 'unpacking', '')
+  call('DEL', PREFIX .. 'unpacking')
 end
 
 -- A row and a claim for each id, with false where there is none.

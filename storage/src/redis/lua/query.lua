@@ -10,6 +10,13 @@ function queries.format()
   return { format or '2', now }
 end
 
+-- Returns the time, if commit.lua would now apply the sender's commit with this number and these changes
+-- to packed claims, and would have no permit to release.
+function queries.can_finish(number, changes, least_id, greatest_id)
+  local is_new = not last_commit or cmsgpack.unpack(last_commit) < number
+  return is_new and changed_claims(changes) and #held_by(least_id, greatest_id, 1) == 0 and now or false
+end
+
 -- Shortens `items` once the sizes of the items so far amount to `bytes`. Returns 1 if there may be
 -- more items to read, and 0 if not.
 local function truncate_to_bytes(items, limit, bytes, size_of)

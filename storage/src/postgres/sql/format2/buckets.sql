@@ -93,12 +93,14 @@ CREATE OR REPLACE FUNCTION huey.add_buckets(
 DECLARE
     _has_conflict boolean;
 BEGIN
-    -- The subqueries do not see the rows that this statement adds.
+    -- PL/pgSQL holds its arrays in a form that each slice would copy whole. Appending NULL makes plain
+    -- copies once. The subqueries at the end do not see the rows that this statement adds.
     WITH added AS (
         INSERT INTO huey.bucket (expires, name, last_field, instance, fields, records)
-        SELECT least(_now + ttl, 9007199254740991), _instance || '/' || name, _fields[last], _instance,
-               _fields[first:last], _records[first:last]
-        FROM unnest(_names, _ttls, _firsts, _lasts) AS r (name, ttl, first, last)
+        SELECT least(_now + ttl, 9007199254740991), _instance || '/' || name, fields[last], _instance,
+               fields[first:last], records[first:last]
+        FROM (SELECT array_cat(_fields, NULL), array_cat(_records, NULL) OFFSET 0) AS plain (fields, records),
+             unnest(_names, _ttls, _firsts, _lasts) AS r (name, ttl, first, last)
         RETURNING name, last_field, fields
     )
     SELECT bool_or(

@@ -23,38 +23,35 @@ END $$;
 CREATE OR REPLACE FUNCTION huey.make_ready(_instance text, _list text, _rank bigint, _most bigint)
 RETURNS text[] LANGUAGE plpgsql AS $$
 DECLARE
-    _runs constant huey.run[] :=
-        ARRAY(SELECT r FROM huey.pop_runs(_list, _rank, _most, 1e18::bigint, NULL, NULL) r);
+    _ids text[];
 BEGIN
-    IF cardinality(_runs) = 0 THEN
-        RETURN '{}';
-    END IF;
     WITH added AS (
         INSERT INTO huey.run (rank, first, last, priority, list, queue, ids, sizes)
         SELECT -priority::bigint, first, last, priority, _instance || '/r' || queue, queue, ids, sizes
-        FROM unnest(_runs)
-        RETURNING list, cardinality(ids) AS amount
+        FROM huey.pop_runs(_list, _rank, _most, 1e18::bigint, NULL, NULL)
+        RETURNING list, ids
+    ), counted AS (
+        INSERT INTO huey.tally SELECT sum(cardinality(ids)), list FROM added GROUP BY list
     )
-    INSERT INTO huey.tally SELECT sum(amount), list FROM added GROUP BY list;
-    RETURN ARRAY(SELECT unnest(ids) FROM unnest(_runs));
+    SELECT ARRAY(SELECT unnest(ids) FROM added) INTO _ids;
+    RETURN _ids;
 END $$;
 
--- Returns when a scheduled task or a line next needs a claim, or NULL if none does.
-CREATE OR REPLACE FUNCTION huey.next_due(_instance text)
-RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN nullif(least(
-        (SELECT rank FROM huey.run WHERE list = _instance || '/s' ORDER BY rank LIMIT 1),
-        (SELECT wake FROM huey.line WHERE instance = _instance ORDER BY wake LIMIT 1)
-    ), 9007199254740991);
-END $$;
+-- Returns when the next scheduled task is due, and when a line next needs a claim. Either may be NULL.
+CREATE OR REPLACE FUNCTION huey.next_times(_instance text) RETURNS TABLE (due bigint, wake bigint)
+LANGUAGE sql STABLE AS $$
+    SELECT (SELECT rank FROM huey.run WHERE list = _instance || '/s' ORDER BY rank LIMIT 1),
+           (SELECT wake FROM huey.line WHERE instance = _instance ORDER BY wake LIMIT 1)
+$$;
 
 -- Takes up to `_mosts[i]` tasks from each `_queues[i]`, and `_max` in all. Before that, it makes
 -- ready up to `_most_moved` due tasks and as many parked ones.
 --
 -- It returns three kinds of row. The tasks come in no order, and in rare cases twice.
 -- - A task, with its queue's index in `_turn`.
--- - Tasks that differ only in their id, body and arrival, with those in `_ids`, `_bodies` and `_arrivals`.
+-- - Tasks that differ only in their id, body and arrival. Their values are end to end in `_ids`, `_body`,
+--   `_sizes` and `_arrivals`, which costs far less than arrays do. If their parts of the claim have
+--   `arrivals`, then `_addresses` has the addresses of their rows.
 -- - Last, a summary: the time, the next due time, the queues that still have tasks, and in `_body` the
 --   value of `_key`. Its `_arrival` is about how many index entries the search for tasks has read. If a
 --   small claim has made tasks ready, its last three columns have the permits of the tasks taken.
@@ -69,7 +66,8 @@ CREATE OR REPLACE FUNCTION huey.claim(
     _id text, _name text, _queue text, _group text, _priority integer, _body bytea,
     _arrival bigint, _due bigint, _strikes bigint,
     _turn integer, _time bigint, _next_due bigint, _waiting text[],
-    _ids text[], _bodies bytea[], _arrivals bigint[], _holders text[], _lines text[], _capacities bigint[]
+    _ids bytea, _sizes bytea, _arrivals bytea, _addresses bytea,
+    _holders text[], _lines text[], _capacities bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     _namespace constant text := _instance || '/';
@@ -78,16 +76,20 @@ DECLARE
     -- The claim does not wait for the disk: if a crash loses it, its tasks are simply ready again.
     -- Only the call matters here, and the variable is not used.
     _setting constant text := set_config('synchronous_commit', 'off', true);
-    _made_ready bigint := 0;
+    _made_ready bigint := 0;  _first_scheduled bigint;  _lease_expires bigint;
     _entries_read constant bigint := pg_stat_get_xact_tuples_returned('huey.run_list'::regclass);
-    _runs huey.run[];  _taken text[];  _bytes bigint;  _span int8multirange;
+    _runs huey.run[];  _count integer;  _taken text[];  _span int8multirange;  _has_parts_as_runs boolean;
     _least_id text;  _greatest_id text;  _found bigint;  _may_hold_permits text[];
 BEGIN
-    _next_due := huey.next_due(_instance);
+    -- A small claim costs about the same for each statement, so this one reads three things.
+    SELECT due, least(due, wake), (SELECT expires FROM huey.entry WHERE key = _namespace || _lease)
+    INTO _first_scheduled, _next_due, _lease_expires FROM (SELECT * FROM huey.next_times(_instance) OFFSET 0) times;
     IF _next_due <= _now THEN
-        _made_ready := cardinality(huey.make_ready(_instance, _namespace || 's', _now, _most_moved))
-                  + huey.admit(_instance, _now, _most_moved);
-        _next_due := huey.next_due(_instance);
+        IF _first_scheduled <= _now THEN
+            _made_ready := cardinality(huey.make_ready(_instance, _namespace || 's', _now, _most_moved));
+        END IF;
+        _made_ready := _made_ready + huey.admit(_instance, _now, _most_moved);
+        SELECT least(due, wake) INTO _next_due FROM huey.next_times(_instance);
         -- Tasks keep their order of arrival when they become ready, so they may be ahead of a hint.
         IF _made_ready > 0 THEN
             _hinted_ranks := NULL;
@@ -97,57 +99,67 @@ BEGIN
         END IF;
     END IF;
 
-    IF (SELECT expires FROM huey.entry WHERE key = _namespace || _lease) > _now THEN
+    IF _lease_expires > _now THEN
         FOR _queue_index IN 1 .. cardinality(_queues) LOOP
             EXIT WHEN _max <= 0 OR _max_bytes <= 0;
-            SELECT array_agg(r), range_agg(int8range(first, last + 1)), min(ids[1] COLLATE "C"),
-                   max(ids[cardinality(ids)] COLLATE "C")
-            INTO _runs, _span, _least_id, _greatest_id
+            SELECT array_agg(r), sum(cardinality(ids)), range_agg(int8range(first, last + 1)),
+                   min(ids[1] COLLATE "C"), max(ids[cardinality(ids)] COLLATE "C")
+            INTO _runs, _count, _span, _least_id, _greatest_id
             FROM huey.pop_runs(_namespace || 'r' || _queues[_queue_index], 9007199254740991,
                                least(_mosts[_queue_index], _max), _max_bytes,
                                _hinted_ranks[_queue_index], _hinted_arrivals[_queue_index]) r;
             CONTINUE WHEN _runs IS NULL;
-            SELECT array_agg(id), sum(size) INTO _taken, _bytes
-            FROM (SELECT unnest(ids), unnest(sizes) FROM unnest(_runs)) AS r (id, size);
-            _max := _max - cardinality(_taken);
-            _max_bytes := _max_bytes - _bytes;
-            IF _made_ready > 0 AND cardinality(_taken) <= 32 THEN
-                _may_hold_permits := _may_hold_permits || _taken;
+            _max := _max - _count;
+            IF _max > 0 AND _queue_index < cardinality(_queues) THEN
+                _max_bytes := _max_bytes - (SELECT sum(size)
+                                            FROM (SELECT unnest(sizes) FROM unnest(_runs)) AS r (size));
             END IF;
 
             -- Each run becomes a part of the claim, unless there are many short ones. The number of a
             -- part must only differ from those of the token's other parts.
-            IF cardinality(_runs) <= 1 + cardinality(_taken) / 16 THEN
-                INSERT INTO huey.claim (token, part, instance, lease, ids)
-                SELECT _token, nextval('huey.arrival'), _instance, _lease, ids FROM unnest(_runs);
+            _has_parts_as_runs := cardinality(_runs) <= 2 + _count / 16;
+            IF _has_parts_as_runs THEN
+                INSERT INTO huey.claim (token, part, instance, lease, ids, arrivals)
+                SELECT _token, nextval('huey.arrival'), _instance, _lease, ids,
+                       multirange(int8range(first, last + 1))
+                FROM unnest(_runs);
             ELSE
+                _taken := ARRAY(SELECT unnest(ids) FROM unnest(_runs));
                 INSERT INTO huey.claim (token, part, instance, lease, ids)
                 SELECT _token, nextval('huey.arrival'), _instance, _lease, _taken[n : n + 31]
-                FROM generate_series(1, cardinality(_taken), 32) n;
+                FROM generate_series(1, _count, 32) n;
             END IF;
 
             -- Tasks that arrived together mostly have neighbouring ids, so one scan of their range
             -- finds them for less than a look-up each. If it misses any, all are looked up after all.
-            IF cardinality(_taken) >= 32 AND upper(_span) - lower(_span) < cardinality(_taken) * 3 / 2 THEN
+            IF _count > 32 AND upper(_span) - lower(_span) < _count * 3 / 2 THEN
                 _found := 0;
                 _turn := _queue_index;
-                FOR _name, _queue, _group, _priority, _due, _strikes, _ids, _bodies, _arrivals IN
-                    SELECT name, queue, task_group, priority, due, strikes, array_agg(id), array_agg(body),
-                           array_agg(arrival)
-                    FROM (SELECT * FROM huey.message WHERE id BETWEEN _least_id AND _greatest_id
-                          ORDER BY id LIMIT cardinality(_taken) * 3 / 2) nearby
+                FOR _name, _queue, _group, _priority, _due, _strikes, _ids, _body, _sizes, _arrivals,
+                    _addresses IN
+                    SELECT name, queue, task_group, priority, due, strikes,
+                           string_agg(textsend(id), decode('00', 'hex')), string_agg(body, ''),
+                           string_agg(int4send(octet_length(body)), ''), string_agg(int8send(arrival), ''),
+                           string_agg(tidsend(ctid), '') FILTER (WHERE _has_parts_as_runs)
+                    FROM (SELECT ctid, * FROM huey.message WHERE id BETWEEN _least_id AND _greatest_id
+                          ORDER BY id LIMIT _count * 3 / 2) nearby
                     WHERE arrival <@ _span GROUP BY due, strikes, priority, name, queue, task_group
                 LOOP
-                    _found := _found + cardinality(_ids);
+                    _found := _found + length(_sizes) / 4;
                     RETURN NEXT;
                 END LOOP;
-                _ids := NULL;  _bodies := NULL;  _arrivals := NULL;
-                CONTINUE WHEN _found = cardinality(_taken);
+                _ids := NULL;  _sizes := NULL;  _arrivals := NULL;  _addresses := NULL;
+                CONTINUE WHEN _found = _count;
+            END IF;
+            _taken := ARRAY(SELECT unnest(ids) FROM unnest(_runs));
+            IF _made_ready > 0 AND _count <= 32 THEN
+                _may_hold_permits := _may_hold_permits || _taken;
             END IF;
             RETURN QUERY
                 SELECT id COLLATE "default", name, queue, task_group, priority, body, arrival, due,
                        strikes, _queue_index, NULL::bigint, NULL::bigint, NULL::text[],
-                       NULL::text[], NULL::bytea[], NULL::bigint[], NULL::text[], NULL::text[], NULL::bigint[]
+                       NULL::bytea, NULL::bytea, NULL::bytea, NULL::bytea,
+                       NULL::text[], NULL::text[], NULL::bigint[]
                 FROM huey.message WHERE id = ANY (_taken) AND instance = _instance;
         END LOOP;
     END IF;
@@ -168,6 +180,7 @@ BEGIN
     END IF;
 
     _time := _now;
+    _next_due := nullif(_next_due, 9007199254740991);
     _body := (SELECT value FROM huey.entry WHERE key = _namespace || _key AND expires > _now);
     IF _is_quick THEN
         _waiting := ARRAY(

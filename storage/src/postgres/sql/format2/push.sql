@@ -86,10 +86,12 @@ CREATE OR REPLACE FUNCTION huey.push(
 DECLARE
     _now constant bigint := huey.now();
     _list constant text := _instance || '/r' || _queue;
+    _unused record;
 BEGIN
     IF NOT huey.is_new(_sender, _number, _now + _life) THEN
         RETURN;
     END IF;
+    -- This also does what `announce` does, since a call would add a tenth to the cost.
     WITH added AS (
         INSERT INTO huey.message (arrival, due, token, strikes, priority, id, instance, name, queue,
                                   task_group, body)
@@ -99,11 +101,13 @@ BEGIN
         RETURNING arrival
     ), counted AS (
         INSERT INTO huey.tally SELECT 1, _list FROM added
+    ), listed AS (
+        INSERT INTO huey.run (rank, first, last, priority, list, queue, ids, sizes)
+        SELECT -_priority, arrival, arrival, _priority, _list, _queue, ARRAY[_id], ARRAY[octet_length(_body)]
+        FROM added
     )
-    INSERT INTO huey.run (rank, first, last, priority, list, queue, ids, sizes)
-    SELECT -_priority, arrival, arrival, _priority, _list, _queue, ARRAY[_id], ARRAY[octet_length(_body)]
-    FROM added;
-    PERFORM huey.announce(_instance, 'work', 'work');
+    SELECT pg_notify(huey.channel(_instance), 'work') INTO _unused
+    FROM huey.listener WHERE topic = _instance || '/work' AND until > _now;
     IF random() < 0.002 THEN
         PERFORM huey.merge_tallies(ARRAY[_list]);
     END IF;

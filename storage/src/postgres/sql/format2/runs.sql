@@ -68,12 +68,20 @@ BEGIN
     END IF;
 
     IF _last_row IS NOT NULL THEN
-        RETURN QUERY SELECT rank, first, first + _count - 1, priority, list, queue, ids[:_count],
-                            sizes[:_count]
-                     FROM huey.run WHERE ctid = _last_row;
-        UPDATE huey.run SET first = first + _count, ids = ids[_count + 1:], sizes = sizes[_count + 1:]
-        WHERE ctid = _last_row;
+        -- The last part of this statement sees the run as it was before.
+        RETURN QUERY
+            WITH counted AS (
+                INSERT INTO huey.tally SELECT -_total, _list WHERE cardinality(_rows) = 1
+            ), shortened AS (
+                UPDATE huey.run SET first = first + _count, ids = ids[_count + 1:], sizes = sizes[_count + 1:]
+                WHERE ctid = _last_row
+            )
+            SELECT rank, first, first + _count - 1, priority, list, queue, ids[:_count], sizes[:_count]
+            FROM huey.run WHERE ctid = _last_row;
         _rows := trim_array(_rows, 1);
+        IF _rows = '{}' THEN
+            RETURN;
+        END IF;
     END IF;
     RETURN QUERY
         WITH counted AS (INSERT INTO huey.tally VALUES (-_total, _list))

@@ -25,13 +25,15 @@ CREATE TABLE huey.run (
 CREATE INDEX run_list ON huey.run (list, rank, first);
 ALTER TABLE huey.run ADD PRIMARY KEY (last);
 
--- The tasks that are left of a claim, in parts of up to 32.
+-- The tasks that are left of a claim, in parts of up to 32. While a part has `arrivals`, those are the
+-- arrivals of its `ids`, in the same order.
 CREATE TABLE huey.claim (
     token    bigint  NOT NULL,
     part     bigint  NOT NULL,
     instance text COLLATE "C" NOT NULL,
     lease    text COLLATE "C" NOT NULL,
     ids      text[]  NOT NULL,
+    arrivals int8multirange,
     PRIMARY KEY (token, part)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_cost_delay = 0,
         vacuum_index_cleanup = on);
@@ -68,8 +70,19 @@ CREATE TABLE huey.bucket (
     fields     text[] COLLATE "C" NOT NULL,
     records    bytea[] NOT NULL,
     PRIMARY KEY (name, last_field)
-) WITH (toast_tuple_target = 8160, autovacuum_vacuum_scale_factor = 0.05,
-        autovacuum_vacuum_cost_delay = 0);
+) WITH (autovacuum_vacuum_scale_factor = 0.05, autovacuum_vacuum_cost_delay = 0);
+-- Records are much alike, and LZ4 shrinks them for less than it costs to write them whole. The default
+-- method is too slow for that, so a server that was built without LZ4 does not compress them.
+-- Without PLAIN, Postgres would move the other columns out of the row before it compressed `records`.
+ALTER TABLE huey.bucket
+    ALTER name SET STORAGE PLAIN, ALTER last_field SET STORAGE PLAIN, ALTER instance SET STORAGE PLAIN,
+    ALTER fields SET STORAGE PLAIN, ALTER records SET STORAGE MAIN;
+DO $lz4$
+BEGIN
+    ALTER TABLE huey.bucket ALTER records SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    ALTER TABLE huey.bucket SET (toast_tuple_target = 8160);
+END $lz4$;
 CREATE INDEX bucket_expires ON huey.bucket (instance, expires);
 
 -- A task on its way into a run.

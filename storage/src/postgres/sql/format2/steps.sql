@@ -1,28 +1,23 @@
 -- The steps of a commit that read or change tasks. Whoever changes a task first locks its row in
 -- `message`, and then its run or its claim. Only a claim locks a run alone.
 
--- Returns the rows of `message` for these ids, as of this moment. Tasks that are claimed together
+-- Returns the rows of `message` for these ids, or for some of them. Tasks that are claimed together
 -- mostly have neighbouring ids, so one scan of their range finds them for less than a look-up each.
-CREATE OR REPLACE FUNCTION huey.rows_of(_instance text, _ids text[]) RETURNS tid[]
+CREATE OR REPLACE FUNCTION huey.nearby_rows(_instance text, _ids text[]) RETURNS tid[]
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     _least text;  _greatest text;  _rows tid[];
 BEGIN
-    IF cardinality(_ids) >= 32 THEN
-        SELECT min(id COLLATE "C"), max(id COLLATE "C") INTO _least, _greatest
-        FROM (SELECT unnest(_ids)) AS r (id);
-        -- EXECUTE makes the ids a constant, for which `= ANY` uses a hash table that costs less than
-        -- that of a subquery. CASE keeps the planner from making an estimate for each id.
-        EXECUTE 'SELECT array_agg(ctid)
-                 FROM (SELECT ctid, id, instance FROM huey.message WHERE id BETWEEN $3 AND $4
-                       ORDER BY id LIMIT cardinality($2) * 3 / 2) nearby
-                 WHERE CASE WHEN instance = $1 THEN id = ANY ($2) END'
-        INTO _rows USING _instance, _ids, _least, _greatest;
-        IF cardinality(_rows) = cardinality(_ids) THEN
-            RETURN _rows;
-        END IF;
-    END IF;
-    RETURN ARRAY(SELECT ctid FROM huey.message WHERE id = ANY (_ids) AND instance = _instance);
+    SELECT min(id COLLATE "C"), max(id COLLATE "C") INTO _least, _greatest
+    FROM (SELECT unnest(_ids)) AS r (id);
+    -- EXECUTE makes the ids a constant, for which `= ANY` uses a hash table that costs less than
+    -- that of a subquery. CASE keeps the planner from making an estimate for each id.
+    EXECUTE 'SELECT array_agg(ctid)
+             FROM (SELECT ctid, id, instance FROM huey.message WHERE id BETWEEN $3 AND $4
+                   ORDER BY id LIMIT cardinality($2) * 3 / 2) nearby
+             WHERE CASE WHEN instance = $1 THEN id = ANY ($2) END'
+    INTO _rows USING _instance, _ids, _least, _greatest;
+    RETURN _rows;
 END $$;
 
 -- Returns the id and the token of those tasks that are claimed under one of these tokens. It may
@@ -55,7 +50,7 @@ BEGIN
         IF _rest = '{}' THEN
             _emptied := array_append(_emptied, _row);
         ELSIF cardinality(_rest) < _before THEN
-            UPDATE huey.claim SET ids = _rest WHERE ctid = _row;
+            UPDATE huey.claim SET ids = _rest, arrivals = NULL WHERE ctid = _row;
         END IF;
     END LOOP;
     IF _emptied IS NOT NULL THEN
@@ -121,16 +116,22 @@ BEGIN
     RETURN _removed;
 END $$;
 
--- Removes these tasks, and raises HU002 unless they all prove to be in the claims with their tokens.
-CREATE OR REPLACE FUNCTION huey.finish_together(_instance text, _ids text[], _tokens bigint[])
+-- Deletes the rows of `message` with these ids, and raises HU002 unless they all exist.
+CREATE OR REPLACE FUNCTION huey.delete_all(_instance text, _ids text[])
 RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    _rows constant tid[] := huey.rows_of(_instance, _ids);
-    _deleted integer;
+    _rows tid[];  _deleted integer;
 BEGIN
-    DELETE FROM huey.message WHERE ctid = ANY (_rows);
+    IF cardinality(_ids) >= 32 THEN
+        _rows := huey.nearby_rows(_instance, _ids);
+    END IF;
+    IF cardinality(_rows) = cardinality(_ids) THEN
+        DELETE FROM huey.message WHERE ctid = ANY (_rows);
+    ELSE
+        DELETE FROM huey.message WHERE id = ANY (_ids) AND instance = _instance;
+    END IF;
     GET DIAGNOSTICS _deleted = ROW_COUNT;
-    IF _deleted < cardinality(_ids) OR huey.leave_claims(_instance, _ids, _tokens) < _deleted THEN
+    IF _deleted < cardinality(_ids) THEN
         RAISE SQLSTATE 'HU002';
     END IF;
 END $$;
@@ -143,7 +144,10 @@ DECLARE
 BEGIN
     -- Usually a consumer finishes tasks that it has claimed, so that is tried first.
     BEGIN
-        PERFORM huey.finish_together(_instance, _ids, _tokens);
+        PERFORM huey.delete_all(_instance, _ids);
+        IF huey.leave_claims(_instance, _ids, _tokens) < cardinality(_ids) THEN
+            RAISE SQLSTATE 'HU002';
+        END IF;
         RETURN _ids;
     EXCEPTION WHEN SQLSTATE 'HU002' THEN
     END;
