@@ -2,7 +2,6 @@
 
 use huey_storage::{Place, State, Stored, Time, Txn, Verdict};
 
-use crate::enqueue::stage;
 use crate::flow::notices::Subject;
 use crate::format::message::{Dependent, Header};
 use crate::format::record::StoredRecord;
@@ -112,7 +111,7 @@ fn plan_retry(store: &Store, first: StoredRecord, now: Time) -> Result<RetryPlan
             // The message goes back unchanged, and a consumer checks it again.
             // When it finishes, it will lower the counters of its counted gates a second time, so
             // they are raised by one here.
-            let expected = stage::expect(stage::counted_gates(&message::held_resources(&task)));
+            let expected = Header::count_at_gates([&message::held_resources(&task)]);
             return Ok(RetryPlan::Ready(txn.and(expected).push(task, Place::Now)));
         };
         if let Some(dependencies) = header.dependencies.filter(|_| is_first && header.is_waiting())

@@ -232,6 +232,11 @@ impl Message {
     }
 }
 
+/// The transaction that stores these messages.
+pub(super) fn pushes(sealer: &Sealer, messages: &[Message]) -> Txn {
+    messages.iter().map(|message| message.push(sealer)).reduce(Txn::and).unwrap_or_default()
+}
+
 impl Plan {
     pub fn main(&self) -> &Message {
         &self.messages[self.main]
@@ -276,11 +281,7 @@ impl Plan {
 
     /// The transaction that stores all the plan's messages.
     pub fn pushes(&self, sealer: &Sealer) -> Txn {
-        self.messages
-            .iter()
-            .map(|message| message.push(sealer))
-            .reduce(Txn::and)
-            .unwrap_or_default()
+        pushes(sealer, &self.messages)
     }
 
     /// The events that listeners get once the plan is stored.

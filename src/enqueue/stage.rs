@@ -5,7 +5,7 @@
 //! that transaction also opens the line. If some steps are in [bundles](super::bundle), the line opens
 //! once those have been unpacked.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use huey_storage::{Place, State, Txn};
@@ -13,13 +13,14 @@ use huey_storage::{Place, State, Txn};
 use crate::client::Client;
 use crate::client::connection::total_size;
 use crate::enqueue::bundle;
-use crate::enqueue::plan::{Message, Plan};
+use crate::enqueue::plan::{Message, Plan, pushes};
 use crate::format::envelope::{Sealer, Version};
-use crate::format::message::{Gate, Header, Start};
+use crate::format::message::{Header, Start};
 use crate::format::stage::StageName;
 use crate::format::{keys, message};
 use crate::store::Store;
 use crate::types::error::Result;
+use crate::util::parallel;
 
 const MAX_BATCH_OPS: usize = 2000;
 const MAX_BATCH_BYTES: usize = 4 << 20;
@@ -59,7 +60,7 @@ impl Plan {
         let is_large = |message: &&Message| {
             message.header.dependencies.is_some_and(|waits| waits.count >= MIN_COUNTED)
         };
-        let ids: HashSet<_> =
+        let ids: BTreeSet<_> =
             self.messages.iter().filter(is_large).map(|step| step.task.id.clone()).collect();
         if ids.is_empty() || !store.can_all_read(Version::Second)? {
             return Ok(());
@@ -75,29 +76,21 @@ impl Plan {
         Ok(())
     }
 
-    pub fn stage(self, sealer: &Sealer) -> Stage {
+    /// Takes out of the plan the steps that it parks. Those in bundles stay in it, because freeing their
+    /// memory takes time, and is better done once they have started.
+    pub fn stage(&mut self, sealer: &Sealer) -> Stage {
         let name = StageName::fresh();
-        let mut others = Vec::new();
-        let mut gates_of_bundled = Vec::new();
+        let others = self.messages.extract_if(.., |message| !bundle::is_for(message));
+        let others: Vec<_> = others.map(|message| parked(message, &name)).collect();
+        let bundled = &self.messages;
+        let has_bundles = !bundled.is_empty();
+
         // The bundles come first, so that they are at the head of the line.
-        let mut bundled = self.messages.into_iter().filter_map(|message| {
-            if bundle::is_for(&message) {
-                gates_of_bundled.extend(counted_gates(&message.header));
-                return Some(message);
-            }
-            others.push(parked(message, &name));
-            None
+        let mut batches = parallel::map(&in_batches(bundled), |batch| {
+            bundle::pack(&name, &pushes(sealer, batch))
         });
-        let mut batches = Vec::new();
-        while let batch @ [_, ..] = &next_batch(&mut bundled)[..] {
-            batches.push(bundle::pack(&name, &pushes(sealer, batch)));
-        }
-        let has_bundles = !batches.is_empty();
-        let mut others = others.into_iter();
-        while let batch @ [_, ..] = &next_batch(&mut others)[..] {
-            let gates = batch.iter().flat_map(|message| counted_gates(&message.header));
-            batches.push(pushes(sealer, batch).and(expect(gates)));
-        }
+        let park = |batch| pushes(sealer, batch).and(count_at_gates(batch));
+        batches.extend(in_batches(&others).into_iter().map(park));
 
         let frame = |(index, batch): (usize, Txn)| {
             let start = if index == 0 { name.begin() } else { name.if_alive() };
@@ -106,7 +99,7 @@ impl Plan {
         let batches = batches.into_iter().enumerate().map(frame).collect();
         // The steps in bundles are all counted at once, so that no gate opens between two bundles.
         let accept = if has_bundles {
-            bundle::accept(&name).and(expect(gates_of_bundled))
+            bundle::accept(&name).and(count_at_gates(bundled))
         } else {
             name.open()
         };
@@ -123,33 +116,23 @@ fn parked(mut message: Message, stage: &StageName) -> Message {
     message
 }
 
-/// Takes as many of the steps as go into one transaction.
-fn next_batch(messages: &mut impl Iterator<Item = Message>) -> Vec<Message> {
-    let mut batch = Vec::new();
-    let mut size = (0, 0);
-    while !is_full_batch(size)
-        && let Some(message) = messages.next()
-    {
-        size = total_size([size, message.size()]);
-        batch.push(message);
+/// Divides steps into those of each transaction.
+fn in_batches(mut messages: &[Message]) -> Vec<&[Message]> {
+    let mut batches = Vec::new();
+    while !messages.is_empty() {
+        let mut size = (0, 0);
+        let fills_batch = |message: &Message| {
+            size = total_size([size, message.size()]);
+            is_full_batch(size)
+        };
+        let length = messages.iter().position(fills_batch).map_or(messages.len(), |last| last + 1);
+        batches.extend(messages.split_off(..length));
     }
-    batch
+    batches
 }
 
-fn pushes(sealer: &Sealer, messages: &[Message]) -> Txn {
-    messages.iter().map(|message| message.push(sealer)).fold(Txn::new(), Txn::and)
-}
-
-/// The gates at which the task with this header is counted when it finishes.
-pub(crate) fn counted_gates(header: &Header) -> impl Iterator<Item = Gate> {
-    header.dependents.iter().filter(|it| it.is_counted).map(|it| header.gate(&it.to))
-}
-
-/// Makes each of these gates wait for one more step, as often as it is named.
-pub(crate) fn expect(gates: impl IntoIterator<Item = Gate>) -> Txn {
-    let mut counts = BTreeMap::new();
-    gates.into_iter().for_each(|gate| *counts.entry(gate).or_default() += 1);
-    counts.into_iter().map(|(gate, steps)| gate.expect(steps)).fold(Txn::new(), Txn::and)
+fn count_at_gates(messages: &[Message]) -> Txn {
+    Header::count_at_gates(messages.iter().map(|message| &message.header))
 }
 
 /// Deals with the stages whose producer has died or given up. It deletes a workflow that has not been

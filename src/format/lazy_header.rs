@@ -1,45 +1,108 @@
 //! The header of a claimed task, in a form that is cheap for the usual task.
 //!
-//! Most headers are *simple*: they have only the time of creation, and perhaps options. A whole
-//! [`Header`] takes hundreds of bytes, so for a simple one it is made only if some code asks for it.
+//! Most headers are *simple*: they have only the time of creation, perhaps options, and perhaps a place
+//! in a large chord. A whole [`Header`] takes hundreds of bytes, so for a simple one it is made only if
+//! some code asks for it.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use huey_storage::Time;
 
 use crate::format::envelope::OpenError;
 use crate::format::json::to_json;
-use crate::format::message::Header;
+use crate::format::message::{Dependent, Gate, Header};
 use crate::types::shared_options::SharedOptions;
 
 #[derive(Clone)]
 pub(crate) enum LazyHeader {
-    Simple { created: Time, options: SharedOptions, whole: OnceLock<Box<Header>> },
+    Simple(Simple, OnceLock<Box<Header>>),
     Whole(Box<Header>),
 }
 
-impl LazyHeader {
-    fn simple(created: Time, options: SharedOptions) -> Self {
-        Self::Simple { created, options, whole: OnceLock::new() }
+#[derive(Clone, Default)]
+pub(crate) struct Simple {
+    created: Time,
+    options: SharedOptions,
+    /// For a member of a large chord, its callback and that step's gate, which all members share.
+    callback: Option<Arc<(Dependent, Gate)>>,
+    /// Which of the callback's inputs this member provides.
+    index: usize,
+}
+
+/// A task for which only one step waits, at a counted gate.
+pub(crate) struct Member {
+    pub gate: Gate,
+    pub index: usize,
+    pub ignores_result: bool,
+}
+
+impl Simple {
+    /// The simple part of a header.
+    fn of(header: &Header) -> Self {
+        let callback = counted_dependent(header);
+        Self {
+            created: header.created,
+            options: header.options.clone(),
+            callback: callback.map(|step| (step.clone(), header.gate(&step.to)).into()),
+            index: callback.map_or(0, |step| step.index),
+        }
     }
 
+    fn header(&self) -> Header {
+        let callback = self.callback.as_deref();
+        let dependent = callback.map(|(step, _)| Dependent { index: self.index, ..step.clone() });
+        Header {
+            created: self.created,
+            options: self.options.clone(),
+            dependents: Vec::from_iter(dependent),
+            ..Header::default()
+        }
+    }
+}
+
+fn counted_dependent(header: &Header) -> Option<&Dependent> {
+    header.dependents.first().filter(|step| step.is_counted && header.dependents.len() == 1)
+}
+
+impl LazyHeader {
     pub fn is_simple(&self) -> bool {
-        matches!(self, Self::Simple { .. })
+        matches!(self, Self::Simple(..))
     }
 
     pub fn created(&self) -> Time {
         match self {
-            Self::Simple { created, .. } => *created,
+            Self::Simple(simple, _) => simple.created,
             Self::Whole(header) => header.created,
         }
     }
 
     pub fn options(&self) -> &SharedOptions {
         match self {
-            Self::Simple { options, .. } => options,
+            Self::Simple(simple, _) => &simple.options,
             Self::Whole(header) => &header.options,
         }
+    }
+
+    pub fn has_dependents(&self) -> bool {
+        match self {
+            Self::Simple(simple, _) => simple.callback.is_some(),
+            Self::Whole(header) => !header.dependents.is_empty(),
+        }
+    }
+
+    pub fn member(&self) -> Option<Member> {
+        let (step, gate, index) = match self {
+            Self::Simple(simple, _) => {
+                let (step, gate) = simple.callback.as_deref()?;
+                (step, gate.clone(), simple.index)
+            }
+            Self::Whole(header) => {
+                let step = counted_dependent(header)?;
+                (step, header.gate(&step.to), step.index)
+            }
+        };
+        Some(Member { gate, index, ignores_result: step.ignores_result })
     }
 }
 
@@ -49,14 +112,18 @@ impl From<Header> for LazyHeader {
     }
 }
 
+impl From<Simple> for LazyHeader {
+    fn from(simple: Simple) -> Self {
+        Self::Simple(simple, OnceLock::new())
+    }
+}
+
 impl Deref for LazyHeader {
     type Target = Header;
 
     fn deref(&self) -> &Header {
         match self {
-            Self::Simple { created, options, whole } => {
-                whole.get_or_init(|| simple_header(*created, options).into())
-            }
+            Self::Simple(simple, whole) => whole.get_or_init(|| simple.header().into()),
             Self::Whole(header) => header,
         }
     }
@@ -72,45 +139,61 @@ impl DerefMut for LazyHeader {
     }
 }
 
-/// Reads the headers of one claim. Its tasks nearly always have the same options, which are then
-/// parsed only once.
+/// Reads the headers of one claim. They nearly always differ only in one number, which is the time of
+/// creation or a member's index. The rest is then parsed only once.
 #[derive(Default)]
 pub(crate) struct HeaderReader {
-    /// The JSON after the time of creation in the last simple header, and the options in it.
-    last: (Vec<u8>, SharedOptions),
+    /// The last simple header, and its JSON before and after that number.
+    last: Option<(Simple, [Vec<u8>; 2])>,
 }
 
 impl HeaderReader {
     pub fn read(&mut self, json: &[u8]) -> Result<LazyHeader, OpenError> {
-        let Some((created, rest)) = split_created(json) else {
-            return Ok(Header::read(json)?.into());
-        };
-        if rest == b"}" {
-            return Ok(LazyHeader::simple(created, SharedOptions::default()));
+        if let Some(simple) = self.like_last(json) {
+            return Ok(simple.into());
         }
-        if rest != self.last.0 {
-            let header = Header::read(json)?;
-            // A header that is written back differently has other fields, which may be unknown.
-            if header.options.is_empty()
-                || to_json(&simple_header(created, &header.options)) != json
-            {
-                return Ok(header.into());
-            }
-            self.last = (rest.into(), header.options);
+        if let Some(created) = number_between(json, CREATED, b"}") {
+            return Ok(Simple { created: created.into(), ..Simple::default() }.into());
         }
-        Ok(LazyHeader::simple(created, self.last.1.clone()))
+        let header = Header::read(json)?;
+        // Most other headers are told apart without writing them.
+        if header.options.is_empty() && counted_dependent(&header).is_none() {
+            return Ok(header.into());
+        }
+        // A header that is written back differently has other fields, which may be unknown.
+        let simple = Simple::of(&header);
+        if to_json(&simple.header()) != json {
+            return Ok(header.into());
+        }
+        let field = if simple.callback.is_some() { INDEX } else { CREATED };
+        self.last = around_number(json, field).map(|text| (simple.clone(), text));
+        Ok(simple.into())
+    }
+
+    fn like_last(&self, json: &[u8]) -> Option<Simple> {
+        let (last, [before, after]) = self.last.as_ref()?;
+        let number = number_between(json, before, after)?;
+        Some(match last.callback {
+            Some(_) => Simple { index: number.try_into().ok()?, ..last.clone() },
+            None => Simple { created: number.into(), ..last.clone() },
+        })
     }
 }
 
-fn simple_header(created: Time, options: &SharedOptions) -> Header {
-    Header { created, options: options.clone(), ..Header::default() }
+/// The JSON before each of the two numbers. No string can contain these, because its quotes are escaped.
+const CREATED: &[u8] = br#"{"created":"#;
+const INDEX: &[u8] = br#","index":"#;
+
+/// The JSON before and after the number that follows `field`.
+fn around_number(json: &[u8], field: &[u8]) -> Option<[Vec<u8>; 2]> {
+    let start = json.windows(field.len()).position(|window| window == field)? + field.len();
+    let digits = json[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    Some([json[..start].into(), json[start + digits..].into()])
 }
 
-/// Splits the JSON of a header after its first field, if that is the time of creation.
-fn split_created(json: &[u8]) -> Option<(Time, &[u8])> {
-    let json = json.strip_prefix(br#"{"created":"#)?;
-    let (digits, rest) = json.split_at(json.iter().position(|byte| !byte.is_ascii_digit())?);
-    Some((str::from_utf8(digits).ok()?.parse::<i64>().ok()?.into(), rest))
+fn number_between(json: &[u8], before: &[u8], after: &[u8]) -> Option<i64> {
+    let digits = json.strip_prefix(before)?.strip_suffix(after)?;
+    digits.iter().all(u8::is_ascii_digit).then(|| str::from_utf8(digits).ok()?.parse().ok())?
 }
 
 #[cfg(test)]
@@ -128,11 +211,20 @@ mod tests {
             (r#"{"created":5,"options":{"retries":4,"unknown":1}}"#, false),
             (r#"{"created":6,"options":{"retries":4},"retried":1}"#, false),
             (r#"{"retried":1,"created":7}"#, false),
+            (r#"{"created":8,"feeds":[{"to":"a","counted":true}]}"#, true),
+            (r#"{"created":8,"feeds":[{"to":"a","index":9,"counted":true}]}"#, true),
+            (r#"{"created":8,"feeds":[{"to":"a","index":10,"counted":true}]}"#, true),
+            (r#"{"created":9,"feeds":[{"to":"a","index":11,"counted":true}]}"#, true),
+            (r#"{"created":9,"feeds":[{"to":"b","index":12,"bare":true,"counted":true}]}"#, true),
+            (r#"{"created":9,"feeds":[{"to":"b","index":13}]}"#, false),
         ] {
             let lazy = reader.read(json.as_bytes()).unwrap();
+            let whole = LazyHeader::from(Header::read(json.as_bytes()).unwrap());
+            let member =
+                |it: &LazyHeader| it.member().map(|it| (it.gate, it.index, it.ignores_result));
             assert_eq!(
-                (to_json(&*lazy), lazy.is_simple()),
-                (to_json(&Header::read(json.as_bytes()).unwrap()), is_simple)
+                (to_json(&*lazy), member(&lazy), lazy.is_simple()),
+                (to_json(&*whole), member(&whole), is_simple)
             );
         }
     }

@@ -204,7 +204,7 @@ impl Gate {
     }
 
     /// Makes a counted gate wait for `steps` more steps.
-    pub fn expect(&self, steps: i64) -> Txn {
+    fn expect(&self, steps: i64) -> Txn {
         Txn::new().add(self.counter(), steps, None).take(self.line(), self.holder(), None)
     }
 
@@ -290,6 +290,19 @@ impl Header {
             txn = txn.take(self.gate(&dependent.to).line(), dependent.holder(), None);
         }
         txn
+    }
+
+    /// Makes the counted gates of dependent steps wait for the tasks with these headers.
+    pub fn count_at_gates<'a>(headers: impl IntoIterator<Item = &'a Self>) -> Txn {
+        let mut counts = BTreeMap::<_, (&Self, i64)>::new();
+        for header in headers {
+            for dependent in header.dependents.iter().filter(|dependent| dependent.is_counted) {
+                counts.entry((&dependent.to, header.created)).or_insert((header, 0)).1 += 1;
+            }
+        }
+        let expect =
+            |((to, _), (header, steps)): ((&String, _), (&Self, _))| header.gate(to).expect(steps);
+        counts.into_iter().map(expect).fold(Txn::new(), Txn::and)
     }
 
     /// Stops the dependent steps from waiting for this task.

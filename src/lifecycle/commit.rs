@@ -155,7 +155,7 @@ fn name_recent_samples(completions: &mut [Completion]) {
 /// The transactions of a completion that have yet to be applied, its own last.
 fn main_transactions(completion: &mut Completion) -> impl Iterator<Item = &mut Txn> {
     let optional = completion.extras.iter_mut().flat_map(|extras| &mut extras.optional);
-    optional.chain((!completion.is_applied).then_some(&mut completion.txn))
+    optional.chain((!completion.was_shared).then_some(&mut completion.txn))
 }
 
 /// Commits the transactions that must come before each completion's own. The completions for which

@@ -34,7 +34,7 @@ pub(crate) fn complete(
         |op: &Op| matches!(op, Op::Push { .. } | Op::Release { .. } | Op::Resize { .. });
     completion.may_start_others = job.options.lock.is_some()
         || job.options.concurrency.is_some()
-        || (!job.header.is_simple() && !job.header.dependents.is_empty())
+        || job.header.has_dependents()
         || (!completion.txn.is_compact() && completion.txn.ops().iter().any(may_make_ready));
     if has_progress {
         completion.and(Txn::new().delete(Progress::key(&job.stored)))

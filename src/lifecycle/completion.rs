@@ -40,8 +40,11 @@ pub struct Completion {
     pub(crate) started: Option<Time>,
     /// Admission has already ended the claim in a commit of its own, so nothing is left to commit.
     pub(crate) is_committed: bool,
-    /// The transaction has been applied as part of one that several completions share.
-    pub(crate) is_applied: bool,
+    /// A result that the commit has yet to add to the transaction, or to share with others.
+    pub(crate) member_result: Option<Box<MemberResult>>,
+    /// The transaction has been applied as part of one that several completions share. What follows its
+    /// commit is still to be done.
+    pub(crate) was_shared: bool,
     pub(crate) extras: Option<Box<Extras>>,
 }
 
@@ -57,8 +60,6 @@ pub(crate) struct Extras {
     /// Committed in place of the completion's own transaction, if a guard other than the token
     /// refuses that.
     pub fallback: Option<Txn>,
-    /// A result that the commit has yet to add to the transaction, or to share with others.
-    pub member_result: Option<MemberResult>,
     pub notifications: Notifications,
     /// Why the storage has rejected the failure that was to replace this rejected completion.
     pub failure_rejected_for: Option<String>,
@@ -123,10 +124,6 @@ impl Completion {
         self.extras.as_ref().map_or(&[], |extras| &extras.optional)
     }
 
-    pub(super) fn member_result(&self) -> Option<&MemberResult> {
-        self.extras.as_ref()?.member_result.as_ref()
-    }
-
     /// Whether nothing is committed for this but a compact transaction.
     pub(super) fn is_compact(&self) -> bool {
         self.txn.is_compact() && self.optional().is_empty()
@@ -165,7 +162,7 @@ impl Completion {
     pub fn batch_length(completions: &[Self]) -> usize {
         let size = |completion: &Self| {
             let txns = completion.optional().iter().chain([&completion.txn]);
-            let result = completion.member_result().map(|member| (0, member.result.len()));
+            let result = completion.member_result.as_ref().map(|member| (0, member.result.len()));
             total_size(txns.map(Txn::size).chain(result))
         };
         connection::batch_length(completions.iter().map(size))

@@ -23,7 +23,7 @@ use crate::store::Store;
 use crate::types::error::Result;
 
 /// Commits together the completions that have a result for the same counted gate, and sets their
-/// `is_applied`. Any other completion with such a result gets it added to its own transaction. Returns
+/// `was_shared`. Any other completion with such a result gets it added to its own transaction. Returns
 /// the gates whose counters have been lowered.
 pub(super) fn commit_together(
     store: &Store,
@@ -33,7 +33,7 @@ pub(super) fn commit_together(
     let sealer = &store.config.sealer;
     let mut groups = BTreeMap::<&Gate, Vec<usize>>::new();
     for (position, completion) in completions.iter().enumerate() {
-        if let Some(member) = completion.member_result()
+        if let Some(member) = &completion.member_result
             && completion.is_compact()
         {
             groups.entry(&member.gate).or_default().push(position);
@@ -52,7 +52,7 @@ pub(super) fn commit_together(
     {
         match answer {
             Ok(Verdict::Applied) => {
-                group.into_iter().for_each(|position| completions[position].is_applied = true);
+                group.into_iter().for_each(|position| completions[position].was_shared = true);
                 lowered.insert(gate);
             }
             // Some member has lost its claim or is too large. That must not affect the others.
@@ -60,9 +60,9 @@ pub(super) fn commit_together(
             Err(CommitError::GaveUp(error)) => return Err(error.into()),
         }
     }
-    for completion in completions.iter_mut().filter(|completion| !completion.is_applied) {
-        if let Some(member) = completion.extras.as_mut().and_then(|it| it.member_result.take()) {
-            let input = inputs::pass_on_alone(sealer, completion.id(), member);
+    for completion in completions.iter_mut().filter(|completion| !completion.was_shared) {
+        if let Some(member) = completion.member_result.take() {
+            let input = inputs::pass_on_alone(sealer, completion.id(), *member);
             completion.txn = std::mem::take(&mut completion.txn).and(input);
         }
     }
@@ -78,7 +78,7 @@ fn joined<'a>(
     let mut input = SharedInput::default();
     let mut results = Vec::new();
     for MemberResult { index, finished, result, .. } in
-        members.clone().filter_map(Completion::member_result)
+        members.clone().filter_map(|completion| completion.member_result.as_deref())
     {
         input.indexes.push(*index);
         input.finished = input.finished.max(*finished);

@@ -90,6 +90,10 @@ fn free_and_pass_on(
     task: &LoadedTask,
     outcome: Result<&[u8], &Failure>,
 ) -> Completion {
+    completion.member_result = inputs::to_share(facts, task, outcome).map(Box::new);
+    if completion.member_result.is_none() && task.header.has_dependents() {
+        completion = completion.and(inputs::pass_on(facts, task, outcome));
+    }
     if task.header.is_simple() {
         return completion;
     }
@@ -99,7 +103,7 @@ fn free_and_pass_on(
     // With `unique_for`, the key of a task that has run stays until it expires.
     let keys_to_free =
         task.header.unique.iter().filter(|key| !key.is_window || facts.started.is_none());
-    inputs::pass_on(completion, facts, task, outcome)
+    completion
         .and(inputs::discard(task))
         .with_optional(keys_to_free.map(|key| key.free(&task.stored)))
 }
@@ -165,7 +169,7 @@ fn add_follow_ups(
     follow_ups: FollowUps,
 ) -> Completion {
     let sealer = &facts.config.sealer;
-    let (plan, events) = follow_ups.finish(facts.config);
+    let (mut plan, events) = follow_ups.finish(facts.config);
     completion.add_events(events);
     if !plan.is_large() {
         return completion.and(plan.pushes(sealer));

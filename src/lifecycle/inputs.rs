@@ -11,8 +11,9 @@ use crate::client::Client;
 use crate::format::envelope::Sealer;
 use crate::format::input::Input;
 use crate::format::keys;
-use crate::format::message::{Dependencies, Dependent, Gate};
-use crate::lifecycle::completion::{Completion, MemberResult};
+use crate::format::lazy_header::Member;
+use crate::format::message::{Dependencies, Gate};
+use crate::lifecycle::completion::MemberResult;
 use crate::lifecycle::facts::Facts;
 use crate::task::loaded::LoadedTask;
 use crate::types::error::Result;
@@ -24,38 +25,39 @@ const PAGE_SIZE: usize = 1000;
 /// A larger result gains nothing from sharing an input with others.
 const MAX_SHARED_BYTES: usize = 4 << 10;
 
-/// Gives a task's outcome to the steps that depend on it, and stops holding them up.
-pub(super) fn pass_on(
-    mut completion: Completion,
+/// The result of a member of a large chord, if it can share an input with those of other members.
+pub(super) fn to_share(
     facts: Facts<'_>,
     task: &LoadedTask,
     outcome: Result<&[u8], &Failure>,
-) -> Completion {
-    let result_for = |dependent: &Dependent| {
-        outcome.ok().filter(|_| !dependent.ignores_result).unwrap_or_default()
-    };
-    if let [dependent @ Dependent { is_counted: true, .. }] = &task.header.dependents[..]
-        && outcome.is_ok()
-        && result_for(dependent).len() <= MAX_SHARED_BYTES
-    {
-        completion.extras().member_result = Some(MemberResult {
-            gate: task.header.gate(&dependent.to),
-            index: dependent.index,
-            finished: facts.now,
-            result: result_for(dependent).into(),
-        });
-        return completion;
-    }
+) -> Option<MemberResult> {
+    let Member { gate, index, ignores_result } = task.header.member()?;
+    let result = outcome.ok().map(|result| if ignores_result { &[] } else { result })?;
+    let finished = facts.now;
+    (result.len() <= MAX_SHARED_BYTES).then(|| MemberResult {
+        gate,
+        index,
+        finished,
+        result: result.into(),
+    })
+}
+
+/// Gives a task's outcome to the steps that depend on it, and stops holding them up.
+pub(super) fn pass_on(
+    facts: Facts<'_>,
+    task: &LoadedTask,
+    outcome: Result<&[u8], &Failure>,
+) -> Txn {
     let mut txn = task.header.release_gates();
     for dependent in &task.header.dependents {
         let input =
             Input { from: task.id().into(), finished: facts.now, failure: outcome.err().cloned() };
         let gate = task.header.gate(&dependent.to);
-        let (key, value) =
-            input.seal(&facts.config.sealer, &gate, dependent.index, result_for(dependent));
+        let result = outcome.ok().filter(|_| !dependent.ignores_result).unwrap_or_default();
+        let (key, value) = input.seal(&facts.config.sealer, &gate, dependent.index, result);
         txn = txn.put(key, value, None);
     }
-    completion.and(txn)
+    txn
 }
 
 /// Gives the result of member `id` to its counted gate, without sharing an input with others.

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 
 use crate::format::codec;
 use crate::format::message::{Dependencies, InputShape};
-use crate::task::call::{Call, Piped, StepDependent, Target, UntypedCall};
+use crate::task::call::{Call, Piped, Step, StepDependent, Target, UntypedCall};
 use crate::types::error::Result;
 use crate::types::failure::Failure;
 
@@ -28,7 +28,7 @@ impl<I, T> Next<I> for Piped<I, T> {
     type Output = T;
 
     fn after(self, before: Call<I>) -> Call<T> {
-        Call::of(join([before.untyped], self.untyped, InputShape::Value))
+        Call::of(join(Before::of([before.untyped]), self.untyped, InputShape::Value))
     }
 }
 
@@ -36,7 +36,7 @@ impl<I, T> Next<I> for Call<T> {
     type Output = T;
 
     fn after(self, before: Call<I>) -> Self {
-        Self::of(join([before.untyped], self.untyped, InputShape::Nothing))
+        Self::of(join(Before::of([before.untyped]), self.untyped, InputShape::Nothing))
     }
 }
 
@@ -63,14 +63,17 @@ impl<T> Call<T> {
     #[doc(alias = "link_error")]
     pub fn on_error<U>(self, handler: Piped<Failure, U>) -> Self {
         let main = self.untyped.main;
-        Self::of(UntypedCall { main, ..join([self.untyped], handler.untyped, InputShape::Failure) })
+        Self::of(UntypedCall {
+            main,
+            ..join(Before::of([self.untyped]), handler.untyped, InputShape::Failure)
+        })
     }
 }
 
 /// Calls that will run in parallel, and that still need a callback. See [`chord`].
 #[must_use = "a chord needs a callback: `then` or `then_results`"]
 pub struct Chord<T> {
-    members: Vec<UntypedCall>,
+    members: Before,
     result: PhantomData<fn() -> T>,
 }
 
@@ -91,7 +94,7 @@ pub struct Chord<T> {
 /// ```
 #[doc(alias = "batch")]
 pub fn chord<T>(members: impl IntoIterator<Item = Call<T>>) -> Chord<T> {
-    Chord { members: members.into_iter().map(|call| call.untyped).collect(), result: PhantomData }
+    Chord { members: Before::of(members.into_iter().map(|call| call.untyped)), result: PhantomData }
 }
 
 impl<T> Chord<T> {
@@ -109,23 +112,34 @@ impl<T> Chord<T> {
 
 impl<T> fmt::Debug for Chord<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Chord").field("members", &self.members.len()).finish()
+        f.debug_struct("Chord").field("members", &self.members.ends.len()).finish()
+    }
+}
+
+/// The calls that another is to wait for.
+struct Before {
+    /// The steps of all of them.
+    steps: Vec<Step>,
+    /// The index of each one's main step.
+    ends: Vec<usize>,
+}
+
+impl Before {
+    fn of(calls: impl IntoIterator<Item = UntypedCall>) -> Self {
+        let mut steps = Vec::new();
+        let mut ends = Vec::new();
+        for mut call in calls {
+            ends.push(steps.len() + call.main);
+            if steps.is_empty() { steps = call.steps } else { steps.append(&mut call.steps) }
+        }
+        Self { steps, ends }
     }
 }
 
 /// Joins calls into one workflow. Each step of `next` that has no dependencies yet is made to wait
 /// for the main step of every call in `before`.
-fn join(
-    before: impl IntoIterator<Item = UntypedCall>,
-    mut next: UntypedCall,
-    shape: InputShape,
-) -> UntypedCall {
-    let mut steps = Vec::new();
-    let mut ends = Vec::new();
-    for mut untyped in before {
-        ends.push(steps.len() + untyped.main);
-        if steps.is_empty() { steps = untyped.steps } else { steps.append(&mut untyped.steps) }
-    }
+fn join(before: Before, mut next: UntypedCall, shape: InputShape) -> UntypedCall {
+    let Before { mut steps, ends } = before;
     let start = steps.len();
     for (at, step) in
         next.steps.iter_mut().enumerate().filter(|(_, step)| step.dependencies.is_none())

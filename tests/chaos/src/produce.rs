@@ -33,19 +33,21 @@ pub struct Accepted {
 
 fn call(rng: &mut Rng, tag: Tag) -> (Kind, Call<Stamp>) {
     let millis = |rng: &mut Rng, most| Duration::from_millis(rng.u64(..most));
+    let chord_of = |members| {
+        let all = chord((0..members).map(|_| app::member::task(tag)));
+        (Kind::Chord(members), all.then(app::after::piped(tag)))
+    };
     match rng.u32(..100) {
         _ if tag.number.is_multiple_of(5000) => (Kind::Plain, app::sleeper::task(tag, LEASE * 2)),
+        // A chord this large has a counted gate, and its members are claimed and finished in bulk.
+        _ if tag.number % 5000 == 500 => chord_of(1200),
         0..10 => (Kind::Plain, app::sleeper::task(tag, millis(rng, 20))),
         10..20 => {
             let time = SystemTime::now() + millis(rng, 1000);
             (Kind::Delayed(time), app::plain::task(tag).eta(time))
         }
         20..35 => (Kind::Parent, app::parent::task(tag)),
-        35..39 => {
-            let members = rng.u64(..10);
-            let all = chord((0..members).map(|_| app::member::task(tag)));
-            (Kind::Chord(members), all.then(app::after::piped(tag)))
-        }
+        35..39 => chord_of(rng.u64(..10)),
         39..45 => {
             let failures = rng.u32(1..=RETRIES + 1);
             (Kind::Flaky(failures), app::flaky::task(tag, failures))
