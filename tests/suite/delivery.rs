@@ -1,9 +1,13 @@
 //! No task is lost, and without a fault none runs twice: with real consumer processes.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use huey::internal::Core;
 use huey::storage::State;
+use huey_test_support::PATIENCE;
 use huey_tests::app::{add, fail, hold, note};
 use rustix::process::Signal;
 
@@ -14,6 +18,7 @@ on_storages!(shared:
     three_consumers_run_every_task_exactly_once,
     a_task_longer_than_the_lease_runs_once,
     a_burst_waits_for_the_tasks_of_a_silent_consumer,
+    a_burst_ends_while_other_queues_are_busy,
     sigint_finishes_running_tasks_and_starts_no_more,
     retries_keep_their_count_and_spacing_across_a_restart,
     producers_that_start_together_set_the_storage_up_once,
@@ -89,6 +94,25 @@ fn a_burst_waits_for_the_tasks_of_a_silent_consumer(world: &World) {
     burst.succeeds();
     assert_eq!(handle.poll().unwrap(), Some(burst.pid()));
     assert_eq!(world.counts(), [0, 1, 0, 1, 0]);
+}
+
+fn a_burst_ends_while_other_queues_are_busy(world: &World) {
+    let handle = world.enqueue(add::task(1, 2).queue("mine"));
+    let has_ended = AtomicBool::new(false);
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| {
+                let started = Instant::now();
+                while !has_ended.load(SeqCst) {
+                    assert!(started.elapsed() < PATIENCE, "the burst has not ended");
+                    world.enqueue(add::task(0, 0));
+                }
+            });
+        }
+        world.run("--burst -Q mine");
+        has_ended.store(true, SeqCst);
+    });
+    assert_eq!(handle.poll().unwrap(), Some(3));
 }
 
 fn sigint_finishes_running_tasks_and_starts_no_more(world: &World) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Sender, at, bounded, never, select_biased};
+use crossbeam_channel::{Receiver, Sender, at, bounded, never, select_biased};
 use huey::internal::{Completion, Core, Notifications, Runner};
 use huey::storage::{ErrorKind, prioritize_this_thread};
 
@@ -25,6 +25,8 @@ use crate::util::thread::spawn;
 
 /// Listeners that fall this far behind hold the consumer up.
 const MAX_PENDING_NOTIFICATIONS: usize = 10_000;
+/// A connection keeps buffers as large as its largest commit, and larger commits than this are no faster.
+const MAX_SENT_TOGETHER: usize = 1200;
 const REJECTED_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 pub(crate) struct Completer<'a> {
@@ -50,6 +52,9 @@ impl Completer<'_> {
         let second_ended = Latch::default();
         let first_ended = Latch::default();
         thread::scope(|scope| {
+            if !self.has_server() {
+                return self.commit_until(done, channels, &listeners);
+            }
             let second = thread::Builder::new().name("huey-completer-2".into());
             let second = second.spawn_scoped(scope, || {
                 let _ending = second_ended.set_on_drop();
@@ -69,6 +74,18 @@ impl Completer<'_> {
         Ok(())
     }
 
+    fn has_server(&self) -> bool {
+        self.runner.huey().client().storage().has_server()
+    }
+
+    /// Adds the completions that have been submitted, up to the size of one commit.
+    fn receive(&self, waiting: &mut Vec<Completion>, completions: &Receiver<Completion>) {
+        let max = if self.has_server() { MAX_SENT_TOGETHER } else { usize::MAX };
+        let count = completions.len().min(max.saturating_sub(waiting.len()));
+        waiting.reserve(count);
+        waiting.extend(completions.try_iter().take(count));
+    }
+
     /// The second thread's work, until one of `ends` is set.
     fn commit_piled_up(
         &self,
@@ -77,17 +94,15 @@ impl Completer<'_> {
         listeners: &Sender<Notifications>,
     ) -> Result<()> {
         let mut outage = OutageLog::new("commit outcomes");
-        let has_server = self.runner.huey().client().storage().has_server();
-        let piled_up = if has_server { piled_up } else { &never() };
         loop {
             select_biased! {
                 recv(ends[0].signal) -> _ => return Ok(()),
                 recv(ends[1].signal) -> _ => return Ok(()),
                 recv(piled_up) -> _ => {}
             }
-            let count = completions.len();
-            if count >= PILE {
-                let batch: Vec<_> = completions.try_iter().take(count).collect();
+            if completions.len() >= PILE {
+                let mut batch = Vec::new();
+                self.receive(&mut batch, completions);
                 let may_start_others = batch.iter().any(|completion| completion.may_start_others);
                 let rejected = self.commit(batch, &mut outage, listeners)?;
                 self.signal(may_start_others);
@@ -130,15 +145,13 @@ impl Completer<'_> {
                 waiting.splice(..0, rejected.drain(..));
             }
             let _ = urgent.try_recv();
-            waiting.reserve(completions.len());
-            waiting.extend(completions.try_iter());
+            self.receive(&mut waiting, completions);
             if linger.is_worthwhile(&waiting) {
                 let _ = urgent.recv_timeout(LINGER);
-                waiting.extend(completions.try_iter());
-            } else if let Some(pause) = linger.pause_for_others(&waiting) {
-                thread::sleep(pause);
-                waiting.extend(completions.try_iter());
+            } else {
+                linger.wait_for_others(&mut waiting, completions);
             }
+            self.receive(&mut waiting, completions);
             let rest = waiting.split_off(Completion::batch_length(&waiting));
             let batch = std::mem::replace(&mut waiting, rest);
             let began = Instant::now();

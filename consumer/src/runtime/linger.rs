@@ -9,6 +9,7 @@
 
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Receiver;
 use huey::internal::{Completion, Runner};
 
 use crate::state::workload::Workload;
@@ -21,7 +22,9 @@ const ENOUGH: usize = 100;
 /// The count starts again while the consumer is filling up, because it is then draining a backlog.
 const STEADY_COMMITS: u32 = 4;
 const STEADY_GAP: Duration = Duration::from_millis(10);
-const MAX_PAUSE: Duration = Duration::from_micros(250);
+const MAX_PAUSE: Duration = Duration::from_millis(1);
+/// After a pause in which no task has ended, as beside a long task, this many are left out.
+const SKIPPED_PAUSES: u32 = 4;
 const AWAITED_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(super) struct Linger<'a> {
@@ -30,6 +33,7 @@ pub(super) struct Linger<'a> {
     last_commit: Instant,
     commit_time: Duration,
     steady_commits: u32,
+    pauses_to_skip: u32,
     is_awaited: bool,
     check_at: Instant,
 }
@@ -43,6 +47,7 @@ impl<'a> Linger<'a> {
             last_commit: now,
             commit_time: Duration::ZERO,
             steady_commits: 0,
+            pauses_to_skip: 0,
             is_awaited: true,
             check_at: now,
         }
@@ -58,15 +63,29 @@ impl<'a> Linger<'a> {
             && !self.is_awaited()
     }
 
-    /// How long to wait for the running tasks, if these completions let other tasks start. The pause
-    /// is a small fraction of the time that the last commit took.
+    /// If these completions let other tasks start, waits for those of the consumer's other tasks. It
+    /// waits for at most a fraction of the time that the last commit took.
     ///
     /// Tasks that a limit has let start together often end together. In separate commits they would
     /// wait for each other's lock on the limit, and each would be followed by a claim.
-    pub fn pause_for_others(&self, waiting: &[Completion]) -> Option<Duration> {
-        let frees_room = waiting.len() < ENOUGH && waiting.iter().any(|it| it.may_start_others);
-        let pause = (self.commit_time / 8).min(MAX_PAUSE);
-        (frees_room && self.workload.slots.busy() > 0).then_some(pause)
+    pub fn wait_for_others(&mut self, waiting: &mut Vec<Completion>, more: &Receiver<Completion>) {
+        if !waiting.iter().take(ENOUGH).any(|completion| completion.may_start_others) {
+            return;
+        }
+        if self.pauses_to_skip > 0 {
+            self.pauses_to_skip -= 1;
+            return;
+        }
+        let deadline = Instant::now() + (self.commit_time / 3).min(MAX_PAUSE);
+        let count_before = waiting.len();
+        while waiting.len() < self.workload.claims.tasks().min(ENOUGH) {
+            let Ok(completion) = more.recv_deadline(deadline) else {
+                self.pauses_to_skip =
+                    if waiting.len() == count_before { SKIPPED_PAUSES } else { 0 };
+                return;
+            };
+            waiting.push(completion);
+        }
     }
 
     pub fn record_commit(&mut self, began: Instant) {

@@ -32,8 +32,6 @@ use crate::util::outage::OutageLog;
 const MAX_CLAIM_BYTES: usize = 4 << 20;
 /// The first pause after a claim that saw tasks but took none, because others had them locked.
 const CONTENTION_PAUSE: Duration = Duration::from_millis(1);
-/// After a claim of tasks that had waited for a limit, other new tasks are noticed within this time.
-const LIMITED_PAUSE: Duration = Duration::from_millis(10);
 
 /// The workers as admission sees them.
 struct WorkersAtClaim<'a> {
@@ -75,6 +73,8 @@ pub(crate) struct Dispatcher<'a> {
     poll_backoff: Backoff,
     /// The most tasks in a claim. A failed claim halves it, since its size may be the cause.
     max_claim: usize,
+    /// Whether a burst may make its next claim without checking if that could be its last.
+    may_skip_check: bool,
     /// The notices under which the waiting jobs were admitted.
     notices: Arc<Notices>,
 }
@@ -98,7 +98,7 @@ impl<'a> Dispatcher<'a> {
             prefetch: Prefetch::new(workload, settings.max_jobs),
             queues: Queues::new(settings.queues.clone(), runner.huey().task_queues()),
             discovery: Discovery::new(),
-            pacing: Pacing::new(Instant::now()),
+            pacing: Pacing::new(Instant::now(), runner.huey().client().storage().has_server()),
             quarantine: Quarantine::new(runner, workload, settings.workers),
             outage: OutageLog::new("claim tasks"),
             generation: 0,
@@ -107,6 +107,7 @@ impl<'a> Dispatcher<'a> {
             poll_at: Instant::now(),
             poll_backoff: Backoff::new(settings.poll.factor, settings.poll.max_pause),
             max_claim: Claim::MAX,
+            may_skip_check: false,
             notices: Arc::default(),
         }
     }
@@ -159,8 +160,12 @@ impl<'a> Dispatcher<'a> {
             return self.poll_at;
         }
 
+        // After a signal the claim will probably find tasks, and the check below would only delay them.
+        // The signals may be for other queues, so it is not skipped again until tasks have been found.
+        let skips_check =
+            burst_may_be_over && is_signalled && std::mem::take(&mut self.may_skip_check);
         // Other consumers' tasks are checked first, so that one which they hand back shows in the claim.
-        let is_last_claim = burst_may_be_over && {
+        let is_last_claim = burst_may_be_over && !skips_check && {
             let is_under_way = self.runner.is_work_under_way(|queue| self.settings.serves(queue));
             self.outage.record(is_under_way) == Some(false)
         };
@@ -173,6 +178,7 @@ impl<'a> Dispatcher<'a> {
             Ok(taken) => {
                 self.activity.succeed();
                 self.outage.succeeded();
+                self.may_skip_check |= taken > 0;
                 self.max_claim = Claim::MAX.min(self.max_claim + 1 + self.max_claim / 4);
                 if is_last_claim
                     && taken == 0
@@ -191,7 +197,7 @@ impl<'a> Dispatcher<'a> {
         }
         // The next step finds out whether there is still room, and so what to wait for. A burst that
         // may be over claims at every step, so it must pause here.
-        if self.settings.burst { self.poll_at } else { Instant::now() }
+        if self.settings.burst && !skips_check { self.poll_at } else { Instant::now() }
     }
 
     /// Whether a queue has been paused or a group held, or the reverse, since this was last called.
@@ -235,7 +241,7 @@ impl<'a> Dispatcher<'a> {
         if taken > 0 {
             self.poll_backoff.reset();
         }
-        self.plan_next_poll(taken > 0 || found_new_queue, !report.permits.is_empty(), asked);
+        self.plan_next_poll(taken > 0 || found_new_queue, asked);
         if is_quick {
             self.poll_at = self.poll_at.min(self.discovery.next_at());
         }
@@ -245,9 +251,8 @@ impl<'a> Dispatcher<'a> {
         Ok(taken)
     }
 
-    /// `asked` is when the last claim began. `was_limited` says whether the tasks of that claim had
-    /// waited for a limit.
-    fn plan_next_poll(&mut self, has_progressed: bool, was_limited: bool, asked: Instant) {
+    /// `asked` is when the last claim began.
+    fn plan_next_poll(&mut self, has_progressed: bool, asked: Instant) {
         if !self.queues.are_empty() && has_progressed {
             self.watch = None;
             self.poll_at = asked;
@@ -256,11 +261,6 @@ impl<'a> Dispatcher<'a> {
         } else if let Some(interval) = self.pacing.interval().filter(|_| !self.settings.burst) {
             self.watch = None;
             self.poll_at = asked + interval;
-        } else if was_limited {
-            // The completer signals when one of those tasks has ended. The storage would announce that
-            // again, and cause a claim that finds nothing.
-            self.watch = None;
-            self.poll_at = asked + LIMITED_PAUSE;
         } else if self.watch.is_some() {
             self.poll_later(self.settings.poll.first_pause);
         } else {

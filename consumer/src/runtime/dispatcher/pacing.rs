@@ -7,15 +7,18 @@
 use std::time::{Duration, Instant};
 
 /// The time from one paced claim to the next, as a multiple of the time that a claim takes.
-const INTERVAL_FACTOR: u32 = 3;
+const INTERVAL_FACTOR: u32 = 4;
 
 /// On a slow storage, this limits how long pacing can delay a task.
 const MAX_INTERVAL: Duration = Duration::from_millis(2);
+/// The limit on a server. A task waits longer there without pacing too, so this adds nothing to its wait.
+const MAX_SERVER_INTERVAL: Duration = Duration::from_micros(2500);
 
 /// The traffic is measured over this long.
 const WINDOW: Duration = Duration::from_millis(50);
 
 pub(super) struct Pacing {
+    max_interval: Duration,
     window_start: Instant,
     tasks: u32,
     claim_time: Duration,
@@ -24,8 +27,15 @@ pub(super) struct Pacing {
 }
 
 impl Pacing {
-    pub fn new(now: Instant) -> Self {
-        Self { window_start: now, tasks: 0, claim_time: Duration::ZERO, claims: 0, interval: None }
+    pub fn new(now: Instant, has_server: bool) -> Self {
+        Self {
+            max_interval: if has_server { MAX_SERVER_INTERVAL } else { MAX_INTERVAL },
+            window_start: now,
+            tasks: 0,
+            claim_time: Duration::ZERO,
+            claims: 0,
+            interval: None,
+        }
     }
 
     /// The time between claims, if they are being paced.
@@ -39,10 +49,13 @@ impl Pacing {
         self.claims += 1;
         let window = answered - self.window_start;
         if window >= WINDOW {
-            let interval = MAX_INTERVAL.min(self.claim_time / self.claims * INTERVAL_FACTOR);
+            let interval = self.max_interval.min(self.claim_time / self.claims * INTERVAL_FACTOR);
             // Pacing pays only if a claim then usually finds a task.
-            let interval = (interval * self.tasks > window).then_some(interval);
-            *self = Self { interval, ..Self::new(answered) };
+            self.interval = (interval * self.tasks > window).then_some(interval);
+            self.window_start = answered;
+            self.tasks = 0;
+            self.claim_time = Duration::ZERO;
+            self.claims = 0;
         }
     }
 }
@@ -62,12 +75,12 @@ mod tests {
     #[test]
     fn claims_are_paced_only_while_tasks_arrive_faster_than_that_pace() {
         let mut now = Instant::now();
-        let mut pacing = Pacing::new(now);
+        let mut pacing = Pacing::new(now, false);
         run(&mut pacing, &mut now, 2000, 1);
         assert_eq!(pacing.interval(), None);
         run(&mut pacing, &mut now, 1000, 1);
-        assert_eq!(pacing.interval(), Some(Duration::from_micros(1200)));
-        run(&mut pacing, &mut now, 1200, 0);
+        assert_eq!(pacing.interval(), Some(Duration::from_micros(1600)));
+        run(&mut pacing, &mut now, 1600, 0);
         assert_eq!(pacing.interval(), None);
     }
 }
