@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use huey::{Options, chord};
 
 use crate::app::{count, heavy, nap, no_op, slow};
@@ -69,10 +69,17 @@ pub const ASYNC: Table = Table {
 pub const CHORD: Table = Table {
     name: "chord",
     storages: &STORAGES,
-    columns: &["A tenth of the members, s", "All, s", "Ratio", "÷ as many plain tasks"],
+    columns: &[
+        "A tenth of the members, s",
+        "All, s",
+        "Ratio",
+        "÷ plain tasks, in turn",
+        "÷ plain tasks, awaited",
+    ],
     run: |storage, tasks| {
         let (small, large) = (one_chord(storage, tasks / 10)?, one_chord(storage, tasks)?);
-        Ok(vec![small, large, large / small, large / plain_tasks(storage, tasks)?])
+        let (in_turn, awaited) = (plain_tasks(storage, tasks)?, awaited_tasks(storage, tasks)?);
+        Ok(vec![small, large, large / small, large / in_turn, large / awaited])
     },
 };
 
@@ -95,6 +102,16 @@ fn one_chord(storage: &str, members: u64) -> Result<f64> {
         .huey
         .enqueue(chord(no_op::map((1..=members).map(|n| (n, n)))).then(count::piped()))?;
     ensure!(counted.wait(Duration::from_secs(600))? as u64 == members, "the chord lost members");
+    Ok(started.elapsed().as_secs_f64())
+}
+
+/// Returns the seconds from enqueueing plain tasks to the result of the last. As for a chord, the consumer
+/// is already running.
+fn awaited_tasks(storage: &str, tasks: u64) -> Result<f64> {
+    let harness = Harness::new(storage)?;
+    let (_consumer, started) = (harness.start_quietly("-w 4")?, Instant::now());
+    let handles = harness.huey.enqueue_all((1..=tasks).map(|n| no_op::task(n, n)))?;
+    handles.into_iter().last().context("there is no task")?.wait(Duration::from_secs(600))?;
     Ok(started.elapsed().as_secs_f64())
 }
 

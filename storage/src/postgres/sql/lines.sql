@@ -76,7 +76,7 @@ DECLARE
     _never constant bigint := 9007199254740991;
     _admitted bigint := 0;
     _line text;  _capacity bigint;  _parked text;  _free bigint;  _ids text[];
-    _has_tasks boolean;  _is_last_round boolean;
+    _has_tasks boolean;  _is_last_round boolean;  _added bigint;
 BEGIN
     FOR _line, _capacity IN
         SELECT name, capacity FROM huey.line WHERE instance = _instance AND wake <= _now
@@ -85,11 +85,12 @@ BEGIN
         EXIT WHEN _admitted >= _most;
         _parked := _instance || '/p' || substr(_line, length(_instance) + 2);
         _is_last_round := false;
+        _free := NULL;
         -- An admitted task that already held a permit uses no further room, so the loop checks for
         -- room again.
         LOOP
             _has_tasks := huey.has_tasks(_parked);
-            EXIT WHEN NOT _has_tasks;
+            EXIT WHEN NOT _has_tasks OR _free = 0;
             -- A gate (-1) counts as a limit of 1, and admits every task once that permit is free.
             _free := huey.free(_line, abs(_capacity), _now)
                    * CASE _capacity WHEN -1 THEN _most ELSE 1 END;
@@ -99,8 +100,14 @@ BEGIN
             _is_last_round := _capacity < 0 OR cardinality(_ids) < _free;
             CONTINUE WHEN _capacity < 0;
             INSERT INTO huey.permit (line, holder, instance, expires)
-            SELECT _line, _instance || '/' || id, _instance, _never FROM unnest(_ids) id
-            ON CONFLICT (holder, line) DO UPDATE SET expires = _never;
+            SELECT _line, _instance || '/' || id, _instance, _never FROM (SELECT unnest(_ids)) AS r (id)
+            ON CONFLICT (holder, line) DO NOTHING;
+            GET DIAGNOSTICS _added = ROW_COUNT;
+            _free := _free - _added;
+            IF _added < cardinality(_ids) THEN
+                UPDATE huey.permit SET expires = _never
+                WHERE holder = ANY (ARRAY(SELECT _instance || '/' || unnest(_ids))) AND line = _line;
+            END IF;
             PERFORM huey.note_permits(array_fill(_line, ARRAY[cardinality(_ids)]));
         END LOOP;
 
