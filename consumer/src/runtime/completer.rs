@@ -14,7 +14,7 @@ use huey::internal::{Completion, Core, Notifications, Runner};
 use huey::storage::{ErrorKind, prioritize_this_thread};
 
 use crate::error::Result;
-use crate::runtime::linger::{LINGER, Linger};
+use crate::runtime::linger::{FILL_INTERVAL, LINGER, Linger};
 use crate::state::claims::Entry;
 use crate::state::health::Activity;
 use crate::state::statistics::Statistics;
@@ -149,6 +149,11 @@ impl Completer<'_> {
             if linger.is_worthwhile(&waiting) {
                 let _ = urgent.recv_timeout(LINGER);
             } else {
+                let since = Instant::now();
+                while linger.is_batch_filling(&waiting, since) {
+                    thread::sleep(FILL_INTERVAL);
+                    self.receive(&mut waiting, completions);
+                }
                 linger.wait_for_others(&mut waiting, completions);
             }
             self.receive(&mut waiting, completions);

@@ -5,14 +5,14 @@
 //! no caller waits for results, no other task waits for these outcomes, and the consumer has plenty of
 //! room for more tasks.
 //!
-//! If other tasks do wait for these outcomes, there may be a much shorter pause instead.
+//! During a backlog, or if other tasks do wait for these outcomes, there may be a much shorter pause instead.
 
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use huey::internal::{Completion, Runner};
 
-use crate::state::workload::Workload;
+use crate::state::workload::{PILE, Workload};
 
 /// How long the completer waits.
 pub(super) const LINGER: Duration = Duration::from_millis(25);
@@ -22,6 +22,10 @@ const ENOUGH: usize = 100;
 /// The count starts again while the consumer is filling up, because it is then draining a backlog.
 const STEADY_COMMITS: u32 = 4;
 const STEADY_GAP: Duration = Duration::from_millis(10);
+/// While a backlog is drained, the completer looks this often whether its batch is full, and at most for
+/// `MAX_FILL_TIME`.
+pub(super) const FILL_INTERVAL: Duration = Duration::from_micros(500);
+const MAX_FILL_TIME: Duration = Duration::from_millis(4);
 const MAX_PAUSE: Duration = Duration::from_millis(1);
 /// After a pause in which no task has ended, as beside a long task, this many are left out.
 const SKIPPED_PAUSES: u32 = 4;
@@ -61,6 +65,15 @@ impl<'a> Linger<'a> {
             && waiting.len() < ENOUGH
             && !waiting.iter().any(Completion::is_urgent)
             && !self.is_awaited()
+    }
+
+    /// Whether so many claimed tasks are about to run that their outcomes are worth a short wait. The
+    /// workers are then busy for that long anyway.
+    pub fn is_batch_filling(&self, waiting: &[Completion], since: Instant) -> bool {
+        waiting.len() < PILE
+            && self.workload.jobs.waiting() >= ENOUGH
+            && since.elapsed() < MAX_FILL_TIME
+            && !self.workload.claims.is_returning()
     }
 
     /// If these completions let other tasks start, waits for those of the consumer's other tasks. It

@@ -18,7 +18,7 @@ use crate::state::timings::Timings;
 use crate::util::wake_up::WakeUp;
 
 /// The most claimed tasks that are not running. This includes those whose completions are uncommitted.
-pub(crate) const MAX_HELD_TASKS: usize = 3 * Claim::MAX;
+pub(crate) const MAX_HELD_TASKS: usize = 4 * Claim::MAX;
 pub(crate) const MAX_HELD_BYTES: usize = 16 << 20;
 /// This many waiting completions are worth a commit beside the one that is under way.
 pub(crate) const PILE: usize = 900;
@@ -119,12 +119,12 @@ impl Workload {
         (self.slots.ready() + self.slots.overrun()).saturating_sub(taken)
     }
 
-    /// Whether the consumer holds at least a third of the tasks or the bytes that it may hold. The
+    /// Whether the consumer holds at least a quarter of the tasks or the bytes that it may hold. The
     /// dispatcher stops claiming at those limits until outcomes are committed, so the completer must
     /// not wait for more outcomes now.
     pub fn is_filling_up(&self) -> bool {
-        self.claims.tasks() >= self.slots.busy() + MAX_HELD_TASKS / 3
-            || self.claims.bytes() >= MAX_HELD_BYTES / 3
+        self.claims.tasks() >= self.slots.busy() + MAX_HELD_TASKS / 4
+            || self.claims.bytes() >= MAX_HELD_BYTES / 4
     }
 
     /// Counts the messages of a new claim, and hurries the completer if room is running out.

@@ -101,7 +101,7 @@ impl Finishing<'_> {
     fn commands(&self, now: i64) -> Vec<Words> {
         let Request { scripts, sender, .. } = self.request;
         let groups = self.groups(now);
-        let call = |args: &[&dyn Pack]| scripts.call(["EVAL", COMMIT_TEXT], sender, args);
+        let call = |args: &[&dyn Pack]| scripts.call(["EVAL", &COMMIT_TEXT], sender, args);
         let mut script = self.with_args(&[], &vec![0; groups.len()], call);
         groups.iter().for_each(|group| group.push_head(&mut script));
 

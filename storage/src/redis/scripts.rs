@@ -23,9 +23,17 @@ macro_rules! script {
 }
 
 pub(super) static PUSH: LazyLock<Script> = script!(files!("push"));
-pub(super) const COMMIT_TEXT: &str =
-    files!("start", "common", "lists", "packed", "keys", "key_writes", "commit");
-pub(super) static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(COMMIT_TEXT));
+/// A transaction sends this whole, and the server hashes it each time. So comments and indentation are
+/// left out, but the lines keep their numbers.
+pub(super) static COMMIT_TEXT: LazyLock<String> = LazyLock::new(|| {
+    let text = files!("start", "common", "lists", "packed", "keys", "key_writes", "commit");
+    let code = text
+        .lines()
+        .map(str::trim_start)
+        .map(|line| if line.starts_with("--") { "" } else { line });
+    Vec::from_iter(code).join("\n")
+});
+pub(super) static COMMIT: LazyLock<Script> = LazyLock::new(|| Script::new(&COMMIT_TEXT));
 pub(super) static QUERY: LazyLock<Script> =
     script!(files!("common", "lists", "packed", "keys", "key_writes", "query"));
 pub(super) static MIGRATE: LazyLock<Script> =

@@ -6,19 +6,22 @@
 
 use std::time::{Duration, Instant};
 
-/// The time from one paced claim to the next, as a multiple of the time that a claim takes.
-const INTERVAL_FACTOR: u32 = 4;
+/// The time from one paced claim to the next is `factor` times what a claim takes, and at most `max`.
+struct Pace {
+    factor: u32,
+    max: Duration,
+}
 
-/// On a slow storage, this limits how long pacing can delay a task.
-const MAX_INTERVAL: Duration = Duration::from_millis(2);
-/// The limit on a server. A task waits longer there without pacing too, so this adds nothing to its wait.
-const MAX_SERVER_INTERVAL: Duration = Duration::from_micros(2500);
+/// Each pace is about the slowest at which tasks start no later than they would without pacing. They
+/// wait longer for a server's notifications than for those of a local storage.
+const SERVER_PACE: Pace = Pace { factor: 4, max: Duration::from_micros(2250) };
+const LOCAL_PACE: Pace = Pace { factor: 3, max: Duration::from_micros(1400) };
 
 /// The traffic is measured over this long.
 const WINDOW: Duration = Duration::from_millis(50);
 
 pub(super) struct Pacing {
-    max_interval: Duration,
+    pace: Pace,
     window_start: Instant,
     tasks: u32,
     claim_time: Duration,
@@ -29,7 +32,7 @@ pub(super) struct Pacing {
 impl Pacing {
     pub fn new(now: Instant, has_server: bool) -> Self {
         Self {
-            max_interval: if has_server { MAX_SERVER_INTERVAL } else { MAX_INTERVAL },
+            pace: if has_server { SERVER_PACE } else { LOCAL_PACE },
             window_start: now,
             tasks: 0,
             claim_time: Duration::ZERO,
@@ -49,7 +52,7 @@ impl Pacing {
         self.claims += 1;
         let window = answered - self.window_start;
         if window >= WINDOW {
-            let interval = self.max_interval.min(self.claim_time / self.claims * INTERVAL_FACTOR);
+            let interval = self.pace.max.min(self.claim_time / self.claims * self.pace.factor);
             // Pacing pays only if a claim then usually finds a task.
             self.interval = (interval * self.tasks > window).then_some(interval);
             self.window_start = answered;
@@ -75,7 +78,7 @@ mod tests {
     #[test]
     fn claims_are_paced_only_while_tasks_arrive_faster_than_that_pace() {
         let mut now = Instant::now();
-        let mut pacing = Pacing::new(now, false);
+        let mut pacing = Pacing::new(now, true);
         run(&mut pacing, &mut now, 2000, 1);
         assert_eq!(pacing.interval(), None);
         run(&mut pacing, &mut now, 1000, 1);
