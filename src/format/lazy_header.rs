@@ -156,7 +156,7 @@ impl HeaderReader {
             return Ok(Simple { created: created.into(), ..Simple::default() }.into());
         }
         let header = Header::read(json)?;
-        // Most other headers are told apart without writing them.
+        // Without options or a counted gate it has some other field, so the comparison below is not needed.
         if header.options.is_empty() && counted_dependent(&header).is_none() {
             return Ok(header.into());
         }

@@ -116,7 +116,7 @@ impl<T> fmt::Debug for Chord<T> {
     }
 }
 
-/// The calls that another is to wait for.
+/// The calls that a later step will wait for.
 struct Before {
     /// The steps of all of them.
     steps: Vec<Step>,

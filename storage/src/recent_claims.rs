@@ -122,3 +122,25 @@ impl<L> RecentClaims<L> {
         }
     }
 }
+
+/// Tasks of one claim whose arrivals are consecutive.
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+pub(crate) struct Series {
+    pub token: i64,
+    pub first: i64,
+    pub last: i64,
+}
+
+#[cfg(any(feature = "postgres", feature = "sqlite"))]
+impl Series {
+    /// Divides tasks, each given as its token and its arrival, into as few series as possible.
+    pub fn all(tasks: impl IntoIterator<Item = (i64, i64)>) -> Vec<Self> {
+        let mut tasks = Vec::from_iter(tasks);
+        tasks.sort_unstable();
+        let series = |same: &[(i64, i64)]| {
+            let (token, first) = same[0];
+            Self { token, first, last: same[same.len() - 1].1 }
+        };
+        tasks.chunk_by(|a, b| (a.0, a.1 + 1) == *b).map(series).collect()
+    }
+}

@@ -25,7 +25,7 @@ use crate::util::thread::spawn;
 
 /// Listeners that fall this far behind hold the consumer up.
 const MAX_PENDING_NOTIFICATIONS: usize = 10_000;
-/// A connection keeps buffers as large as its largest commit, and larger commits than this are no faster.
+/// The most completions in one commit to a server. A connection keeps buffers as large as its largest commit.
 const MAX_SENT_TOGETHER: usize = 1200;
 const REJECTED_RETRY_DELAY: Duration = Duration::from_secs(1);
 

@@ -62,7 +62,7 @@ impl Claims {
         Ok((claimed, ClaimReport { value: extras.key.map(|_| value), was_search_costly, permits }))
     }
 
-    /// Returns no row if the claim has yet to be made.
+    /// Calls `huey.claim_few` if that is worth trying. No row means that `huey.claim` must be called.
     fn try_few(
         &self,
         database: &Database,

@@ -10,7 +10,7 @@ use crate::{Capacity, Claim, Error, HeldPermit, Result, State, Stored, Task};
 type Locations<'a> = Vec<(&'a str, Location)>;
 
 /// The tasks in all the rows but the last, in the order in which they were taken. It also returns the
-/// locations of those that can be finished by them.
+/// locations of the tasks that `huey.finish` can find without their ids.
 pub(super) fn tasks<'a>(
     rows: &'a [Row],
     claim: &Claim<'_>,
@@ -45,7 +45,7 @@ fn turn(row: &Row) -> Option<i32> {
     row.try_get(9).ok()
 }
 
-/// Reads a row that has many tasks. They are like `shared` but for their ids, bodies and arrivals.
+/// Reads a row that has many tasks. They differ from `shared` only in their ids, bodies and arrivals.
 fn unpack<'a>(
     row: &'a Row,
     shared: &Stored,

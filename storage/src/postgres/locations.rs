@@ -1,7 +1,7 @@
 //! Finishing the tasks of a large claim by the addresses of their rows, in place of their ids.
 
 use super::wire::{Arg, RowAddress};
-use crate::recent_claims::Located;
+use crate::recent_claims::{Located, Series};
 
 /// Where a claimed task is: its arrival finds it in its claim, and the address is that of its row in
 /// the table `message`.
@@ -15,14 +15,12 @@ pub(super) struct Location {
 /// its token, its first and its last, and then the least and the greatest id.
 pub(super) fn args<'a>(located: &Located<'a, Location>) -> [Arg<'a>; 6] {
     let Located { ids, locations, .. } = located;
-    let mut arrivals = Vec::from_iter(locations.iter().map(|(token, it)| (*token, it.arrival)));
-    arrivals.sort_unstable();
-    let series = arrivals.chunk_by(|a, b| (a.0, a.1 + 1) == *b);
+    let series = Series::all(locations.iter().map(|(token, it)| (*token, it.arrival)));
     [
         Vec::from_iter(locations.iter().map(|(_, location)| location.address)).into(),
-        Vec::from_iter(series.clone().map(|it| it[0].0)).into(),
-        Vec::from_iter(series.clone().map(|it| it[0].1)).into(),
-        Vec::from_iter(series.map(|it| it[it.len() - 1].1)).into(),
+        Vec::from_iter(series.iter().map(|it| it.token)).into(),
+        Vec::from_iter(series.iter().map(|it| it.first)).into(),
+        Vec::from_iter(series.iter().map(|it| it.last)).into(),
         ids.iter().copied().min().into(),
         ids.iter().copied().max().into(),
     ]

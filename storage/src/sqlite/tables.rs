@@ -9,6 +9,7 @@ use rusqlite::{Connection, Row, params};
 use super::pending::{Pending, ranges};
 use super::statements::Statements;
 use crate::local::tables::{Answer, Change, Expired, Line, Tables, TaskHeader};
+use crate::recent_claims::Series;
 use crate::{Capacity, Error, Result, State, Stored, Task, Time, Token};
 
 /// Fewer headers than this are read one at a time.
@@ -184,21 +185,15 @@ impl Tables for SqliteTables<'_> {
     }
 
     fn remove_claimed(&mut self, tasks: &[(i64, u64)]) -> Result<bool> {
-        let mut tasks = tasks.to_vec();
-        tasks.sort_unstable();
+        let series = Series::all(tasks.iter().map(|&(token, arrival)| (token, arrival as i64)));
         let statements = self.tasks()?;
-        let all_series = tasks.chunk_by(|a, b| (a.0, a.1 + 1) == *b);
-        let bounds =
-            |series: &[(i64, u64)]| (series[0].1 as i64, series[series.len() - 1].1 as i64);
-        for series in all_series.clone() {
-            let (first, last) = bounds(series);
-            let count =
-                statements.one("count_claimed", params![first, last, series[0].0], column)?;
-            if count != Some(series.len() as i64) {
+        for Series { token, first, last } in &series {
+            let count = statements.one("count_claimed", params![first, last, token], column)?;
+            if count != Some(last - first + 1) {
                 return Ok(false);
             }
         }
-        for (first, last) in all_series.map(bounds) {
+        for Series { first, last, .. } in series {
             statements.run("remove_range", params![first, last])?;
         }
         Ok(true)

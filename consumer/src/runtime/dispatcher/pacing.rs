@@ -12,8 +12,8 @@ struct Pace {
     max: Duration,
 }
 
-/// Each pace is about the slowest at which tasks start no later than they would without pacing. They
-/// wait longer for a server's notifications than for those of a local storage.
+/// A slower pace saves processor time, and delays tasks. A server's notifications are slower than those of a
+/// local storage, so it can be polled less often before tasks start later than they would without pacing.
 const SERVER_PACE: Pace = Pace { factor: 4, max: Duration::from_micros(2250) };
 const LOCAL_PACE: Pace = Pace { factor: 3, max: Duration::from_micros(1400) };
 

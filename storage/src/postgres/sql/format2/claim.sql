@@ -81,7 +81,7 @@ DECLARE
     _runs huey.run[];  _count integer;  _taken text[];  _span int8multirange;  _has_parts_as_runs boolean;
     _least_id text;  _greatest_id text;  _found bigint;  _may_hold_permits text[];
 BEGIN
-    -- A small claim costs about the same for each statement, so this one reads three things.
+    -- The two times and the lease are read together, because each statement adds to the cost of a small claim.
     SELECT due, least(due, wake), (SELECT expires FROM huey.entry WHERE key = _namespace || _lease)
     INTO _first_scheduled, _next_due, _lease_expires FROM (SELECT * FROM huey.next_times(_instance) OFFSET 0) times;
     IF _next_due <= _now THEN

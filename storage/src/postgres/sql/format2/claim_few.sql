@@ -2,8 +2,8 @@
 -- statement that it runs, so this one has as few as it can.
 --
 -- It takes all the tasks of `_queues`, and returns them and a summary as `claim` does. It takes none and
--- returns no row if they are more than `_max`, if one has its share of `_max_bytes`, if a task or a line is
--- due, or if the lease has expired.
+-- returns no row if they are more than `_max`, if a body has `_max_bytes / _max` bytes or more, if a scheduled
+-- task or a line is due, or if the lease has expired.
 CREATE OR REPLACE FUNCTION huey.claim_few(
     _instance text, _lease text, _token bigint, _queues text[], _max bigint, _max_bytes bigint, _key text
 ) RETURNS TABLE (

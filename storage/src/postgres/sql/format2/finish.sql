@@ -100,7 +100,8 @@ BEGIN
     IF _ids <> '{}' THEN
         _lines := huey.release_all(_instance, _ids);
     END IF;
-    -- The next tasks under a limit wait for this commit, so one line with parked tasks has a short way.
+    -- The next tasks under a limit wait for this commit. In the usual case there is one line and it has a row,
+    -- so one statement marks it and no placeholder is needed.
     IF cardinality(_lines) = 1 THEN
         UPDATE huey.line SET wake = least(wake, _now) WHERE name = _lines[1];
         _has_work := FOUND;

@@ -91,7 +91,7 @@ BEGIN
     IF NOT huey.is_new(_sender, _number, _now + _life) THEN
         RETURN;
     END IF;
-    -- This also does what `announce` does, since a call would add a tenth to the cost.
+    -- This also does what `announce` does, to save a function call on each enqueue.
     WITH added AS (
         INSERT INTO huey.message (arrival, due, token, strikes, priority, id, instance, name, queue,
                                   task_group, body)
