@@ -2,12 +2,18 @@
 
 #[cfg(test)]
 mod properties;
+mod stored;
+mod text;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::sync::LazyLock;
 
 use huey::{Huey, task};
+
+pub use self::stored::stored_value;
+pub use self::text::text;
 
 /// A fuzz target. Built without the fuzzer, it reads the files that it is given.
 #[macro_export]

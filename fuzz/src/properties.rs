@@ -8,7 +8,7 @@ use fastrand::Rng;
 use huey::internal::Core;
 use huey::{Call, Failure, Huey, task};
 
-use crate::{file_log, message, sample};
+use crate::{file_log, message, sample, stored_value, text};
 
 /// A message is at most 16 MiB once expanded, and is held with one copy of its parts.
 const MAX_BYTES: u64 = 33 << 20;
@@ -98,17 +98,21 @@ fn damage(random: &mut Rng, bytes: &mut Vec<u8>) {
     }
 }
 
-fn withstands(name: &str, sound: &[Vec<u8>], read: fn(&[u8]) -> bool) {
-    assert!(sound.iter().all(|bytes| read(bytes)));
+fn write_corpus(name: &str, inputs: &[Vec<u8>]) {
     if let Some(corpus) =
         std::env::var_os("WRITE_CORPUS").map(|it| std::path::Path::new(&it).join(name))
     {
         std::fs::create_dir_all(&corpus).unwrap();
-        sound
+        inputs
             .iter()
             .enumerate()
             .for_each(|(at, it)| std::fs::write(corpus.join(at.to_string()), it).unwrap());
     }
+}
+
+fn withstands(name: &str, sound: &[Vec<u8>], read: fn(&[u8]) -> bool) {
+    assert!(sound.iter().all(|bytes| read(bytes)));
+    write_corpus(name, sound);
     let mut verdicts = [0; 2];
     for seed in 0..5000 {
         let mut random = Rng::with_seed(seed);
@@ -128,4 +132,36 @@ fn no_damaged_message_or_record_panics_or_takes_too_much_memory() {
 #[test]
 fn no_damaged_log_panics_or_takes_too_much_memory() {
     withstands("file_log", &logs(), file_log);
+}
+
+#[test]
+fn no_damaged_text_panics_or_takes_too_much_memory() {
+    let texts = [
+        "*/15 9-17 1,15,L JAN-JUN MON-FRI",
+        "30 2 * * 5#2",
+        "@daily",
+        "DTSTART;TZID=America/New_York:20300131T090000\nRRULE:FREQ=MONTHLY;INTERVAL=2;BYDAY=MO,-1FR;BYSETPOS=1;COUNT=9",
+        "FREQ=WEEKLY;WKST=SU;BYHOUR=9,17;BYMINUTE=30;UNTIL=20400101T000000Z",
+        "2030-01-31T09:00:00+01:00",
+        "postgres://ann:p%40ss@[::1]:5432,db/app?sslmode=require&schema=tasks&pool_size=5&options=-c%20a%3Db",
+        "rediss-sentinel://ann:p%40ss@one:26379,two/main/2?sentinel_password=x&timeout=2.5#insecure",
+        "redis-unix:///run/redis.sock?db=3",
+        "sqlite:app.db?mode=rwc&sync=off",
+    ];
+    withstands("text", &texts.map(Vec::from), text);
+}
+
+#[test]
+fn no_damaged_value_in_a_storage_panics_or_stops_the_work() {
+    assert!(stored_value(&[0; 4]));
+    let pieces = ["", "0", "-", "9999999999", "99999999999999999", "null", "\"", "\\u001f", "é"];
+    let edit = |seed| {
+        let mut random = Rng::with_seed(seed);
+        let head = [random.u8(..), random.u8(..), random.u8(..), random.u8(..3)];
+        [&head, random.choice(pieces).unwrap().as_bytes()].concat()
+    };
+    let edits = Vec::from_iter((0..300).map(edit));
+    write_corpus("stored_value", &edits);
+    let unharmed = edits.iter().filter(|edit| stored_value(edit)).count();
+    assert!((30..290).contains(&unharmed), "{unharmed} edits did no harm");
 }

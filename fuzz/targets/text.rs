@@ -1,0 +1,3 @@
+#![cfg_attr(fuzzing, no_main)]
+
+huey_fuzz::target!(huey_fuzz::text);
