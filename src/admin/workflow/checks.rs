@@ -15,7 +15,7 @@ use crate::format::outline::Outline;
 use crate::format::workflow::{Counter, WorkflowKey};
 use crate::format::{keys, message};
 use crate::store::Store;
-use crate::types::error::{Error, Result};
+use crate::types::error::Result;
 use crate::types::task_state::TaskState;
 
 const CHECKS_IN_ROUND: usize = 500;
@@ -50,10 +50,7 @@ pub(crate) fn run_due(store: &Store) -> Result<bool> {
             Some(workflow) if workflow.is_finished() => after_end(workflow, &seen, now),
             Some(workflow) => {
                 if has_last_step.next() == Some(false) {
-                    match recount::count_again(store, workflow) {
-                        Err(Error::Untrusted(why)) => tracing::warn!("{why}"),
-                        other => other?,
-                    }
+                    recount::count_again(store, workflow)?;
                 }
                 if workflow.count(Counter::Added) > 0 {
                     deletion::delete_unneeded_inputs(store, key)?;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use huey_storage::{Txn, Verdict};
 
+use crate::admin::workflow::recount;
 use crate::admin::workflow::status::{self, Snapshot};
 use crate::format::gate::{Gate, MAX_DELETED_AT_ONCE};
 use crate::format::json::from_json_or_default;
@@ -74,6 +75,11 @@ pub(crate) fn delete_finished(store: &Store) -> Result<()> {
     };
     let mut left =
         Vec::from_iter(all_keys(keys::WORKFLOWS)?.filter_map(|key| WorkflowKey::of_outline(&key)));
+    for workflow in
+        status::read_stored(store, &left)?.iter().flatten().filter(|it| !it.is_finished())
+    {
+        recount::count_again(store, workflow)?;
+    }
     let mut deleted = BTreeSet::new();
     // One that the cleaner changes meanwhile is read again.
     while !left.is_empty() {

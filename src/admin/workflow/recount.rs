@@ -7,10 +7,19 @@ use crate::admin::workflow::steps::{self, Members, PAGE_SIZE};
 use crate::format::message;
 use crate::format::workflow::{Counter, StepNote};
 use crate::store::Store;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 
-/// Corrects the counts of a workflow, if none of its steps is left.
+/// Corrects the counts of a workflow, if none of its steps is left. A record that cannot be trusted is logged, and
+/// leaves them as they are.
 pub(super) fn count_again(store: &Store, workflow: &Snapshot) -> Result<()> {
+    match correct_counts(store, workflow) {
+        Err(Error::Untrusted(why)) => tracing::warn!("{why}"),
+        other => other?,
+    }
+    Ok(())
+}
+
+fn correct_counts(store: &Store, workflow: &Snapshot) -> Result<()> {
     if steps::is_any_being_stored(store)? {
         return Ok(());
     }

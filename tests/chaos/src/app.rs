@@ -11,6 +11,8 @@ pub const LEASE: Duration = Duration::from_secs(2);
 /// These two repeat the options of the tasks `limited` and `flaky`, for the audit.
 pub const LIMIT: usize = 3;
 pub const RETRIES: u32 = 3;
+/// Redis, Postgres and SQLite are set up to refuse a record that is larger than this.
+pub const MAX_STORED_BYTES: usize = 5 << 20;
 
 pub fn builder(url: &str) -> Builder {
     Huey::builder("chaos").storage(url).secret("a secret").enqueue_patience(Duration::MAX)
@@ -36,6 +38,12 @@ pub fn plain(ctx: &Context, tag: Tag) -> Stamp {
 #[task(name = "padded")]
 pub fn padded(ctx: &Context, tag: Tag, padding: String) -> Stamp {
     run(ctx, tag, vec![padding.len() as u64])
+}
+
+#[task(name = "oversized")]
+pub fn oversized(ctx: &Context, tag: Tag) -> String {
+    run(ctx, tag, Vec::new());
+    "x".repeat(MAX_STORED_BYTES + 1)
 }
 
 #[task(name = "sleeper")]

@@ -23,6 +23,10 @@ pub struct Round {
     pub counted: u64,
     /// Whether the round had no faults.
     pub is_calm: bool,
+    /// Whether consumers of the last release ran during some of it.
+    pub is_mixed: bool,
+    /// The ids of the tasks whose results are too large for the storage.
+    pub oversized: Vec<String>,
 }
 
 /// What a round's audit counted. The guarantees allow these repeats and crashes after a fault.
@@ -33,6 +37,8 @@ pub struct Findings {
     pub repeats: usize,
     /// Tasks that failed because their worker or consumer died.
     pub crashed: usize,
+    /// Runs in a consumer of the last release.
+    pub by_release: usize,
 }
 
 impl Round {
@@ -74,13 +80,27 @@ impl Round {
                 self.is_calm,
             )?;
         }
+        for record in self.oversized.iter().map(|id| self.records.get(id)) {
+            let failure = record.and_then(|record| record.failure.as_ref()?.to_string().into());
+            let is_explained = failure
+                .as_ref()
+                .is_some_and(|it: &String| it.contains("the storage refused its outcome"));
+            ensure!(
+                is_explained || record.is_some_and(has_crashed),
+                "10: a refused result gave {failure:?}"
+            );
+        }
         self.holders()?;
         self.ticks()?;
         self.exclusion()?;
-        self.order()?;
+        // The last release can change the order of the tasks that it passes on, as docs/upgrading.md warns.
+        if !self.is_mixed {
+            self.order()?;
+        }
         let crashed = self.records.values().filter(|it| has_crashed(it)).count();
         ensure!(!self.is_calm || crashed == 0, "1: {crashed} tasks crashed without a fault");
-        Ok(Findings { tasks: self.records.len(), repeats, crashed })
+        let by_release = self.runs.iter().filter(|run| !run.is_current_build).count();
+        Ok(Findings { tasks: self.records.len(), repeats, crashed, by_release })
     }
 
     fn result(&self, id: &str) -> Option<Stamp> {

@@ -11,7 +11,7 @@ use huey_test_support::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::app::LEASE;
-use crate::fleet::{CONSUMERS, Fleet, LONG_LIVED, PRODUCERS};
+use crate::fleet::{AUDITOR, CONSUMERS, Fleet, LONG_LIVED};
 
 /// The mean time from one fault to the next.
 pub const GAP: Duration = Duration::from_millis(500);
@@ -23,21 +23,35 @@ enum Kind {
     Stop,
     KillWorker,
     FreezeWorker,
+    /// This is only chosen while the last release runs.
+    KillReleased,
     // The rest need a server.
     CrashStorage,
     Cut,
     Delay,
     LoseReplies,
+    RefuseWrites,
+    FailOver,
 }
 
 const ANYWHERE: [Kind; 5] =
     [Kind::Kill, Kind::Freeze, Kind::Stop, Kind::KillWorker, Kind::FreezeWorker];
-const ON_A_SERVER: [Kind; 4] = [Kind::CrashStorage, Kind::Cut, Kind::Delay, Kind::LoseReplies];
+const ON_A_SERVER: [Kind; 6] = [
+    Kind::CrashStorage,
+    Kind::Cut,
+    Kind::Delay,
+    Kind::LoseReplies,
+    Kind::RefuseWrites,
+    Kind::FailOver,
+];
 
 /// Injects `count` faults, taking every kind in turn, and returns when all are over.
 pub fn inflict(fleet: &Fleet, mut rng: Rng, count: usize) -> Result<()> {
     let mut kinds = ANYWHERE.to_vec();
     kinds.extend(fleet.server.iter().flat_map(|_| ON_A_SERVER));
+    kinds.extend(
+        fleet.released.lock().expect("no fault has panicked").first().map(|_| Kind::KillReleased),
+    );
     rng.shuffle(&mut kinds);
     thread::scope(|scope| {
         let start = |&kind: &Kind| {
@@ -57,8 +71,9 @@ fn inject(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
         (rng.usize(..CONSUMERS.len()), rng.usize(LONG_LIVED + 1..CONSUMERS.len()));
     let with_workers = (0..CONSUMERS.len()).filter(|&at| CONSUMERS[at].contains("process"));
     let with_workers = rng.choice(Vec::from_iter(with_workers)).expect("some have processes");
-    let proxy = fleet.proxies.get(rng.usize(..CONSUMERS.len() + PRODUCERS));
-    match (kind, proxy, &fleet.server) {
+    let proxy = fleet.proxies.get(rng.usize(..AUDITOR));
+    let server = || fleet.server().expect("this fault is only chosen on a server");
+    match (kind, proxy) {
         (Kind::Kill | Kind::Stop, ..) => {
             let mut consumer = fleet.consumer(killable)?;
             consumer.signal(if matches!(kind, Kind::Kill) { Signal::KILL } else { Signal::TERM });
@@ -85,25 +100,48 @@ fn inject(fleet: &Fleet, kind: Kind, mut rng: Rng) -> Result<()> {
             sleep(time);
             kill_process(worker, Signal::CONT)?;
         }
-        (Kind::CrashStorage, _, Some(server)) => {
-            let server = server.lock().expect("no fault has panicked");
-            server.crash();
-            sleep(time / 2);
-            server.restart();
+        (Kind::KillReleased, _) => {
+            let mut released = fleet.released.lock().expect("no fault has panicked");
+            if let Some(number) = rng.choice(0..released.len()) {
+                released[number].kill();
+                released[number] = fleet.launch_released(number);
+            }
         }
-        (Kind::Cut, Some(proxy), _) => {
+        (Kind::CrashStorage, _) => {
+            let server = server();
+            server.process().crash();
+            sleep(time / 2);
+            server.process().restart();
+        }
+        (Kind::RefuseWrites, _) => {
+            let server = server();
+            server.refuse_writes(true);
+            sleep(time / 2);
+            server.refuse_writes(false);
+        }
+        (Kind::FailOver, _) => {
+            let mut server = server();
+            let _old = server.fail_over();
+            // As with a managed service's address, only new connections go to the new primary.
+            for proxy in &fleet.proxies {
+                proxy.faults.target.store(server.process().port, SeqCst);
+            }
+            drop(server);
+            sleep(time);
+        }
+        (Kind::Cut, Some(proxy)) => {
             proxy.faults.is_down.store(true, SeqCst);
             proxy.cut();
             sleep(time);
             proxy.faults.is_down.store(false, SeqCst);
         }
-        (Kind::Delay, Some(proxy), _) => {
+        (Kind::Delay, Some(proxy)) => {
             proxy.faults.is_stalled.store(true, SeqCst);
             sleep(time);
             proxy.faults.is_stalled.store(false, SeqCst);
         }
-        (Kind::LoseReplies, Some(_), _) => {
-            for proxy in &fleet.proxies {
+        (Kind::LoseReplies, Some(_)) => {
+            for proxy in &fleet.proxies[..AUDITOR] {
                 proxy.faults.replies_to_lose.fetch_add(rng.usize(..3), SeqCst);
             }
         }

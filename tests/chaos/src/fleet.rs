@@ -1,7 +1,7 @@
 //! The storage and its consumers. On a server, each client has a proxy of its own.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -11,10 +11,11 @@ use huey::storage::Token;
 use huey_test_support::eventually;
 use huey_test_support::process::Process;
 use huey_test_support::proxy::Proxy;
-use huey_test_support::servers::Server;
 use tempfile::TempDir;
 
+use crate::app::MAX_STORED_BYTES;
 use crate::progress::own_queue;
+use crate::server::StorageServer;
 
 pub const CONSUMERS: [&str; 6] = [
     "-k thread -w 4",
@@ -27,63 +28,120 @@ pub const CONSUMERS: [&str; 6] = [
 /// The index of the consumer that no fault ends, so that a memory leak would show in it.
 pub const LONG_LIVED: usize = 0;
 pub const PRODUCERS: usize = 3;
+/// The consumers are clients 0 to 5, and the producers follow. The last is the test itself.
+pub const AUDITOR: usize = CONSUMERS.len() + PRODUCERS;
 
 pub struct Fleet {
     // The fields are dropped in this order: consumers, proxies, and then the server.
     consumers: Vec<Mutex<Process>>,
-    /// The consumers' proxies, followed by the producers'.
+    /// The consumers of the last release. They share the proxies of the first consumers.
+    pub released: Mutex<Vec<Process>>,
     pub proxies: Vec<Proxy>,
-    pub server: Option<Mutex<Server>>,
-    pub url: String,
+    pub server: Option<Mutex<StorageServer>>,
+    urls: Vec<String>,
     pub directory: TempDir,
     lease: Duration,
 }
 
+/// Today's build of this program, which is also the consumer.
+pub fn current_program() -> PathBuf {
+    std::env::current_exe().expect("this program has a path")
+}
+
+/// The last release's build of this program, which `scripts/build-released` makes.
+pub fn released_program() -> PathBuf {
+    current_program().with_file_name("../released/huey-chaos")
+}
+
 impl Fleet {
-    pub fn start(storage: &str, lease: Duration) -> Result<Self> {
-        let directory = TempDir::new()?;
-        let server = match storage {
-            // By default Redis puts off its writes while the disk is busy, so even a killed process can lose some.
-            "redis" => Some(Server::redis_with("appendonly yes\nappendfsync always")),
-            "postgres" => Some(Server::postgres()),
-            _ => None,
-        };
-        let url = match &server {
+    /// With `has_released`, the last release sets the storage up, and three of its consumers run beside today's.
+    pub fn start(storage: &str, lease: Duration, has_released: bool) -> Result<Self> {
+        let (directory, server) = (TempDir::new()?, StorageServer::start(storage));
+        let process = server.as_ref().map(StorageServer::process);
+        let proxies =
+            Vec::from_iter(process.iter().flat_map(|it| [it.port; AUDITOR + 1]).map(Proxy::to));
+        let url_of = |client: usize| match process {
             // The timeout is short, so that a client gives up on some stalled calls. Those then
             // reach the server after the client has repeated them.
-            Some(server) => format!("{}?timeout=2", server.url),
+            Some(it) => format!("{}?timeout=2", proxies[client].in_front_of(&it.url)),
             None => format!("{storage}://{}/tasks", directory.path().display()),
         };
-        let clients = server.iter().flat_map(|it| [it.port; CONSUMERS.len() + PRODUCERS]);
-        let (proxies, server) = (clients.map(Proxy::to).collect(), server.map(Mutex::new));
-        let mut fleet = Self { consumers: Vec::new(), proxies, server, url, directory, lease };
+        let urls = (0..=AUDITOR).map(url_of).collect();
+        let (consumers, released, server) = (Vec::new(), Mutex::default(), server.map(Mutex::new));
+        let mut fleet = Self { consumers, released, proxies, server, urls, directory, lease };
+        if has_released {
+            let start = |at| fleet.launch_released(at);
+            fleet.released = Mutex::new((0..CONSUMERS.len() / 2).map(start).collect());
+        }
         fleet.consumers = (0..CONSUMERS.len()).map(|at| Mutex::new(fleet.launch(at))).collect();
+        fleet.limit_values(storage)?;
         Ok(fleet)
     }
 
-    pub fn url_of(&self, client: usize) -> String {
-        self.proxies.get(client).map_or(self.url.clone(), |proxy| proxy.in_front_of(&self.url))
+    /// Makes an SQL storage refuse large records. Redis has its limit in its configuration, and files have none.
+    fn limit_values(&self, storage: &str) -> Result<()> {
+        let is_too_large = format!("length(NEW.value) > {MAX_STORED_BYTES}");
+        if storage == "sqlite" {
+            rusqlite::Connection::open(self.directory.path().join("tasks"))?.execute_batch(
+                &format!(
+                    "CREATE TRIGGER refuse BEFORE INSERT ON huey_entry WHEN {is_too_large}
+                 BEGIN SELECT RAISE(ABORT, 'the value is too large'); END"
+                ),
+            )?;
+        } else if let Some(StorageServer::Postgres(server)) = self.server().as_deref() {
+            server.sql(&format!(
+                "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql
+                     AS $$ BEGIN RAISE 'the value is too large'; END $$;
+                 CREATE TRIGGER refuse BEFORE INSERT ON huey.entry FOR EACH ROW
+                     WHEN ({is_too_large}) EXECUTE FUNCTION refuse()"
+            ));
+        }
+        Ok(())
     }
 
-    /// Starts a consumer. Like a supervisor, it tries again for as long as the storage is down.
-    pub fn launch(&self, number: usize) -> Process {
-        let mut command = Command::new(std::env::current_exe().expect("this program has a path"));
+    pub fn url_of(&self, client: usize) -> &str {
+        &self.urls[client]
+    }
+
+    /// Locks the server against other faults.
+    pub fn server(&self) -> Option<MutexGuard<'_, StorageServer>> {
+        self.server.as_ref().map(|server| server.lock().expect("no fault has panicked"))
+    }
+
+    /// A command line of `program` as a consumer, with the storage as this client sees it.
+    pub fn command(&self, program: &Path, client: usize) -> Command {
+        let mut command = Command::new(program);
         command.current_dir(&self.directory).env("CHAOS_CONSUMER", "1");
-        command.args([
-            "--engine",
-            &self.url_of(number),
-            "--lease",
-            &self.lease.as_secs().to_string(),
-        ]);
-        command.args(["-t", "1"]).args(CONSUMERS[number].split(' '));
+        command.args(["--engine", self.url_of(client)]);
+        command
+    }
+
+    pub fn launch(&self, number: usize) -> Process {
+        let mut command = self.command(&current_program(), number);
         // The pattern matches the default queue, and makes the consumer look for it.
         command.args(["-Q", &format!("{},de*", own_queue(number))]);
+        self.start_consumer(
+            command.args(CONSUMERS[number].split(' ')),
+            &format!("consumer {number}"),
+        )
+    }
+
+    /// There is one released consumer with each kind of worker.
+    pub fn launch_released(&self, number: usize) -> Process {
+        let mut command = self.command(&released_program(), number);
+        command.args(["-Q", "default"]).args(CONSUMERS[2 * number].split(' '));
+        self.start_consumer(&mut command, &format!("released {number}"))
+    }
+
+    /// Like a supervisor, it tries again for as long as the storage is down.
+    fn start_consumer(&self, command: &mut Command, name: &str) -> Process {
+        command.args(["--lease", &self.lease.as_secs().to_string(), "-t", "1"]);
         // glibc would otherwise keep what large values have freed, and a leak could not be told from that.
         command.env("MALLOC_MMAP_THRESHOLD_", "131072");
         command.env("HUEY_LOG", "warn,huey_consumer=info");
         loop {
-            let log = format!("consumer {number} {}.log", Token::fresh().bits());
-            let mut process = Process::spawn(&mut command, self.directory.path().join(log));
+            let log = format!("{name} {}.log", Token::fresh().bits());
+            let mut process = Process::spawn(command, self.directory.path().join(log));
             let start = || match process.log().contains("ready") {
                 true => Some(true),
                 false => process.has_exited().then_some(false),

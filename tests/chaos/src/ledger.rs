@@ -46,6 +46,9 @@ pub struct Run {
     pub time: Time,
     /// The results that it was given.
     pub inputs: Vec<Stamp>,
+    /// The last release writes the same lines without this field.
+    #[serde(default)]
+    pub is_current_build: bool,
     /// The numbers of the ledger lines on which the run started and ended.
     #[serde(skip)]
     pub lines: (usize, Option<usize>),
@@ -74,7 +77,8 @@ pub fn start_item(ctx: &Context, tag: Tag) -> Stamp {
 fn start_as(ctx: &Context, id: String, strikes: u32, tag: Tag, inputs: Vec<Stamp>) -> Stamp {
     let (stamp, task) = (Token::fresh().bits(), ctx.name().into());
     let (attempt, time, lines) = (ctx.attempt(), Time::now(), (0, None));
-    let run = Run { stamp, id, task, tag, attempt, strikes, time, inputs, lines };
+    let run =
+        Run { stamp, id, task, tag, attempt, strikes, time, inputs, is_current_build: true, lines };
     append(tag.round, &Line::Start(run));
     stamp
 }

@@ -18,6 +18,7 @@ use crate::certificates::Certificates;
 use crate::eventually;
 
 const ENDED: &str = "server ended";
+const POSTGRES_READY: &str = "ready to accept connections";
 const NOBODY: u32 = 65534;
 
 /// The shell script that runs a server. Its arguments are the directory, the signal that ends the
@@ -75,27 +76,46 @@ impl Server {
 
     /// Starts a Postgres with these files in its data directory.
     pub fn postgres_with(files: &[(&str, &str)]) -> Self {
-        let url = "postgres://huey@127.0.0.1:PORT/postgres";
-        Self::start(url, "ready to accept connections", |directory, port| {
+        Self::postgres_from(POSTGRES_READY, |directory| {
             let mut initdb = Command::new(postgres_program("initdb"));
             initdb.args(["-D", "data", "-U", "huey", "-A", "trust", "-E", "UTF8", "--no-sync"]);
-            initdb.args(["--locale", "C"]).current_dir(directory);
-            let made = unprivileged(&mut initdb, directory).output();
-            let made = made.expect("initdb is missing: scripts/test installs it");
-            assert!(made.status.success(), "{}", String::from_utf8_lossy(&made.stderr));
+            output_of(unprivileged(
+                initdb.args(["--locale", "C"]).current_dir(directory),
+                directory,
+            ));
             for (name, text) in files {
                 let path = directory.join("data").join(name);
                 fs::write(&path, text).unwrap();
                 fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
                 give_away(&path);
             }
+        })
+    }
 
+    /// Starts a Postgres that is a standby of `primary`.
+    pub fn postgres_standby(primary: &Server) -> Self {
+        Self::postgres_from("started streaming WAL", |directory| {
+            let mut backup = Command::new(postgres_program("pg_basebackup"));
+            backup.args(["-d", &primary.url, "-D", "data", "--write-recovery-conf"]);
+            backup.args(["--checkpoint", "fast", "--no-sync", "--no-manifest"]);
+            output_of(unprivileged(backup.current_dir(directory), directory));
+        })
+    }
+
+    /// `make_data` makes the data directory inside the directory that it is given.
+    fn postgres_from(ready: &'static str, make_data: impl Fn(&Path)) -> Self {
+        let url = "postgres://huey@127.0.0.1:PORT/postgres";
+        let mut server = Self::start(url, ready, |directory, port| {
+            make_data(directory);
             let mut supervisor = supervisor(directory, "QUIT", &postgres_program("postgres"));
             supervisor.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string()]);
             supervisor.arg("-k").arg(directory);
             unprivileged(&mut supervisor, directory);
             supervisor
-        })
+        });
+        // A standby is only restarted after it has been promoted.
+        server.ready = POSTGRES_READY;
+        server
     }
 
     /// Starts a PgBouncer in transaction mode, with three connections to a Postgres.
@@ -206,6 +226,12 @@ impl Server {
         let mut client = redis::Client::open(&*self.url).unwrap();
         redis::cmd(words.next().unwrap()).arg(words.collect::<Vec<_>>()).query(&mut client).unwrap()
     }
+
+    /// Sends SQL to a Postgres, and returns the rows as text.
+    #[track_caller]
+    pub fn sql(&self, sql: &str) -> String {
+        output_of(Command::new(postgres_program("psql")).args(["-XAt", "-c", sql, &self.url]))
+    }
 }
 
 impl Drop for Server {
@@ -250,6 +276,13 @@ fn supervisor(directory: &Path, signal: &str, program: &Path) -> Command {
     // It gets its own process group, so that Ctrl-C does not end it before it has cleaned up.
     supervisor.current_dir(directory).stdin(Stdio::piped()).process_group(0).env("LC_ALL", "C");
     supervisor
+}
+
+#[track_caller]
+fn output_of(command: &mut Command) -> String {
+    let output = command.output().expect("a program is missing: scripts/test installs it");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
 /// Postgres refuses to run as root, so root runs it as `nobody`.
