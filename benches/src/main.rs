@@ -18,6 +18,7 @@ mod roles;
 mod scale;
 mod schedule;
 mod service;
+mod tenfold;
 mod throughput;
 mod usage;
 mod versus;
@@ -72,7 +73,7 @@ struct Plan {
     #[arg(value_parser = STORAGES, default_values = STORAGES)]
     storages: Vec<String>,
     /// Print only these tables
-    #[arg(long, value_delimiter = ',', value_parser = [&["peers", "steps", "release", "upgrade"][..], &TABLES.map(|table| table.name)].concat())]
+    #[arg(long, value_delimiter = ',', value_parser = [&["peers", "steps", "release", "upgrade", "tenfold"][..], &TABLES.map(|table| table.name)].concat())]
     only: Vec<String>,
     /// How many tasks or entries the usual case has
     #[arg(long, default_value = "100000")]
@@ -118,6 +119,18 @@ fn main() -> Result<ExitCode> {
             for storage in plan.storages.iter().filter(|it| *it == "redis" || *it == "postgres") {
                 print_row(storage, &[release::upgrade(storage, 10 * plan.tasks, &release)?]);
             }
+        }
+    }
+    if is_wanted("tenfold") {
+        let is_chosen = |storage: &&str| plan.storages.iter().any(|it| it == storage);
+        let storages = Vec::from_iter(tenfold::STORAGES.into_iter().filter(is_chosen));
+        print_head("tenfold", &[&storages[..], &["Peak MB", "At ten times"]].concat());
+        for feature in &tenfold::FEATURES {
+            let runs = (0..plan.runs).map(|_| feature.measure(&storages));
+            print_row(
+                &format!("{}: {}", feature.name, feature.usual_size),
+                &runs.collect::<Result<Vec<_>>>()?,
+            );
         }
     }
     TABLES.iter().filter(|table| is_wanted(table.name)).try_for_each(|table| table.print(&plan))?;

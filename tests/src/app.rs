@@ -75,6 +75,7 @@ pub fn builder(name: &str, url: &str, directory: &Path) -> Builder {
             .chain(crate::durable_edges::ALL)
             .chain(crate::graphs::ALL)
             .chain(crate::ledgers::ALL)
+            .chain(crate::excessive::ALL)
             .chain(crate::loads::ALL)
             .chain(crate::related::ALL)
             .chain(crate::wrapped::ALL),

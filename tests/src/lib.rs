@@ -4,6 +4,7 @@ pub mod app;
 pub mod coded;
 pub mod durable;
 pub mod durable_edges;
+pub mod excessive;
 pub mod flow;
 pub mod graphs;
 pub mod ledgers;

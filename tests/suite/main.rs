@@ -57,6 +57,7 @@ mod queues;
 mod records;
 mod redbeat;
 mod redis_server;
+mod refusals;
 mod rejections;
 mod release;
 mod released;
