@@ -35,11 +35,13 @@ mod util;
 mod state;
 
 mod maintenance;
-mod metrics;
 mod runtime;
 
-mod master;
 mod ops;
+
+mod metrics;
+
+mod master;
 pub mod testing;
 
 #[cfg(feature = "dashboard")]

@@ -100,6 +100,12 @@ impl Settings {
             let distance = |name: &&&str| strsim::damerau_levenshtein(name, key);
             let message = match known.iter().min_by_key(distance).filter(|near| distance(near) <= 2)
             {
+                _ if matches!(key, "tag" | "tags" | "header" | "headers") => {
+                    format!(
+                        "#[task] has no option `{key}`; set it on a call, with `.{}(..)`",
+                        key.trim_end_matches('s')
+                    )
+                }
                 Some(near) => format!("#[task] has no option `{key}` (did you mean `{near}`?)"),
                 None => format!(
                     "#[task] has no option `{key}`; `huey::Options` lists those that it has"

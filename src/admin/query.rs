@@ -7,7 +7,8 @@ use huey_storage::{Stored, Task, Time};
 
 use crate::admin::pattern::failure_pattern;
 use crate::enqueue::bundle;
-use crate::format::message::{self, Header};
+use crate::format::header::Header;
+use crate::format::message;
 use crate::format::record::{RecordHeader, StoredRecord};
 use crate::format::subqueue::Subqueue;
 use crate::format::tags::Tags;

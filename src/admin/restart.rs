@@ -6,7 +6,7 @@ use crate::flow::notices::Subject;
 use crate::flow::sequences;
 use crate::format::envelope::Segment;
 use crate::format::gate::Dependencies;
-use crate::format::message::{Header, Start};
+use crate::format::header::{Header, Start};
 use crate::format::record::StoredRecord;
 use crate::format::sequence::Sequence;
 use crate::format::{carrier, keys, message, tags};

@@ -210,7 +210,7 @@ impl Context {
         if header.is_simple() || !self.0.items.is_empty() {
             return call;
         }
-        let names = &self.huey().app.task_hooks.inherited_headers;
+        let names = &self.huey().store.config.listeners.inherited_headers;
         for step in &mut call.untyped.steps {
             for (name, value) in names.iter().filter_map(|name| header.headers.get_key_value(name))
             {

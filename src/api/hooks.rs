@@ -70,8 +70,10 @@ impl Builder {
     /// Makes a task pass its headers with these names on to what it [enqueues](Context::enqueue) or
     /// [calls](Context::call) through its context. An inherited header replaces one from [`headers`](Self::headers),
     /// but not one that is set on the call itself.
+    ///
+    /// If such a header is set on a step of a workflow, and no other step has another value for it, all the steps get it.
     pub fn inherit_headers(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.task_hooks.inherited_headers.extend(names.into_iter().map(Into::into));
+        self.listeners.inherited_headers.extend(names.into_iter().map(Into::into));
         self
     }
 

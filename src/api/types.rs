@@ -176,8 +176,6 @@ pub(crate) struct TaskHooks {
     /// Makes a new span part of the trace that the call's headers name.
     pub continue_trace: Option<fn(&tracing::Span, &Context)>,
     pub middleware: Vec<Middleware>,
-    /// The names of the headers that a task passes on to its calls.
-    pub inherited_headers: Vec<String>,
 }
 
 /// What the application provides to the processes that run tasks.

@@ -10,9 +10,11 @@ use crate::durable::values;
 use crate::enqueue::plan::{Message, Plan};
 use crate::format::history::{Called, Entry};
 use crate::format::history_key::Part;
+use crate::format::input::Input;
 use crate::format::message;
 use crate::format::unique_key::UniqueKey;
 use crate::lifecycle::journal::Wait;
+use crate::store::Store;
 use crate::task::call::UntypedCall;
 use crate::task::routing::Routing;
 use crate::types::error::{Error, Result};
@@ -36,7 +38,9 @@ pub(crate) async fn call<T: DeserializeOwned>(
     if call.entry.finished.is_none() && call.entry.called.is_none() {
         call.check_may_go_on().await?;
         call.check_room()?;
-        call.start(untyped).await?;
+        if !call.adopt_retried_call().await? {
+            call.start(untyped).await?;
+        }
     }
     if let Some(called) = call.entry.called.as_ref().filter(|_| call.entry.finished.is_none()) {
         let key = Some(call.recorder.job().history_key().key(Part::Outcome, &called.id));
@@ -51,6 +55,46 @@ pub(crate) async fn call<T: DeserializeOwned>(
 }
 
 impl Operation {
+    /// If an operator has retried the call that an earlier run made here, the task waits for that one, or takes its
+    /// result. Returns false if there is no such call, or it has failed again.
+    async fn adopt_retried_call(&mut self) -> Result<bool> {
+        let Some(last) = self.last_call() else { return Ok(false) };
+        let (recorder, history_key) = (self.recorder.clone(), self.recorder.job().history_key());
+        let key = history_key.key(Part::Outcome, &last.id);
+        let sealer = &recorder.store().config.sealer;
+        loop {
+            let (call, outcome_key) = (last.clone(), key.clone());
+            let (is_unfinished, outcome) =
+                recorder.io(move |it| state_of(it.store(), &call, &outcome_key)).await?;
+            let opened = outcome.as_ref().and_then(|sealed| Input::open(sealer, &key, sealed));
+            let result = opened.filter(|(outcome, _)| !is_unfinished && outcome.failure.is_none());
+            if !is_unfinished && result.is_none() {
+                return Ok(false);
+            }
+            let mut txn = Txn::new().delete(history_key.key(Part::Cancelled, &last.id));
+            if is_unfinished {
+                // The outcome is still that of the run that failed.
+                txn = txn.if_key(&key, outcome).delete(&key);
+            }
+            self.entry.called = Some(last.clone());
+            if self.record(txn, None).await?.is_none() {
+                self.entry = recorder.journal(|journal| {
+                    journal.history.keys.insert(key);
+                    journal.history.outcomes.remove(&last.id);
+                    journal.history.outcomes.extend(result.map(|result| (last.id, result)));
+                    journal.history.with_outcome(&self.entry)
+                });
+                return Ok(true);
+            }
+            self.entry.called = None;
+        }
+    }
+
+    /// The call that an earlier run has made here.
+    fn last_call(&self) -> Option<Called> {
+        self.recorder.journal(|journal| journal.history.entries.get(&self.key)?.called.clone())
+    }
+
     async fn start(&mut self, call: UntypedCall) -> Result<()> {
         let recorder = self.recorder.clone();
         let (config, job, now) =
@@ -110,10 +154,8 @@ impl Operation {
 
     /// If this call is being made again, deletes the records that its chosen ids have from the last time.
     async fn free_chosen_ids(&self, plan: &Plan) -> Result<()> {
-        let last =
-            self.recorder.journal(|journal| journal.history.entries.get(&self.key)?.called.clone());
         let ids = Vec::from_iter(plan.chosen_ids().map(String::from));
-        let Some(last) = last.filter(|_| !ids.is_empty()) else { return Ok(()) };
+        let Some(last) = self.last_call().filter(|_| !ids.is_empty()) else { return Ok(()) };
         let delete = move |recorder: &Recorder| {
             for id in ids {
                 let record = recorder.store().find_record(&id)?;
@@ -137,6 +179,19 @@ impl Operation {
         self.entry.failure =
             Some(Failure::new(FailureKind::Error, "an id that was chosen for the call is in use"));
         self.record(Txn::new(), None).await.map(drop)
+    }
+}
+
+/// Whether a call is unfinished, and the outcome that was stored at `key` at that moment.
+fn state_of(store: &Store, call: &Called, key: &str) -> Result<(bool, Option<Vec<u8>>)> {
+    loop {
+        let outcome = store.client.value(key)?;
+        let task = store.client.find(&call.id)?;
+        let is_unfinished =
+            task.is_some_and(|it| message::held_resources(&it.task).created == call.created);
+        if store.client.value(key)? == outcome {
+            return Ok((is_unfinished, outcome));
+        }
     }
 }
 

@@ -166,8 +166,14 @@ impl Operation {
         });
     }
 
-    /// The error for a failure of this step or call. What the task does next decides whether it runs again.
+    /// The error for a failure of this step or call.
     pub async fn failed(&self, failure: Failure) -> Error {
+        self.note_failure().await;
+        Error::Failed(failure)
+    }
+
+    /// Notes that the task is about to get an error. What it does next decides whether this operation runs again.
+    pub async fn note_failure(&self) {
         // The operations that are joined with this one begin first, so that they do not count as handling it.
         yield_now().await;
         if self.entry.after_failure != AfterFailure::Handled {
@@ -176,7 +182,6 @@ impl Operation {
                 journal.undecided.push(self.key.clone());
             });
         }
-        Error::Failed(failure)
     }
 
     /// Returns the wait for the entry's time, or `None` if the storage's clock has reached that. `now` is that clock,

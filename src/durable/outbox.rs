@@ -38,7 +38,11 @@ pub(crate) fn send(store: &Store, id: &TaskId, signal: &Entry) -> Result<bool> {
     let stored = store.find_task(id)?;
     let is_stored = stored.is_some();
     let Some(history) = signals::recipient(store, stored)? else {
-        let has_finished = is_stored || id.is_valid() && store.find_record(id.as_str())?.is_some();
+        let record = if id.is_valid() { store.find_record(id.as_str())? } else { None };
+        if record.as_ref().map_or(Ok(false), |it| signals::was_sent(store, it, signal))? {
+            return Ok(false);
+        }
+        let has_finished = is_stored || record.is_some();
         let finished =
             Error::Invalid(format!("task {id} has finished, so it takes no more signals"));
         return Err(if has_finished { finished } else { Error::NotFound(id.clone()) });

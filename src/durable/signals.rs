@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use crate::durable::values;
 use crate::format::envelope::Sealer;
-use crate::format::history::{Entry, MAX_BYTES, MAX_ENTRIES};
+use crate::format::history::{Entry, MAX_BYTES, MAX_ENTRIES, Shown};
 use crate::format::history_key::{HistoryKey, Part};
 use crate::format::json::{from_json_or_default, to_json};
+use crate::format::record::StoredRecord;
 use crate::format::{canonical, message};
 use crate::store::Store;
 use crate::types::error::{Error, Result};
@@ -72,6 +73,16 @@ impl Delivery {
 /// The key that marks a signal with a key as sent.
 pub(super) fn sent_key(history: &HistoryKey, signal: &Entry) -> Option<String> {
     signal.digest.as_ref().map(|digest| history.key(Part::Sent, digest))
+}
+
+/// Whether a task that has finished was sent a signal with the same name and key.
+pub(super) fn was_sent(store: &Store, record: &StoredRecord, signal: &Entry) -> Result<bool> {
+    let history = HistoryKey::new(&record.id, message::held_resources(&record.task()).created);
+    let Some(key) = sent_key(&history, signal) else { return Ok(false) };
+    Ok(match record.timeline(&store.config.sealer) {
+        Some(timeline) => timeline.iter().any(|Shown(entry, _)| entry.digest == signal.digest),
+        None => store.client.value(&key)?.is_some(),
+    })
 }
 
 /// The history that gets the signals for a task, unless that has finished. A duplicate that takes the outcome of its

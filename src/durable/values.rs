@@ -29,7 +29,7 @@ pub(super) fn encode<T: Serialize + ?Sized>(entry: &Entry, value: &T) -> Result<
 pub(super) fn decode<T: DeserializeOwned>(entry: &Entry) -> Result<T> {
     codec::decode(&entry.value).map_err(|why| {
         Error::Invalid(format!(
-            "the value of {} is no {}: {why}",
+            "the value of {} cannot be read as {}: {why}",
             describe(entry),
             type_name::<T>()
         ))

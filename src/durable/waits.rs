@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::durable::operation::{Named, Operation};
 use crate::durable::values;
+use crate::format::history::AfterFailure;
 use crate::lifecycle::journal::Wait;
 use crate::types::error::Result;
 use crate::types::failure::{Failure, FailureKind};
@@ -30,6 +31,13 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
 ) -> Result<Option<T>> {
     let mut wait = named?.begin().await?;
     let (recorder, history_key) = (wait.recorder.clone(), wait.recorder.job().history_key());
+    let last = recorder
+        .journal(|journal| journal.history.entries.get(&wait.key).cloned())
+        .unwrap_or_default();
+    wait.entry.skipped = last.skipped;
+    // The task has failed on this signal, and has none of its own retries behind it, so an operator has retried it.
+    let mut may_skip =
+        last.after_failure == AfterFailure::RunsAgain && recorder.job().header.retried == 0;
     while wait.entry.finished.is_none() {
         let (signal, if_none_since, next, is_fresh) = recorder.journal(|journal| {
             let history = &journal.history;
@@ -38,7 +46,23 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
             (signal, history.if_no_new_signal(&history_key), next, journal.are_signals_fresh)
         });
         if let Some(signal) = signal {
-            return values::decode(&signal).map(Some);
+            match values::decode(&signal) {
+                Ok(value) => return Ok(Some(value)),
+                Err(error) if std::mem::take(&mut may_skip) => {
+                    tracing::warn!("skipped a signal: {error}");
+                    wait.entry.skipped += 1;
+                    wait.record(Txn::new(), None).await?;
+                    continue;
+                }
+                Err(error) => {
+                    if wait.is_new {
+                        wait.check_room()?;
+                        wait.record(Txn::new(), None).await?;
+                    }
+                    wait.note_failure().await;
+                    return Err(error);
+                }
+            }
         }
         if !is_fresh {
             recorder.read_signals().await?;

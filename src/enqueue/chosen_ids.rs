@@ -4,7 +4,7 @@ use huey_storage::{Guard, Place, Task, Txn, Verdict};
 
 use crate::enqueue::plan::{Message, Plan, Receipt};
 use crate::format::envelope::Sealer;
-use crate::format::message::Header;
+use crate::format::header::Header;
 use crate::format::payload::MAX_PAYLOAD_BYTES;
 use crate::format::subqueue::Subqueue;
 use crate::format::{keys, packed};

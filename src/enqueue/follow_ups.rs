@@ -8,7 +8,7 @@ use huey_storage::Time;
 
 use crate::enqueue::plan::{Message, OrderedSize, Plan, Receipt};
 use crate::format::envelope::Sealer;
-use crate::format::message::Header;
+use crate::format::header::Header;
 use crate::format::outline::Outline;
 use crate::task::config::Config;
 use crate::types::error::Result;

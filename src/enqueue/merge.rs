@@ -10,8 +10,8 @@ use huey_storage::{Capacity, Place, State, Stored, Task, Time, Txn};
 
 use crate::client::Client;
 use crate::enqueue::plan::Message;
+use crate::format::header::Header;
 use crate::format::message;
-use crate::format::message::Header;
 use crate::format::sequence::Sequence;
 use crate::format::tags::MAX_TAGS;
 use crate::format::unique_key::{DuplicateOf, UniqueKey, waiters_line};

@@ -9,7 +9,7 @@ use huey_storage::{Place, Task, Time, Txn};
 use crate::enqueue::outline::outline_of;
 use crate::format::envelope::Sealer;
 use crate::format::gate::{Dependent, MAX_DEPENDENTS};
-use crate::format::message::{Header, MAX_LISTED_STEPS, Membership, Start};
+use crate::format::header::{Header, MAX_LISTED_STEPS, Membership, Start};
 use crate::format::outline::Outline;
 use crate::format::payload::MAX_PAYLOAD_BYTES;
 use crate::format::sequence::Sequence;
@@ -88,6 +88,12 @@ impl Plan {
         let mut members = HashMap::<usize, Vec<String>>::new();
         let mut common = Header { created: now, ..Header::default() };
         config.listeners.add_headers(&mut common.headers);
+        for name in &config.listeners.inherited_headers {
+            let mut values = steps.iter().filter_map(|step| step.headers.get(name));
+            if let Some(value) = values.next().filter(|first| values.all(|other| other == *first)) {
+                common.headers.insert(name.clone(), value.clone());
+            }
+        }
         common.membership = outline.as_ref().map(|outline| {
             let (id, is_graph) = (ids[main].to_string(), outline.is_graph);
             Membership { id, is_graph, ..Membership::default() }.into()

@@ -15,7 +15,7 @@ use crate::client::connection::total_size;
 use crate::enqueue::bundle;
 use crate::enqueue::plan::{Message, Plan, pushes};
 use crate::format::envelope::{Sealer, Version};
-use crate::format::message::{Header, Start};
+use crate::format::header::{Header, Start};
 use crate::format::stage::StageName;
 use crate::format::{keys, message, tags};
 use crate::store::Store;

@@ -7,7 +7,7 @@ use huey_storage::Txn;
 use crate::enqueue::plan::{Message, Plan, check_dependents, pushes};
 use crate::format::envelope::Sealer;
 use crate::format::gate::{AddedLink, Dependent, InputShape};
-use crate::format::message::{Header, Membership};
+use crate::format::header::{Header, Membership};
 use crate::format::workflow::{Added, Counter};
 use crate::types::error::Result;
 

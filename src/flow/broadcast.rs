@@ -5,7 +5,7 @@ use std::time::Duration;
 use huey_storage::{Claim, Place, State, Task, Token, Txn};
 
 use crate::client::Client;
-use crate::format::message::Header;
+use crate::format::header::Header;
 use crate::format::subqueue::Subqueue;
 use crate::format::{canonical, keys, message};
 use crate::store::Store;

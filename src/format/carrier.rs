@@ -6,7 +6,7 @@
 
 use huey_storage::{Stored, Txn};
 
-use crate::format::message::Header;
+use crate::format::header::Header;
 use crate::format::{keys, packed};
 
 /// The line through which the carriers of the call with this id are found.

@@ -1,7 +1,7 @@
 //! A task's *history* is what it has recorded and what it has been sent. Each item is a key of its own, so adding
 //! one costs the same however many there are.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use huey_storage::{Time, Txn};
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,9 @@ pub(crate) struct Entry {
     pub until: Option<Time>,
     #[serde(skip_serializing_if = "is_default")]
     pub tries: u32,
+    /// For a wait, how many signals it has passed over because it could not read them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skipped: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub called: Option<Called>,
     #[serde(skip_serializing_if = "is_default")]
@@ -66,7 +69,7 @@ pub(crate) struct Called {
     pub is_workflow: bool,
 }
 
-/// What the task has done about a step or a call that has failed.
+/// What the task has done about a step or a call that has failed, or a signal that it could not read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum AfterFailure {
@@ -118,6 +121,8 @@ pub(crate) struct History {
     signals: HashMap<String, Vec<Entry>>,
     /// For each name of a signal, the counts of the waits that have timed out, in order.
     timeouts: HashMap<String, Vec<u32>>,
+    /// For each name of a signal, how many signals the wait with each count has skipped.
+    skips: HashMap<String, BTreeMap<u32, u32>>,
     /// Why one of the keys could not be opened.
     pub damage: Option<OpenError>,
 }
@@ -167,6 +172,12 @@ impl History {
                         counts.insert(at, entry.count);
                     }
                 }
+                if entry.skipped > 0 {
+                    self.skips
+                        .entry(entry.name.clone())
+                        .or_default()
+                        .insert(entry.count, entry.skipped);
+                }
                 self.bytes += entry.value.len();
                 self.bytes -=
                     self.entries.insert(key.clone(), entry).map_or(0, |old| old.value.len());
@@ -179,7 +190,9 @@ impl History {
     /// need not be recorded.
     fn signal_index(&self, name: &str, count: u32) -> usize {
         let timeouts = self.timeouts.get(name).map_or(&[][..], Vec::as_slice);
-        count as usize - timeouts.partition_point(|earlier| *earlier < count)
+        let skips = self.skips.get(name).into_iter().flat_map(|skips| skips.range(..=count));
+        let skipped: usize = skips.map(|(_, skipped)| *skipped as usize).sum();
+        count as usize + skipped - timeouts.partition_point(|earlier| *earlier < count)
     }
 
     /// The signal for the wait with this name and count, unless that wait has timed out.
@@ -224,7 +237,11 @@ impl History {
             if let Some(signal) = self.signal_for(&entry.name, entry.count).filter(|_| is_waiting) {
                 received.insert((&entry.name, self.signal_index(&entry.name, entry.count)));
                 items.push(show(
-                    &Entry { finished: signal.finished, ..entry.clone() },
+                    &Entry {
+                        finished: signal.finished,
+                        digest: signal.digest.clone(),
+                        ..entry.clone()
+                    },
                     &signal.value,
                 ));
             } else if let Some((outcome, value)) = outcome.filter(|_| is_open) {

@@ -11,8 +11,8 @@ use huey_storage::Time;
 
 use crate::format::envelope::OpenError;
 use crate::format::gate::{Dependent, Gate};
+use crate::format::header::{Header, Membership};
 use crate::format::json::to_json;
-use crate::format::message::{Header, Membership};
 use crate::format::workflow::WorkflowKey;
 use crate::types::shared_options::SharedOptions;
 

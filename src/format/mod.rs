@@ -7,6 +7,7 @@ pub(crate) mod carrier;
 pub(crate) mod codec;
 pub(crate) mod envelope;
 pub(crate) mod gate;
+pub(crate) mod header;
 pub(crate) mod history;
 pub(crate) mod history_key;
 pub(crate) mod input;

@@ -7,9 +7,9 @@ use huey_storage::{Stored, Task, Time, Txn};
 use serde::{Deserialize, Serialize};
 
 use crate::format::envelope::{OpenError, Sealer, Segment, Version};
+use crate::format::header::{Header, StoredAttempt};
 use crate::format::history::Shown;
 use crate::format::json::{is_default, to_json};
-use crate::format::message::{Header, StoredAttempt};
 use crate::format::subqueue::Subqueue;
 use crate::format::{keys, message, tags};
 use crate::types::error::{Error, Result};

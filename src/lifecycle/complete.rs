@@ -6,9 +6,9 @@ use huey_storage::{Capacity, Op, Place, Txn};
 
 use crate::flow::group;
 use crate::flow::group::group_line;
+use crate::format::header::Header;
 use crate::format::history::AfterFailure;
 use crate::format::history_key::Part;
-use crate::format::message::Header;
 use crate::format::strikes::{self, MAX_CRASHES};
 use crate::lifecycle::completion::Completion;
 use crate::lifecycle::effects::Effects;

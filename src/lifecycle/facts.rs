@@ -2,7 +2,7 @@
 
 use huey_storage::Time;
 
-use crate::format::message::StoredAttempt;
+use crate::format::header::StoredAttempt;
 use crate::statistics::sample::{Outcome, Sample};
 use crate::store::Store;
 use crate::task::config::Config;

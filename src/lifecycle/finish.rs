@@ -5,8 +5,8 @@
 use huey_storage::{NewRecord, Txn};
 
 use crate::enqueue::follow_ups::FollowUps;
+use crate::format::header::StoredAttempt;
 use crate::format::history_key::Part;
-use crate::format::message::StoredAttempt;
 use crate::format::record::RecordHeader;
 use crate::format::sequence::Sequence;
 use crate::format::{keys, tags};

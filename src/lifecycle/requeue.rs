@@ -3,7 +3,7 @@
 
 use huey_storage::{Capacity, Place, Stored, Txn};
 
-use crate::format::message::Header;
+use crate::format::header::Header;
 use crate::format::strikes::Strikes;
 use crate::format::subqueue::Subqueue;
 use crate::format::{message, strikes};

@@ -7,7 +7,7 @@ use huey_storage::{Op, Place, State, Stored, Task, Time, Token, Txn};
 use crate::flow::notices::Subject;
 use crate::format::envelope::Sealer;
 use crate::format::gate::Dependent;
-use crate::format::message::Header;
+use crate::format::header::Header;
 use crate::format::strikes::Strikes;
 use crate::format::subqueue::Subqueue;
 use crate::format::{message, strikes};

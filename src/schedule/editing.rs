@@ -391,9 +391,9 @@ impl Schedule {
     fn refuse_static(&self, name: &str) -> Result<()> {
         check_name("schedule entry's name", name)?;
         match self.find_static(name)? {
-            Some(stored) => {
-                Err(stored.entry.invalid("it comes from the code; change it there, or disable it"))
-            }
+            Some(stored) => Err(stored.entry.invalid(
+                "it comes from the code; change it there, or disable it with `schedule disable`",
+            )),
             None => Ok(()),
         }
     }

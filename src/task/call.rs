@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::format::codec;
 use crate::format::gate::Dependencies;
-use crate::format::message::Start;
+use crate::format::header::Start;
 use crate::format::tags::Tags;
 use crate::task::registry::Signature;
 use crate::types::error::Result;

@@ -19,6 +19,8 @@ pub(crate) struct Listeners {
     pub events: Vec<Listener<Event>>,
     pub final_failures: Vec<Listener<Record>>,
     pub headers: Vec<AddHeaders>,
+    /// The names of the headers that a task passes on to its calls, and a step to the rest of its workflow.
+    pub inherited_headers: Vec<String>,
 }
 
 impl Listeners {

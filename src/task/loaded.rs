@@ -6,9 +6,9 @@ use std::time::Duration;
 use huey_storage::{Stored, Task, Time, Txn};
 
 use crate::format::envelope::{OpenError, Sealer, Segment};
+use crate::format::header::Header;
 use crate::format::history_key::HistoryKey;
 use crate::format::lazy_header::{HeaderReader, LazyHeader};
-use crate::format::message::Header;
 use crate::format::sequence::Sequence;
 use crate::format::strikes::Strikes;
 use crate::format::subqueue::Subqueue;

@@ -91,6 +91,9 @@ fn run_command(ctx: &Context, words: &[&str]) -> Result<Value> {
         ["call", "pipeline", time] => {
             json!(ctx.call("pipeline", add::task(1, 2).delay(seconds(time)).then(add::piped(1)))?)
         }
+        ["call", "steps", name] => {
+            ctx.call("steps", callee(&["step", name]).then(callee(&["add"])))?
+        }
         ["call", ref rest @ ..] => ctx.call("call", callee(rest))?,
         ["try", ref rest @ ..] => match run_command(ctx, rest).map_err(|error| error.downcast()) {
             Err(Ok(Error::Failed(failure))) => json!({"error": failure.to_string()}),

@@ -1,6 +1,6 @@
 //! A task that waits for what it has called.
 
-use huey::{Error, FailureKind, Query, TaskState};
+use huey::{Error, FailureKind, Handle, Query, TaskState};
 use huey_consumer::testing::Kit;
 use huey_tests::app::add;
 use serde_json::{Value, json};
@@ -90,6 +90,67 @@ fn a_failed_call_is_made_again_by_a_retry_unless_it_was_handled() {
     kit.run_for(HOUR);
     assert_eq!(result(&handled), json!([{"error": "child has failed"}, null]));
     assert_eq!([result(&child), result(&unhandled)], [json!(["child"]), json!([["child"]])]);
+}
+
+/// A caller that has failed twice with its call, of either shape. The fault is then mended.
+fn failed_caller(world: &World, kit: &Kit, shape: &str) -> (Handle<Value>, Handle<Value>) {
+    world.open("fail-child");
+    let caller = drained(kit, run(&format!("call {shape} child")).retries(1));
+    world.close("fail-child");
+    let child = kit.huey().handle(caller.timeline().unwrap()[0].task.clone().unwrap());
+    assert_eq!(steps(world), "child child");
+    (caller, child)
+}
+
+#[test]
+fn retrying_everything_makes_a_failed_call_once() {
+    for shape in ["step", "steps"] {
+        let world = World::new();
+        let kit = Kit::manual(&world.huey);
+        let (caller, _) = failed_caller(&world, &kit, shape);
+        assert_eq!(kit.huey().retry_all(&Query::new(TaskState::Failed)).unwrap(), 1);
+        kit.drain();
+        result(&caller);
+        assert_eq!(steps(&world), "child child child");
+    }
+}
+
+#[test]
+fn a_caller_takes_over_the_call_that_an_operator_has_retried() {
+    for (shape, has_finished) in
+        [("step", true), ("step", false), ("steps", true), ("steps", false)]
+    {
+        let world = World::new();
+        let kit = Kit::manual(&world.huey);
+        let (caller, child) = failed_caller(&world, &kit, shape);
+        let retry_child = || match shape {
+            "step" => assert!(child.retry().unwrap()),
+            _ => assert_eq!(child.workflow().unwrap().retry().unwrap(), 2),
+        };
+        if has_finished {
+            retry_child();
+            kit.drain();
+            assert!(caller.retry().unwrap());
+        } else {
+            // The caller is ahead in the queue, so it finds its call unfinished.
+            assert!(caller.retry().unwrap());
+            retry_child();
+        }
+        kit.drain();
+        assert_eq!(result(&caller), json!([result(&child)]));
+        assert_eq!(steps(&world), "child child child");
+    }
+}
+
+#[test]
+fn restoring_everything_makes_a_revoked_call_once() {
+    let world = World::new();
+    let kit = Kit::manual(&world.huey);
+    let caller = drained(&kit, run("call sleep 60; step child"));
+    caller.revoke().unwrap();
+    assert_eq!(kit.huey().retry_all(&Query::new(TaskState::Revoked)).unwrap(), 1);
+    kit.run_for(HOUR);
+    assert_eq!((result(&caller), steps(&world)), (json!([[null, "child"]]), "child".into()));
 }
 
 #[test]

@@ -165,7 +165,11 @@ fn a_deploy_can_add_and_remove_steps() {
     let handle = drained(&kit, run("@code"));
     std::fs::write(world.path("code"), "number count").unwrap();
     kit.run_for(HOUR);
-    assert!(failure(&handle).to_string().contains(r#"the value of the step "count" is no u32"#));
+    assert!(
+        failure(&handle)
+            .to_string()
+            .contains(r#"the value of the step "count" cannot be read as u32"#)
+    );
 }
 
 #[test]

@@ -136,6 +136,19 @@ fn headers_travel_with_every_step() {
 }
 
 #[test]
+fn an_inherited_header_on_one_step_reaches_its_whole_workflow() {
+    let kit = huey_consumer::testing::Kit::immediate(
+        &World::new().builder().inherit_headers(["tenant"]).build().unwrap(),
+    );
+    let read = |name: &str| header::task(name.into());
+    let last = |call: Call<Option<String>>| result(&kit.huey().enqueue(call).unwrap());
+    let first = |name: &str, value: &str| add::task(1, 1).header(name, value);
+    assert_eq!(last(first("tenant", "a").then(read("tenant"))).unwrap(), "a");
+    assert_eq!(last(first("other", "a").then(read("other"))), None);
+    assert_eq!(last(first("tenant", "a").then(first("tenant", "b")).then(read("tenant"))), None);
+}
+
+#[test]
 fn a_sync_task_and_its_hooks_share_a_thread_under_async_workers() {
     thread_local!(static CURRENT: RefCell<Option<huey::TaskId>> = const { RefCell::new(None) });
     let (world, same) = (World::new(), Arc::new(Mutex::new(Vec::new())));

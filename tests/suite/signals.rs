@@ -9,7 +9,7 @@ use huey_tests::durable::collect;
 use serde_json::json;
 
 use crate::durable_steps::{drained, run};
-use crate::world::{HOUR, World, result};
+use crate::world::{HOUR, World, failure, result};
 
 on_storages!(all:
     early_signals_are_kept_in_order_and_duplicates_are_dropped,
@@ -119,4 +119,44 @@ fn signals_have_limits() {
     (1..10_000).for_each(|n| assert!(world.huey.signal(&id, "small", &n).unwrap()));
     assert!(refusal("small", "").contains("at most 10000 signals"));
     assert!(matches!(world.huey.signal("\0", "go", &1), Err(Error::NotFound(_))));
+}
+
+#[test]
+fn an_operator_s_retry_skips_the_signal_that_the_task_could_not_read() {
+    let kit = Kit::manual(&World::new().huey);
+    let handle = kit.huey().enqueue(collect::task(3, HOUR).retries(1)).unwrap();
+    let send = |value: serde_json::Value| kit.huey().signal(handle.id(), "number", &value).unwrap();
+    for value in [json!(1), json!("two"), json!("three"), json!(4)] {
+        send(value);
+    }
+    for unreadable in ["two", "three"] {
+        kit.drain();
+        let why = failure(&handle).to_string();
+        assert!(why.contains("cannot be read as u32") && why.contains(unreadable), "{why}");
+        assert!(handle.retry().unwrap());
+    }
+    kit.drain();
+    send(json!(5));
+    kit.drain();
+    assert_eq!(result(&handle), [1, 4, 5]);
+}
+
+#[test]
+fn a_signal_with_a_key_can_be_repeated_after_its_task_has_finished() {
+    let world = World::new();
+    let kit = Kit::manual(&world.huey);
+    world.open("fail-last");
+    for (script, is_early) in
+        [("wait a 9", true), ("wait a 9", false), ("wait a 9, step last", true)]
+    {
+        let handle = kit.huey().enqueue(run(script)).unwrap();
+        let send = |key: &str| kit.huey().signal(handle.id(), Signal::new("a").key(key), &1);
+        if !is_early {
+            kit.drain();
+        }
+        assert!(send("first").unwrap());
+        kit.drain();
+        assert!(!send("first").unwrap());
+        assert!(send("other").unwrap_err().to_string().contains("has finished"));
+    }
 }

@@ -110,6 +110,14 @@ fn the_commands_take_tags() {
     world.run("schedule edit sums --every 2h");
     world.run("schedule run sums");
     assert_eq!(states(&world, "c"), ["pending"]);
+    world.run("schedule edit sums --tag d --tag e");
+    world.prints("schedule get sums", &["tags d, e"]);
+    world.run("schedule edit sums --tag=");
+    assert!(!world.run("schedule get sums").contains("tags"));
+    for _ in 0..2 {
+        assert_eq!(world.run("enqueue add [1,2] --id order/7 --tag f"), "order/7\n");
+    }
+    assert_eq!(states(&world, "f"), ["pending"]);
 }
 
 #[test]

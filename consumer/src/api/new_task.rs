@@ -67,7 +67,7 @@ impl NewTask {
         let (tags, headers) =
             (tags.unwrap_or_default(), trace.chain(headers.unwrap_or_default()).collect());
         let mut call =
-            enqueue::NewTask { task, arguments: args, queue, priority, delay, tags, headers }
+            enqueue::NewTask { task, arguments: args, id, queue, priority, delay, tags, headers }
                 .into_call(huey)?;
         if let Some(eta) = eta {
             // A time without an offset depends on a zone, and the caller's is not known.
@@ -80,7 +80,6 @@ impl NewTask {
             call = call.eta(time);
         }
         call = ordered_key.into_iter().fold(call, Call::ordered_key);
-        call = fair_key.into_iter().fold(call, Call::fair_key);
-        Ok(id.into_iter().fold(call, Call::id))
+        Ok(fair_key.into_iter().fold(call, Call::fair_key))
     }
 }

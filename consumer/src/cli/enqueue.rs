@@ -27,6 +27,10 @@ pub(super) struct Enqueue {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["task", "wait"])]
     from: Option<PathBuf>,
 
+    /// Choose the task's id. While a task or a record has that id, nothing is enqueued
+    #[arg(long, conflicts_with = "from")]
+    id: Option<String>,
+
     /// Do not start the task until this much time has passed
     #[arg(long, value_name = "DURATION", value_parser = values::duration)]
     delay: Option<Duration>,
@@ -105,6 +109,7 @@ impl Enqueue {
     /// Combines a line with the flags. A setting on the line overrides the flag, and tags add up.
     fn new_task(&self, line: Line) -> NewTask {
         NewTask {
+            id: self.id.clone(),
             task: line.task,
             arguments: line.args,
             queue: line.queue.or_else(|| self.routing.queue.clone()),

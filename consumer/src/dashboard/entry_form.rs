@@ -73,6 +73,7 @@ pub(super) fn changes(request: &Request) -> Result<EntryChanges> {
     let jitter = request.parsed_field("jitter", parse_duration)?;
     let timing = timing(request)?;
     Ok(EntryChanges {
+        tags: None,
         task: is_changed("task").then_some(request.required_field("task")?.into()),
         arguments: is_changed("args").then_some(arguments),
         timing: (is_changed("kind") || is_changed("rule")).then_some(timing),

@@ -23,6 +23,7 @@ pub(crate) struct NewTask {
     pub task: String,
     /// An array of arguments by position, or an object of arguments by name.
     pub arguments: Option<Json>,
+    pub id: Option<String>,
     pub queue: Option<String>,
     pub priority: Option<i32>,
     pub delay: Option<Duration>,
@@ -34,6 +35,9 @@ impl NewTask {
     /// Builds the call. Fails if this program does not have the task.
     pub fn into_call(self, huey: &Huey) -> Result<Call<Json>> {
         let mut call = Call::named(registry::resolve(huey, self.task.trim())?, self.arguments);
+        if let Some(id) = self.id {
+            call = call.id(id);
+        }
         if let Some(queue) = self.queue {
             call = call.queue(queue);
         }

@@ -71,6 +71,7 @@ pub(crate) struct EntryChanges {
     pub zone: Option<Option<String>>,
     pub queue: Option<Option<String>>,
     pub priority: Option<Option<i32>>,
+    pub tags: Option<Vec<String>>,
     pub missed: Option<Missed>,
     pub skip_overlap: Option<bool>,
     pub jitter: Option<Option<Duration>>,
@@ -97,6 +98,7 @@ impl EntryChanges {
             entry.options = with_option(&entry.options, "priority", priority.into())?;
         }
         entry.args = self.arguments.unwrap_or(entry.args);
+        entry.tags = self.tags.map_or(entry.tags, FromIterator::from_iter);
         entry.missed = self.missed.unwrap_or(entry.missed);
         entry.skip_overlap = self.skip_overlap.unwrap_or(entry.skip_overlap);
         entry.jitter = self.jitter.unwrap_or(entry.jitter).filter(|jitter| !jitter.is_zero());
@@ -176,6 +178,7 @@ pub(crate) fn settings(entry: &Entry) -> Vec<(String, String)> {
         (!entry.headers.is_empty())
             .then(|| Vec::from_iter(entry.headers.keys().map(String::as_str)).join(", ")),
     );
+    add("tags", entry.tags.iter().cloned().reduce(|all, next| all + ", " + &next));
     add("enabled", (!entry.enabled).then(|| "false".into()));
     settings
 }

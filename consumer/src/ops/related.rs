@@ -26,10 +26,13 @@ pub(crate) fn find_blocked(huey: &Huey, sequence: &str, key: &str) -> Result<Blo
     let task = registry::resolve(huey, sequence).ok();
     let is_of_task = |it: &&BlockedKey| Some(registry::current_name(huey, &it.sequence)) == task;
     let exact = blocked.iter().find(|it| it.sequence == sequence);
-    exact
-        .or_else(|| blocked.iter().find(is_of_task))
-        .cloned()
-        .ok_or_else(|| Error::Invalid(format!("the key {key:?} of {sequence} is not blocked")))
+    exact.or_else(|| blocked.iter().find(is_of_task)).cloned().ok_or_else(|| {
+        let hint = blocked
+            .first()
+            .map(|it| format!(", but that of {} is", it.sequence))
+            .unwrap_or_default();
+        Error::Invalid(format!("the key {key:?} of {sequence} is not blocked{hint}"))
+    })
 }
 
 /// Returns false if the key's first task has changed meanwhile, or is about to run anyway.

@@ -5,8 +5,8 @@
 
 use huey_storage::{Capacity, Place, Task, Txn, Verdict};
 
+use crate::format::header::Header;
 use crate::format::message;
-use crate::format::message::Header;
 use crate::format::sequence::Sequence;
 use crate::format::subqueue::Subqueue;
 use crate::lifecycle::admission::state::Admission;

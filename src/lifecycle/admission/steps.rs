@@ -8,7 +8,7 @@ use crate::flow::group::group_line;
 use crate::flow::notices::{Notice, Notices, Subject};
 use crate::flow::{broadcast, group};
 use crate::format::carrier;
-use crate::format::message::{Header, Start};
+use crate::format::header::{Header, Start};
 use crate::format::strikes::MAX_CRASHES;
 use crate::format::subqueue::Subqueue;
 use crate::lifecycle::admission::state::{Admission, Admitted, Workers};

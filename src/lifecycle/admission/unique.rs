@@ -13,7 +13,7 @@ use crate::client::connection::batch_length;
 use crate::client::isolate::CommitError;
 use crate::enqueue::merge::Merge;
 use crate::enqueue::plan::Message;
-use crate::format::message::{Header, Start};
+use crate::format::header::{Header, Start};
 use crate::format::subqueue::Subqueue;
 use crate::format::unique_key::{DuplicateOf, UniqueKey};
 use crate::lifecycle::admission::state::Admission;

@@ -172,6 +172,9 @@ pub(in crate::cli) struct Edit {
     pub args: Option<String>,
     #[command(flatten)]
     pub rule: RuleFlags,
+    /// Replace the tags of its runs. This can be repeated, and an empty one removes them all
+    #[arg(long = "tag", value_name = "TEXT")]
+    pub tags: Option<Vec<String>>,
     #[command(flatten)]
     pub routing: Routing,
     /// What to do about missed runs: skip, once, or the number of runs to catch up on
@@ -206,7 +209,7 @@ pub(in crate::cli) struct RuleFlags {
     /// Fire by an RFC 5545 rule, such as 'FREQ=WEEKLY;INTERVAL=2;BYDAY=TU;BYHOUR=9'
     #[arg(long, value_name = "RULE")]
     rrule: Option<String>,
-    /// The time zone, such as Europe/Berlin or -03:00 [default: UTC]
+    /// The time zone, such as Europe/Berlin or -03:00. Without this, a new rule is in UTC
     #[arg(long, value_name = "ZONE", allow_hyphen_values = true)]
     pub tz: Option<String>,
 }

@@ -106,6 +106,7 @@ fn edit(huey: &Huey, flags: Edit) -> Result<()> {
         // An empty name removes the queue, so that the task's own applies again.
         queue: flags.routing.queue.map(|queue| Some(queue).filter(|queue| !queue.is_empty())),
         priority: flags.routing.priority.map(Some),
+        tags: flags.tags.map(|tags| tags.into_iter().filter(|tag| !tag.is_empty()).collect()),
         missed: flags.missed,
         skip_overlap: flags.skip_overlap,
         jitter: flags.jitter.map(Some),

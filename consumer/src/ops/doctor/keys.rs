@@ -2,7 +2,7 @@
 
 use huey::{BlockedKey, Tenant};
 
-use super::{Check, Finding};
+use super::finding::{Check, Finding};
 use crate::human::{counted, number};
 
 /// How many keys a finding names.

@@ -1,6 +1,7 @@
 //! The checks that find out why tasks are not running. Every problem comes with a remedy, and no
 //! check changes anything.
 
+mod finding;
 mod keys;
 pub(crate) mod redbeat;
 
@@ -10,8 +11,8 @@ use std::time::Instant;
 use huey::statistics::{Consumer, Queue};
 use huey::storage::{self, ErrorKind, Format, Time};
 use huey::{Huey, Query, Result, TaskState};
-use serde::{Serialize, Serializer};
 
+pub(crate) use self::finding::{Check, Finding};
 use self::keys::{describe_retrying_keys, describe_tenants, halted_keys};
 use super::constraints::{self, ConstraintKind};
 use super::registry;
@@ -25,74 +26,6 @@ const SAMPLE_SIZE: usize = 1000;
 
 const UNKNOWN_TASK_REMEDY: &str =
     "deploy a consumer that reads them (`aliases` keeps an old name), or `purge --task` them";
-
-/// The subject of a finding.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Check {
-    Connection,
-    Format,
-    Writes,
-    Clocks,
-    Server,
-    Consumers,
-    Queues,
-    Limits,
-    Order,
-    Tenants,
-    Tasks,
-    Messages,
-    Schedule,
-    RedBeat,
-}
-
-impl Check {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Connection => "connection",
-            Self::Format => "format",
-            Self::Writes => "writes",
-            Self::Clocks => "clocks",
-            Self::Server => "server",
-            Self::Consumers => "consumers",
-            Self::Queues => "queues",
-            Self::Limits => "limits",
-            Self::Order => "order",
-            Self::Tenants => "tenants",
-            Self::Tasks => "tasks",
-            Self::Messages => "messages",
-            Self::Schedule => "schedule",
-            Self::RedBeat => "redbeat",
-        }
-    }
-}
-
-impl Serialize for Check {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
-    }
-}
-
-/// A problem, or the statement that a check found none.
-#[derive(Debug, Serialize)]
-pub(crate) struct Finding {
-    pub check: Check,
-    pub ok: bool,
-    pub detail: String,
-    pub remedy: Option<String>,
-    /// The name of the task that this is about, if it is about only one.
-    #[serde(skip)]
-    pub task: Option<String>,
-}
-
-impl Finding {
-    fn ok(check: Check, detail: impl Into<String>) -> Self {
-        Self { check, ok: true, detail: detail.into(), remedy: None, task: None }
-    }
-
-    fn problem(check: Check, detail: impl Into<String>, remedy: &str) -> Self {
-        Self { check, ok: false, detail: detail.into(), remedy: Some(remedy.into()), task: None }
-    }
-}
 
 /// An older format is no problem, because programs of an earlier release may still need it.
 fn check_format(format: Format) -> Finding {

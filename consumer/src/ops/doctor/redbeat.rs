@@ -3,7 +3,7 @@
 use huey::internal::Core;
 use huey::{Huey, RedBeat, Result};
 
-use super::{Check, Finding};
+use super::finding::{Check, Finding};
 use crate::human::number;
 
 /// Gives the problems, or else one finding that counts the entries.
