@@ -39,6 +39,7 @@ const MAX_GROWTH: f64 = 1.25;
 const CALM_LEASE: Duration = Duration::from_secs(15);
 
 #[derive(Parser)]
+#[command(args_override_self = true)]
 struct Plan {
     #[arg(value_parser = ["redis", "postgres", "sqlite", "file"])]
     storage: String,
@@ -46,13 +47,13 @@ struct Plan {
     #[arg(long, default_value = "1")]
     seed: u64,
     /// Rounds with faults, after one without
-    #[arg(long, default_value = "10")]
+    #[arg(long, default_value = "25")]
     rounds: u32,
     /// Calls to enqueue in each round
-    #[arg(long, default_value = "20000")]
+    #[arg(long, default_value = "27000")]
     calls: u64,
     /// Faults in each round
-    #[arg(long, default_value = "20")]
+    #[arg(long, default_value = "40")]
     faults: usize,
     /// Start on a storage of the last release, beside its consumers, and upgrade in the middle of this round
     #[arg(long, value_name = "ROUND")]
