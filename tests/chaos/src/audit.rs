@@ -93,9 +93,10 @@ impl Round {
         self.holders()?;
         self.ticks()?;
         self.exclusion()?;
-        // The last release can change the order of the tasks that it passes on, as docs/upgrading.md warns.
+        // As docs/upgrading.md warns, the tasks that the last release passes on can lose their order and their unique keys.
         if !self.is_mixed {
             self.order()?;
+            self.unique_keys()?;
         }
         let crashed = self.records.values().filter(|it| has_crashed(it)).count();
         ensure!(!self.is_calm || crashed == 0, "1: {crashed} tasks crashed without a fault");
@@ -205,7 +206,7 @@ impl Round {
         Ok(())
     }
 
-    /// Checks limits, locks and unique keys. A run whose consumer was presumed dead may overlap any
+    /// Checks limits and locks. A run whose consumer was presumed dead may overlap any
     /// other, so only runs whose outcome was accepted are compared.
     fn exclusion(&self) -> Result<()> {
         let counted = |task| self.runs.iter().filter(move |it| it.task == task && self.counts(it));
@@ -217,8 +218,13 @@ impl Round {
                 ensure!(open.len() <= most, "8: these ran at once: {open:#?}");
             }
         }
-        // A unique task holds its key from before its first run until after its accepted run.
-        let ends: HashMap<_, _> = counted("unique").map(|run| (&run.id, run.lines.1)).collect();
+        Ok(())
+    }
+
+    /// A unique task holds its key from before its first run until after its accepted run.
+    fn unique_keys(&self) -> Result<()> {
+        let counted = self.runs.iter().filter(|run| run.task == "unique" && self.counts(run));
+        let ends: HashMap<_, _> = counted.map(|run| (&run.id, run.lines.1)).collect();
         let (mut seen, mut holders) = (HashSet::new(), HashMap::new());
         for run in self.runs.iter().filter(|run| run.task == "unique" && seen.insert(&run.id)) {
             let earlier = holders.insert(run.inputs[0], run);

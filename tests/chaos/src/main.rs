@@ -185,6 +185,7 @@ impl Plan {
             ))
         })?;
 
+        progress::await_backlog(huey)?;
         graphs.iter_mut().try_for_each(graphs::Driven::complete)?;
         huey.schedule().remove("ticks")?;
         let storage = huey::storage::open(fleet.url_of(AUDITOR), huey.name())?;

@@ -4,11 +4,15 @@
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use huey::{Error, Huey, task};
+
+use crate::retrying::persistently;
 
 /// How long a consumer may take for a task in its own queue, once the faults are over.
 const BOUND: Duration = Duration::from_secs(30);
+/// The consumers finish this many tasks well within the time that the test waits for anything.
+const SMALL_BACKLOG: u64 = 500;
 const PAUSE: Duration = Duration::from_millis(250);
 
 #[task(name = "probe")]
@@ -43,4 +47,19 @@ pub fn watch(
         }
         std::thread::sleep(PAUSE);
     }
+}
+
+/// Waits for a large backlog for as long as it keeps shrinking.
+pub fn await_backlog(huey: &Huey) -> Result<()> {
+    let mut least = u64::MAX;
+    while least > SMALL_BACKLOG {
+        std::thread::sleep(PAUSE);
+        least = persistently(|| {
+            let stats = huey.stats()?;
+            let left = stats.pending + stats.waiting;
+            ensure!(left < least, "14: the backlog has not got below {least}: {stats:?}");
+            Ok(left)
+        })?;
+    }
+    Ok(())
 }
