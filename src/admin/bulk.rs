@@ -6,7 +6,7 @@ use crate::admin::finishing::{commit_completions, revoke_tasks};
 use crate::admin::query::Query;
 use crate::admin::search::Found;
 use crate::admin::workflow::deletion;
-use crate::admin::{histories, retry};
+use crate::admin::{called, histories, retry};
 use crate::enqueue::stage;
 use crate::flow::sequences;
 use crate::format::record::StoredRecord;
@@ -36,7 +36,9 @@ pub enum Action {
 pub struct Counted {
     /// All that match.
     pub total: u64,
-    /// Of those that have finished: the steps that lack the results of earlier ones.
+    /// Of those that have finished: the ones that a retry leaves to the tasks that have called them.
+    pub called: u64,
+    /// Of the others that have finished: the steps that lack the results of earlier ones.
     pub lacking_inputs: u64,
     /// The count was stopped early, so there may be more.
     pub is_partial: bool,
@@ -54,8 +56,9 @@ pub(crate) fn count(
     }
     let mut query = query.clone().limit(PAGE_SIZE);
     loop {
-        let Found { unfinished, finished, next, .. } = query.run(store)?;
+        let Found { unfinished, mut finished, next, .. } = query.run(store)?;
         counted.total += (unfinished.len() + finished.len()) as u64;
+        counted.called += called::remove_from(store, &mut finished)? as u64;
         let lacking = finished.iter().filter(|record| record.lacks_inputs(&store.config.sealer));
         counted.lacking_inputs += lacking.count() as u64;
         let may_go_on = go_on(counted.total);

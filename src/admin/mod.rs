@@ -6,6 +6,7 @@
 
 pub(crate) mod blocked;
 pub(crate) mod bulk;
+mod called;
 pub(crate) mod cleanup;
 pub(crate) mod copy;
 pub(crate) mod finishing;

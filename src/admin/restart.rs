@@ -71,6 +71,7 @@ impl Restart {
             header.expires_at = None;
         }
         header.retried = 0;
+        header.restarts = header.restarts.wrapping_add(header.has_history.into());
         header.max_batch = None;
         header.staged = false;
         // If the task is unique, the consumer that claims it asks for its key again.
@@ -129,6 +130,6 @@ fn rejoin(
     Ok(turn)
 }
 
-fn has_halted(store: &Store, sequence: &Sequence, id: &str) -> Result<bool> {
+pub(super) fn has_halted(store: &Store, sequence: &Sequence, id: &str) -> Result<bool> {
     Ok(sequences::block(&store.client, sequence)?.is_some_and(|it| it.halted && it.id == id))
 }

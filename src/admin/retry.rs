@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashSet};
 
 use huey_storage::{State, Stored, Time, Txn, Verdict};
 
+use crate::admin::called;
 use crate::admin::restart::Restart;
 use crate::admin::workflow::resume;
 use crate::format::gate::Dependent;
 use crate::format::header::Header;
 use crate::format::message;
 use crate::format::record::StoredRecord;
-use crate::format::workflow::WorkflowKey;
 use crate::results::handle::Handle;
 use crate::store::Store;
 use crate::task::loaded::LoadedTask;
@@ -71,17 +71,18 @@ pub(super) fn retry_task(
 }
 
 /// Retries the tasks of some records, and returns how many. A step that lacks its inputs is not counted, and
-/// is retried together with the steps before it. What a task has called is left out, because that task makes the call
-/// again when it is retried, unless it has handled the failure.
-pub(super) fn retry_records(store: &Store, records: Vec<StoredRecord>) -> Result<usize> {
+/// is retried together with the steps before it. What a task has called is left out.
+pub(super) fn retry_records(store: &Store, mut records: Vec<StoredRecord>) -> Result<usize> {
+    if let count @ 1.. = called::remove_from(store, &mut records)? {
+        tracing::warn!(
+            "left out {count} that other tasks have called; retry their callers, or each by its id"
+        );
+    }
     let is_retriable = |state| state != TaskState::Completed;
     let mut by_workflow = BTreeMap::<_, Vec<_>>::new();
-    let mut called = 0;
     for record in records.into_iter().filter(|record| is_retriable(record.state())) {
         let header = message::held_resources(&record.task());
-        if header.caller.is_some() {
-            called += 1;
-        } else if !record.lacks_inputs(&store.config.sealer) {
+        if !record.lacks_inputs(&store.config.sealer) {
             by_workflow.entry(header.workflow()).or_default().push(record);
         } else if header.membership.is_none() && header.dependencies.is_some_and(|it| it.count > 1)
         {
@@ -91,10 +92,6 @@ pub(super) fn retry_records(store: &Store, records: Vec<StoredRecord>) -> Result
     let now = store.client.time()?;
     let (mut count, mut ids, mut txns) = (0, Vec::new(), Vec::new());
     for (workflow, records) in by_workflow {
-        if workflow.as_ref().map_or(Ok(false), |it| is_failed_call(store, it))? {
-            called += records.len();
-            continue;
-        }
         let chosen = records.iter().map(|record| record.id.clone()).collect();
         if let Some(workflow) = workflow
             && let Some(resumed) = resume::from_steps(store, &workflow, chosen)?
@@ -111,27 +108,8 @@ pub(super) fn retry_records(store: &Store, records: Vec<StoredRecord>) -> Result
         // Two members of one chord both move its callback, so the second has to read it again.
         count += usize::from(verdict == Verdict::Applied || retry_task(store, id, is_retriable)?);
     }
-    if called > 0 {
-        tracing::warn!(
-            "left out {called} that other tasks have called; retrying those makes their calls again"
-        );
-    }
     store.client.run_if_immediate();
     Ok(count)
-}
-
-/// Whether a task has called this workflow, and has been given its failure.
-fn is_failed_call(store: &Store, workflow: &WorkflowKey) -> Result<bool> {
-    let last_step = match store.find_record(&workflow.id) {
-        Err(Error::Untrusted(_)) => None,
-        found => found?,
-    };
-    Ok(last_step.is_some_and(|record| {
-        let header = message::held_resources(&record.task());
-        record.state() != TaskState::Completed
-            && header.created == workflow.created
-            && header.caller.is_some()
-    }))
 }
 
 fn lacks_inputs(record: &StoredRecord) -> Error {

@@ -45,7 +45,8 @@ impl Huey {
 
     /// [Retries](crate::Handle::retry) every task that `query` matches, on all its pages, and
     /// returns how many. A step that failed because an earlier step failed is resumed together with
-    /// that earlier step.
+    /// that earlier step. A task that another has [called](crate::Context::call) is left out, because its caller makes
+    /// the call again when it is retried.
     pub fn retry_all(&self, query: &Query) -> Result<usize> {
         bulk::apply_to_all(&self.store, Action::Retry, query)
     }

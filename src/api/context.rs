@@ -211,6 +211,7 @@ impl Context {
             return call;
         }
         let names = &self.huey().store.config.listeners.inherited_headers;
+        call.untyped.share_headers(names);
         for step in &mut call.untyped.steps {
             for (name, value) in names.iter().filter_map(|name| header.headers.get_key_value(name))
             {

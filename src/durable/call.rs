@@ -26,15 +26,20 @@ pub(crate) async fn call<T: DeserializeOwned>(
     untyped: UntypedCall,
 ) -> Result<T> {
     let mut call = named?.begin().await?;
-    call.entry = call.recorder.journal(|journal| {
-        let (history, entry) = (&journal.history, journal.history.with_outcome(&call.entry));
-        // A call that was cancelled together with this task is made again, now that the task has been restored.
-        let is_cancelled =
-            entry.called.as_ref().is_some_and(|it| history.cancelled.contains(&it.id));
-        let is_made_again =
-            is_cancelled && call.entry.finished.is_none() && entry.failure.is_some();
-        if is_made_again { Entry { called: None, ..call.entry.clone() } } else { entry }
+    let (seen, is_cancelled) = call.recorder.journal(|journal| {
+        let (history, called) = (&journal.history, call.entry.called.as_ref());
+        (
+            history.with_outcome(&call.entry),
+            called.is_some_and(|it| history.cancelled.contains(&it.id)),
+        )
     });
+    let has_new_failure = call.entry.finished.is_none() && seen.failure.is_some();
+    // A call that was cancelled together with this task is made again, now that the task has been restored.
+    if has_new_failure && is_cancelled {
+        call.entry.called = None;
+    } else if !(has_new_failure && call.adopt_retried_call().await?) {
+        call.entry = seen;
+    }
     if call.entry.finished.is_none() && call.entry.called.is_none() {
         call.check_may_go_on().await?;
         call.check_room()?;

@@ -79,10 +79,9 @@ pub(super) fn sent_key(history: &HistoryKey, signal: &Entry) -> Option<String> {
 pub(super) fn was_sent(store: &Store, record: &StoredRecord, signal: &Entry) -> Result<bool> {
     let history = HistoryKey::new(&record.id, message::held_resources(&record.task()).created);
     let Some(key) = sent_key(&history, signal) else { return Ok(false) };
-    Ok(match record.timeline(&store.config.sealer) {
-        Some(timeline) => timeline.iter().any(|Shown(entry, _)| entry.digest == signal.digest),
-        None => store.client.value(&key)?.is_some(),
-    })
+    let timeline = record.timeline(&store.config.sealer).unwrap_or_default();
+    Ok(timeline.iter().any(|Shown(entry, _)| entry.digest == signal.digest)
+        || store.client.value(&key)?.is_some())
 }
 
 /// The history that gets the signals for a task, unless that has finished. A duplicate that takes the outcome of its

@@ -35,9 +35,11 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
         .journal(|journal| journal.history.entries.get(&wait.key).cloned())
         .unwrap_or_default();
     wait.entry.skipped = last.skipped;
-    // The task has failed on this signal, and has none of its own retries behind it, so an operator has retried it.
-    let mut may_skip =
-        last.after_failure == AfterFailure::RunsAgain && recorder.job().header.retried == 0;
+    let has_failed_here = last.after_failure == AfterFailure::RunsAgain;
+    // Later waits would get other signals than before, so a task that has ever come further skips nothing.
+    let mut may_skip = has_failed_here
+        && last.restarts != recorder.job().header.restarts
+        && !recorder.journal(|journal| journal.history.has_passed(&last));
     while wait.entry.finished.is_none() {
         let (signal, if_none_since, next, is_fresh) = recorder.journal(|journal| {
             let history = &journal.history;
@@ -47,21 +49,19 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
         });
         if let Some(signal) = signal {
             match values::decode(&signal) {
-                Ok(value) => return Ok(Some(value)),
+                Ok(value) => {
+                    if has_failed_here {
+                        wait.record(Txn::new(), None).await?;
+                    }
+                    return Ok(Some(value));
+                }
                 Err(error) if std::mem::take(&mut may_skip) => {
                     tracing::warn!("skipped a signal: {error}");
                     wait.entry.skipped += 1;
                     wait.record(Txn::new(), None).await?;
                     continue;
                 }
-                Err(error) => {
-                    if wait.is_new {
-                        wait.check_room()?;
-                        wait.record(Txn::new(), None).await?;
-                    }
-                    wait.note_failure().await;
-                    return Err(error);
-                }
+                Err(error) => return wait.note_unreadable_signal().await.and(Err(error)),
             }
         }
         if !is_fresh {
@@ -70,7 +70,7 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
         }
         let now = wait.set_end_if_new(timeout).await?;
         if let Some(time) = wait.time_to_wait(now).await? {
-            if wait.is_new {
+            if wait.is_new || now.is_some() {
                 wait.record(Txn::new(), None).await?;
             }
             return Err(wait.wait(Wait { key: Some(next), ..time }).await);
@@ -85,6 +85,17 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
 }
 
 impl Operation {
+    /// If the task fails now, the run after an operator's retry may skip the signal.
+    async fn note_unreadable_signal(&mut self) -> Result<()> {
+        self.entry.restarts = self.recorder.job().header.restarts;
+        if self.is_new {
+            self.check_room()?;
+            self.record(Txn::new(), None).await?;
+        }
+        self.note_failure().await;
+        Ok(())
+    }
+
     /// Returns the storage's time, if it had to be read.
     async fn set_end_if_new(&mut self, duration: Duration) -> Result<Option<Time>> {
         if self.entry.until.is_some() {

@@ -72,9 +72,10 @@ impl Plan {
     pub fn new(
         config: &Config,
         now: Time,
-        call: UntypedCall,
+        mut call: UntypedCall,
         origin: Option<&Origin>,
     ) -> Result<Self> {
+        call.share_headers(&config.listeners.inherited_headers);
         let UntypedCall { steps, main, whole } = call;
         let ids: Vec<_> =
             steps.iter().map(|step| step.id.clone().unwrap_or_else(TaskId::fresh)).collect();
@@ -88,12 +89,6 @@ impl Plan {
         let mut members = HashMap::<usize, Vec<String>>::new();
         let mut common = Header { created: now, ..Header::default() };
         config.listeners.add_headers(&mut common.headers);
-        for name in &config.listeners.inherited_headers {
-            let mut values = steps.iter().filter_map(|step| step.headers.get(name));
-            if let Some(value) = values.next().filter(|first| values.all(|other| other == *first)) {
-                common.headers.insert(name.clone(), value.clone());
-            }
-        }
         common.membership = outline.as_ref().map(|outline| {
             let (id, is_graph) = (ids[main].to_string(), outline.is_graph);
             Membership { id, is_graph, ..Membership::default() }.into()

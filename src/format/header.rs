@@ -44,6 +44,9 @@ pub(crate) struct Header {
     /// How many retries the task has used.
     #[serde(skip_serializing_if = "is_default")]
     pub retried: u32,
+    /// How often an operator has retried or restored the task since it has had a history.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
     /// The latest attempts that have ended, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub attempts: Vec<StoredAttempt>,

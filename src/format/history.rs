@@ -46,6 +46,9 @@ pub(crate) struct Entry {
     /// For a wait, how many signals it has passed over because it could not read them.
     #[serde(skip_serializing_if = "is_default")]
     pub skipped: u32,
+    /// For a wait that could not read its signal, the task's `restarts` at that time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub called: Option<Called>,
     #[serde(skip_serializing_if = "is_default")]
@@ -198,6 +201,16 @@ impl History {
     /// The signal for the wait with this name and count, unless that wait has timed out.
     pub fn signal_for(&self, name: &str, count: u32) -> Option<&Entry> {
         self.signals.get(name)?.get(self.signal_index(name, count))
+    }
+
+    /// Whether the task has recorded anything that comes after this wait.
+    pub fn has_passed(&self, wait: &Entry) -> bool {
+        let is_later_wait =
+            |it: &Entry| (it.kind, &it.name) == (wait.kind, &wait.name) && it.count > wait.count;
+        self.entries
+            .values()
+            .chain(&self.checkpoint)
+            .any(|it| it.position > wait.position || is_later_wait(it))
     }
 
     /// A guard that holds while the task has been sent no signal other than those that are here.

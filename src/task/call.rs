@@ -135,6 +135,20 @@ impl UntypedCall {
     pub fn main(&mut self) -> &mut Step {
         &mut self.steps[self.main]
     }
+
+    /// Gives every step each of these headers, if some step has it and no other has a different value.
+    pub fn share_headers(&mut self, names: &[String]) {
+        for name in names {
+            let mut values = self.steps.iter().filter_map(|step| step.headers.get(name));
+            if let Some(value) =
+                values.next().filter(|first| values.all(|it| it == *first)).cloned()
+            {
+                self.steps
+                    .iter_mut()
+                    .for_each(|step| _ = step.headers.insert(name.clone(), value.clone()));
+            }
+        }
+    }
 }
 
 impl<T> Call<T> {

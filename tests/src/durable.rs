@@ -51,6 +51,7 @@ fn callee(words: &[&str]) -> Call<Value> {
         ["as", id, rest @ ..] => callee(rest).id(*id),
         ["unique"] => callee(&["hold", "unique"]).unique(true),
         ["ordered", key] => callee(&["add"]).ordered_key(*key).sequence("scripts"),
+        ["halting", rest @ ..] => callee(rest).ordered_key("key").halt_on_failure(true),
         words => script::task(words.join(" ").replace(';', ",")),
     }
 }
@@ -80,6 +81,12 @@ fn run_command(ctx: &Context, words: &[&str]) -> Result<Value> {
         ["bytes", count] => {
             json!(ctx.step("bytes", || anyhow::Ok("x".repeat(count.parse()?)))?.len())
         }
+        ["patient"] => {
+            let number = ctx.wait_for_signal::<u32>("number", Duration::MAX);
+            json!(number.map_err(|_| Control::retry_in(Duration::from_secs(60)))?)
+        }
+        ["typed", "text"] => json!(ctx.wait_for_signal::<String>("typed", Duration::MAX)?),
+        ["typed", "any"] => json!(ctx.wait_for_signal::<Value>("typed", Duration::MAX)?),
         ["sleep", time] => json!(ctx.sleep("sleep", seconds(time))?),
         ["wait", name, time] => json!(ctx.wait_for_signal::<Value>(name, seconds(time))?),
         ["call", "chord", count] => {

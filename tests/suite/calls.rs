@@ -143,6 +143,34 @@ fn a_caller_takes_over_the_call_that_an_operator_has_retried() {
 }
 
 #[test]
+fn retrying_everything_includes_a_call_that_has_halted_its_key() {
+    let world = World::new();
+    let kit = Kit::manual(&world.huey);
+    world.open("fail-child");
+    let caller = drained(&kit, run("call halting step child"));
+    world.close("fail-child");
+    assert_eq!(kit.huey().retry_all(&Query::new(TaskState::Failed)).unwrap(), 2);
+    kit.drain();
+    assert_eq!((result(&caller), steps(&world)), (json!([["child"]]), "child child".into()));
+}
+
+#[test]
+fn a_caller_that_never_saw_the_failure_of_its_call_waits_for_the_retry() {
+    let world = World::new();
+    let kit = Kit::manual(&world.huey);
+    let caller = drained(&kit, run("plain before, try call sleep 60; step child"));
+    world.open("fail-before");
+    world.open("fail-child");
+    kit.run_for(HOUR);
+    world.close("fail-before");
+    world.close("fail-child");
+    let child = kit.huey().handle::<Value>(caller.timeline().unwrap()[0].task.clone().unwrap());
+    assert!(caller.retry().unwrap() && child.retry().unwrap());
+    kit.drain();
+    assert_eq!(result(&caller), json!(["before", [null, "child"]]));
+}
+
+#[test]
 fn restoring_everything_makes_a_revoked_call_once() {
     let world = World::new();
     let kit = Kit::manual(&world.huey);

@@ -142,6 +142,41 @@ fn an_operator_s_retry_skips_the_signal_that_the_task_could_not_read() {
 }
 
 #[test]
+fn a_task_that_asks_for_retries_skips_no_signal() {
+    let kit = Kit::manual(&World::new().huey);
+    let handle = kit.huey().enqueue(run("patient")).unwrap();
+    for value in [json!("one"), json!(2)] {
+        kit.huey().signal(handle.id(), "number", &value).unwrap();
+    }
+    assert!(kit.run_for(HOUR) > 2);
+    assert_eq!(handle.record().unwrap().state, TaskState::Scheduled);
+}
+
+#[test]
+fn a_signal_that_was_used_is_not_skipped_when_a_deploy_makes_it_unreadable() {
+    let world = World::new();
+    let kit = Kit::manual(&world.huey);
+    let deploy = |kind: &str| {
+        std::fs::write(world.path("script"), format!("typed {kind}, step apply, typed {kind}"))
+            .unwrap()
+    };
+    deploy("any");
+    let handle = kit.huey().enqueue(run("@script")).unwrap();
+    kit.huey().signal(handle.id(), "typed", &1).unwrap();
+    kit.drain();
+    deploy("text");
+    kit.huey().signal(handle.id(), "typed", "two").unwrap();
+    for _ in 0..2 {
+        kit.drain();
+        assert!(failure(&handle).to_string().contains("cannot be read"));
+        assert!(handle.retry().unwrap());
+    }
+    deploy("any");
+    kit.drain();
+    assert_eq!(result(&handle), json!([1, "apply", "two"]));
+}
+
+#[test]
 fn a_signal_with_a_key_can_be_repeated_after_its_task_has_finished() {
     let world = World::new();
     let kit = Kit::manual(&world.huey);

@@ -48,6 +48,7 @@ pub(crate) fn count(
             deadline.is_none_or(|deadline| Instant::now() < deadline)
         })?;
         all.total += counted.total;
+        all.called += counted.called;
         all.lacking_inputs += counted.lacking_inputs;
         all.is_partial |= counted.is_partial;
     }

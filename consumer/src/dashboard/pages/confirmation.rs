@@ -145,13 +145,20 @@ fn about_tasks(request: &Request, action: BulkAction) -> Result<Question> {
         |applies: bool, sentence: &str| consequences.extend(applies.then(|| sentence.to_owned()));
     let verb = match action {
         BulkAction::Retry | BulkAction::Restore => {
-            count -= found.lacking_inputs;
+            count -= found.lacking_inputs + found.called;
             add(count > 0, "Each is enqueued again, with all its retries.");
             add(
                 found.lacking_inputs > 0,
                 &format!(
                     "{lacking} never got the results of earlier steps, and cannot be retried alone. Such a step \
                      runs again when the one that failed is retried."
+                ),
+            );
+            add(
+                found.called > 0,
+                &format!(
+                    "This leaves out {} that other tasks have called. A caller that is retried makes its call again.",
+                    counted(found.called, "task")
                 ),
             );
             let rejected = rejected_beside(request, &selection)?;
