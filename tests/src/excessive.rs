@@ -25,7 +25,10 @@ pub fn exceed(ctx: &Context, limit: String) -> Result<String> {
             let call = length::task(text(1 << 20));
             huey.schedule().save(Entry::new("name", call, Rule::cron("@daily")))?;
         }
-        "rule" => drop(Rule::rrule("FREQ=SECONDLY;COUNT=4000000000").describe()?),
+        "rule" => drop(
+            Rule::rrule("DTSTART:20300101T000000Z\nRRULE:FREQ=SECONDLY;COUNT=4000000000")
+                .describe()?,
+        ),
         "history" => loop {
             ctx.step("step", || anyhow::Ok(text(1 << 20)))?;
         },
