@@ -11,8 +11,9 @@ pub const LEASE: Duration = Duration::from_secs(2);
 /// These two repeat the options of the tasks `limited` and `flaky`, for the audit.
 pub const LIMIT: usize = 3;
 pub const RETRIES: u32 = 3;
-/// Redis, Postgres and SQLite are set up to refuse a record that is larger than this.
-pub const MAX_STORED_BYTES: usize = 5 << 20;
+/// Redis, Postgres and SQLite are set up to refuse a record that is larger than this. Redis applies that to a whole commit,
+/// and one of a bulk enqueue can have two of the largest arguments.
+pub const MAX_STORED_BYTES: usize = 9 << 20;
 
 pub fn builder(url: &str) -> Builder {
     Huey::builder("chaos").storage(url).secret("a secret").enqueue_patience(Duration::MAX)
