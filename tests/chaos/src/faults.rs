@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use fastrand::Rng;
 use huey_test_support::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
@@ -60,7 +60,9 @@ pub fn inflict(fleet: &Fleet, mut rng: Rng, count: usize) -> Result<()> {
             scope.spawn(move || inject(fleet, kind, rng))
         };
         let faults: Vec<_> = kinds.iter().cycle().take(count).map(start).collect();
-        faults.into_iter().try_for_each(|fault| fault.join().expect("no fault panics"))
+        // A panic would leave the round's other threads waiting for the faults to end.
+        let ended = Vec::from_iter(faults.into_iter().map(|fault| fault.join()));
+        ended.into_iter().try_for_each(|it| it.unwrap_or_else(|_| bail!("a fault has panicked")))
     })
 }
 

@@ -63,11 +63,12 @@ fn replace_redis(old: &Server) -> Server {
     let says = |server: &Server, text: &str| server.ask::<String>("INFO").contains(text);
     new.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", old.port));
     until("the replica to be in sync", || {
-        says(old, "state=online") && says(&new, "link_status:up")
+        says(old, &format!("port={},state=online", new.port)) && says(&new, "link_status:up")
     });
     // Until it has written its own log, a crash would lose everything.
     until("the replica's log", || new.log().contains("AOF rewrite finished successfully"));
-    old.ask::<()>("FAILOVER");
+    // The primary before this one may still be a replica too.
+    old.ask::<()>(&format!("FAILOVER TO 127.0.0.1 {}", new.port));
     until("the failover", || says(&new, "role:master"));
     new
 }
