@@ -2,6 +2,7 @@
 //! when it is retried, unless it has handled the failure, so retrying both would run the call twice.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use crate::admin::restart::has_halted;
 use crate::format::message;
@@ -32,12 +33,12 @@ fn is_left_out(
         return Ok(false);
     }
     let header = message::held_resources(&record.task());
-    let is_called = match header.workflow() {
-        Some(workflow) if !workflows.contains_key(&workflow) => {
-            let is_called = is_failed_call(store, &workflow)?;
-            *workflows.entry(workflow).or_insert(is_called)
+    let is_called = match header.workflow().map(|workflow| workflows.entry(workflow)) {
+        Some(Entry::Occupied(known)) => *known.get(),
+        Some(Entry::Vacant(unknown)) => {
+            let is_called = is_failed_call(store, unknown.key())?;
+            *unknown.insert(is_called)
         }
-        Some(workflow) => workflows[&workflow],
         None => header.caller.is_some(),
     };
     // A new call would wait behind one that has halted its ordered key. So that one is retried, and its caller takes it over.

@@ -26,20 +26,7 @@ pub(crate) async fn call<T: DeserializeOwned>(
     untyped: UntypedCall,
 ) -> Result<T> {
     let mut call = named?.begin().await?;
-    let (seen, is_cancelled) = call.recorder.journal(|journal| {
-        let (history, called) = (&journal.history, call.entry.called.as_ref());
-        (
-            history.with_outcome(&call.entry),
-            called.is_some_and(|it| history.cancelled.contains(&it.id)),
-        )
-    });
-    let has_new_failure = call.entry.finished.is_none() && seen.failure.is_some();
-    // A call that was cancelled together with this task is made again, now that the task has been restored.
-    if has_new_failure && is_cancelled {
-        call.entry.called = None;
-    } else if !(has_new_failure && call.adopt_retried_call().await?) {
-        call.entry = seen;
-    }
+    call.read_outcome().await?;
     if call.entry.finished.is_none() && call.entry.called.is_none() {
         call.check_may_go_on().await?;
         call.check_room()?;
@@ -60,6 +47,26 @@ pub(crate) async fn call<T: DeserializeOwned>(
 }
 
 impl Operation {
+    /// Adds the outcome of the recorded call to the entry, if there is one. A failure is not added if the call must
+    /// be made again, or if an operator has retried it.
+    async fn read_outcome(&mut self) -> Result<()> {
+        let (seen, is_cancelled) = self.recorder.journal(|journal| {
+            let (history, called) = (&journal.history, self.entry.called.as_ref());
+            (
+                history.with_outcome(&self.entry),
+                called.is_some_and(|it| history.cancelled.contains(&it.id)),
+            )
+        });
+        let has_new_failure = self.entry.finished.is_none() && seen.failure.is_some();
+        // A call that was cancelled together with this task is made again, now that the task has been restored.
+        if has_new_failure && is_cancelled {
+            self.entry.called = None;
+        } else if !(has_new_failure && self.adopt_retried_call().await?) {
+            self.entry = seen;
+        }
+        Ok(())
+    }
+
     /// If an operator has retried the call that an earlier run made here, the task waits for that one, or takes its
     /// result. Returns false if there is no such call, or it has failed again.
     async fn adopt_retried_call(&mut self) -> Result<bool> {

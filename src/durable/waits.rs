@@ -8,9 +8,9 @@ use serde::de::DeserializeOwned;
 
 use crate::durable::operation::{Named, Operation};
 use crate::durable::values;
-use crate::format::history::AfterFailure;
+use crate::format::history::{AfterFailure, Entry};
 use crate::lifecycle::journal::Wait;
-use crate::types::error::Result;
+use crate::types::error::{Error, Result};
 use crate::types::failure::{Failure, FailureKind};
 
 pub(crate) async fn sleep(named: Result<Named>, duration: Duration) -> Result<()> {
@@ -36,10 +36,7 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
         .unwrap_or_default();
     wait.entry.skipped = last.skipped;
     let has_failed_here = last.after_failure == AfterFailure::RunsAgain;
-    // Later waits would get other signals than before, so a task that has ever come further skips nothing.
-    let mut may_skip = has_failed_here
-        && last.restarts != recorder.job().header.restarts
-        && !recorder.journal(|journal| journal.history.has_passed(&last));
+    let mut may_skip = has_failed_here && wait.may_skip_signal(&last);
     while wait.entry.finished.is_none() {
         let (signal, if_none_since, next, is_fresh) = recorder.journal(|journal| {
             let history = &journal.history;
@@ -56,9 +53,7 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
                     return Ok(Some(value));
                 }
                 Err(error) if std::mem::take(&mut may_skip) => {
-                    tracing::warn!("skipped a signal: {error}");
-                    wait.entry.skipped += 1;
-                    wait.record(Txn::new(), None).await?;
+                    wait.skip_signal(&error).await?;
                     continue;
                 }
                 Err(error) => return wait.note_unreadable_signal().await.and(Err(error)),
@@ -75,16 +70,36 @@ pub(crate) async fn wait_for_signal<T: DeserializeOwned>(
             }
             return Err(wait.wait(Wait { key: Some(next), ..time }).await);
         }
-        wait.entry.finished = Some(recorder.store().client.now());
-        wait.entry.failure = Some(Failure::new(FailureKind::Timeout, "no signal came in time"));
-        if wait.record(if_none_since, None).await?.is_some() {
-            (wait.entry.finished, wait.entry.failure) = (None, None);
-        }
+        wait.time_out(if_none_since).await?;
     }
     Ok(None)
 }
 
 impl Operation {
+    /// Whether this run may skip the signal that an earlier one could not read. `last` is the entry of that run.
+    /// An operator must have retried the task since. Later waits would get other signals than before, so a task that
+    /// has ever come further skips nothing.
+    fn may_skip_signal(&self, last: &Entry) -> bool {
+        last.restarts != self.recorder.job().header.restarts
+            && !self.recorder.journal(|journal| journal.history.has_passed(last))
+    }
+
+    async fn skip_signal(&mut self, error: &Error) -> Result<()> {
+        tracing::warn!("skipped a signal: {error}");
+        self.entry.skipped += 1;
+        self.record(Txn::new(), None).await.map(drop)
+    }
+
+    /// Finishes the wait without a signal. If one has come meanwhile, the wait stays unfinished.
+    async fn time_out(&mut self, if_no_new_signal: Txn) -> Result<()> {
+        self.entry.finished = Some(self.recorder.store().client.now());
+        self.entry.failure = Some(Failure::new(FailureKind::Timeout, "no signal came in time"));
+        if self.record(if_no_new_signal, None).await?.is_some() {
+            (self.entry.finished, self.entry.failure) = (None, None);
+        }
+        Ok(())
+    }
+
     /// If the task fails now, the run after an operator's retry may skip the signal.
     async fn note_unreadable_signal(&mut self) -> Result<()> {
         self.entry.restarts = self.recorder.job().header.restarts;

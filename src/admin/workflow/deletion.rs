@@ -75,16 +75,16 @@ pub(crate) fn delete_finished(store: &Store) -> Result<()> {
     };
     let mut left =
         Vec::from_iter(all_keys(keys::WORKFLOWS)?.filter_map(|key| WorkflowKey::of_outline(&key)));
-    for workflow in
-        status::read_stored(store, &left)?.iter().flatten().filter(|it| !it.is_finished())
-    {
-        recount::count_again(store, workflow)?;
-    }
-    let mut deleted = BTreeSet::new();
-    // One that the cleaner changes meanwhile is read again.
+    let (mut deleted, mut recounted) = (BTreeSet::new(), BTreeSet::new());
+    // A workflow is read again once its counts are corrected, or if the cleaner has changed it meanwhile.
     while !left.is_empty() {
         let read = status::read_stored(store, &std::mem::take(&mut left))?;
-        let finished = Vec::from_iter(read.into_iter().flatten().filter(Snapshot::is_finished));
+        let (finished, unfinished): (Vec<_>, Vec<_>) =
+            read.into_iter().flatten().partition(Snapshot::is_finished);
+        for workflow in unfinished.into_iter().filter(|it| recounted.insert(it.key.clone())) {
+            recount::count_again(store, &workflow)?;
+            left.push(workflow.key);
+        }
         let delete = |it: &Snapshot| {
             it.if_unchanged().delete(it.key.outline()).delete(it.key.counter(Counter::Completed))
         };
