@@ -80,16 +80,7 @@ impl Round {
                 self.is_calm,
             )?;
         }
-        for record in self.oversized.iter().map(|id| self.records.get(id)) {
-            let failure = record.and_then(|record| record.failure.as_ref()?.to_string().into());
-            let is_explained = failure
-                .as_ref()
-                .is_some_and(|it: &String| it.contains("the storage refused its outcome"));
-            ensure!(
-                is_explained || record.is_some_and(has_crashed),
-                "10: a refused result gave {failure:?}"
-            );
-        }
+        self.refused_results()?;
         self.holders()?;
         self.ticks()?;
         self.exclusion()?;
@@ -165,6 +156,21 @@ impl Round {
                 ensure!(of("after").all(is_fed), "7: the callback lacks its members' results");
             }
             _ => {}
+        }
+        Ok(())
+    }
+
+    /// Checks that each task whose result is too large for the storage has a record that says so.
+    fn refused_results(&self) -> Result<()> {
+        for record in self.oversized.iter().map(|id| self.records.get(id)) {
+            let failure = record.and_then(|record| record.failure.as_ref()?.to_string().into());
+            let is_explained = failure
+                .as_ref()
+                .is_some_and(|it: &String| it.contains("the storage refused its outcome"));
+            ensure!(
+                is_explained || record.is_some_and(has_crashed),
+                "10: a refused result gave {failure:?}"
+            );
         }
         Ok(())
     }

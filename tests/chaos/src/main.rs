@@ -12,25 +12,24 @@ mod produce;
 mod progress;
 mod remains;
 mod retrying;
+mod round;
 mod sagas;
 mod server;
 mod upgrade;
 
 use std::process::ExitCode;
-use std::sync::OnceLock;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use fastrand::Rng;
-use huey::{Entry, Huey, Missed, Rule};
+use huey::Huey;
 
-use self::audit::{Findings, Round};
-use self::fleet::{AUDITOR, CONSUMERS, Fleet, PRODUCERS};
-use self::ledger::Tag;
+use self::audit::Findings;
+use self::fleet::{AUDITOR, Fleet};
 use self::load::Load;
 use self::retrying::persistently;
+use self::round::RoundPlan;
 
 /// How much more memory the later half of the rounds may need than the earlier.
 const MAX_GROWTH: f64 = 1.25;
@@ -88,10 +87,19 @@ impl Plan {
     }
 
     fn audited(&self, fleet: &Fleet, huey: &Huey, rng: &mut Rng, number: u32) -> Result<Findings> {
-        let findings = self.round(fleet, huey, rng, number)?.audit()?;
+        let plan = RoundPlan {
+            number,
+            load: Load::of(self.seed, number),
+            calls: self.calls,
+            // Nothing can make the file storage refuse one value.
+            oversized_results: if self.storage == "file" { 0 } else { 2 },
+            faults: if number == 0 { 0 } else { self.faults },
+            upgrade_in: self.upgrade_in,
+        };
+        let findings = plan.run(fleet, huey, rng)?.audit()?;
         let storage = huey::storage::open(fleet.url_of(AUDITOR), huey.name())?;
         persistently(|| remains::nothing_else(&*storage))?;
-        eprintln!("{} {number}, {:?}: {findings:?}", self.storage, Load::of(self.seed, number));
+        eprintln!("{} {number}, {:?}: {findings:?}", self.storage, plan.load);
         Ok(findings)
     }
 
@@ -100,9 +108,10 @@ impl Plan {
         let (mut all, mut memory) = (Vec::new(), Vec::new());
         for number in 1..=self.rounds {
             all.push(self.audited(fleet, huey, rng, number)?);
-            memory.push(fleet.megabytes()?);
+            let megabytes = fleet.megabytes()?;
+            eprintln!("{} {number}: {megabytes:.0} MB", self.storage);
+            memory.push(megabytes);
         }
-        eprintln!("{}: {memory:.0?} MB", self.storage);
         let sum = |figure: fn(&Findings) -> usize| all.iter().map(figure).sum::<usize>();
         let by_release = sum(|it| it.by_release);
         ensure!(
@@ -121,85 +130,5 @@ impl Plan {
             sum(|it| it.crashed),
         );
         Ok(())
-    }
-
-    /// Produces under faults, lets the consumers finish, and gathers the evidence.
-    fn round(&self, fleet: &Fleet, huey: &Huey, rng: &mut Rng, round: u32) -> Result<Round> {
-        let (before, faults) = (remains::ended(huey)?, if round == 0 { 0 } else { self.faults });
-        let ticks =
-            Entry::new("ticks", app::tick::task(round), Rule::every(Duration::from_secs(1)));
-        huey.schedule().save(ticks.missed(Missed::CatchUp(1000)))?;
-
-        let time = (faults::GAP * faults as u32).max(app::LEASE * 2);
-        let tags = Vec::from_iter((0..self.calls).map(|number| Tag { round, number }));
-        // Nothing can make the file storage refuse one value.
-        let oversized = (0..if self.storage == "file" { 0 } else { 2 }).map(|nth| {
-            let tag = Tag { round, number: self.calls + nth };
-            Ok(huey
-                .enqueue(app::oversized::task(tag).delay(time * nth as u32 / 2))?
-                .id()
-                .to_string())
-        });
-        let oversized = oversized.collect::<Result<_>>()?;
-        let (load, calm_since, is_over) =
-            (Load::of(self.seed, round), &OnceLock::new(), &OnceLock::new());
-        let (accepted, mut graphs, sagas) = thread::scope(|scope| {
-            let start = |(number, tags)| {
-                let (url, rng) = (fleet.url_of(CONSUMERS.len() + number), rng.fork());
-                scope.spawn(move || {
-                    produce::produce(&app::builder(url).build()?, rng, tags, load, time)
-                })
-            };
-            let shares = tags.chunks(tags.len().div_ceil(PRODUCERS));
-            let producers: Vec<_> = shares.enumerate().map(start).collect();
-            let (url, graph_rng) = (fleet.url_of(CONSUMERS.len()), rng.fork());
-            let graphs = scope
-                .spawn(move || graphs::drive(&app::builder(url).build()?, graph_rng, round, time));
-            let (url, saga_rng) = (fleet.url_of(CONSUMERS.len() + 1), rng.fork());
-            let sagas = scope
-                .spawn(move || sagas::drive(&app::builder(url).build()?, saga_rng, round, time));
-            let watch = |consumer| {
-                scope.spawn(move || {
-                    progress::watch(huey, consumer, calm_since, || is_over.get().is_some())
-                })
-            };
-            let watchers = Vec::from_iter((0..CONSUMERS.len()).map(watch));
-            let upgrade = (self.upgrade_in == Some(round)).then(|| {
-                scope.spawn(move || {
-                    thread::sleep(time / 2);
-                    upgrade::upgrade(fleet, huey)
-                })
-            });
-            let inflicted = faults::inflict(fleet, rng.fork(), faults);
-            let upgraded = upgrade.map_or(Ok(()), |it| it.join().expect("it does not panic"));
-            calm_since.get_or_init(Instant::now);
-            let accepted = Vec::from_iter(producers.into_iter().map(|it| it.join()));
-            is_over.get_or_init(|| ());
-            inflicted.and(upgraded)?;
-            watchers.into_iter().try_for_each(|it| it.join().expect("it does not panic"))?;
-            let accepted = accepted.into_iter().map(|it| it.expect("it does not panic"));
-            anyhow::Ok((
-                accepted.collect::<Result<Vec<_>>>()?,
-                graphs.join().expect("it does not panic")?,
-                sagas.join().expect("it does not panic")?,
-            ))
-        })?;
-
-        progress::await_backlog(huey)?;
-        graphs.iter_mut().try_for_each(graphs::Driven::complete)?;
-        huey.schedule().remove("ticks")?;
-        let storage = huey::storage::open(fleet.url_of(AUDITOR), huey.name())?;
-        persistently(|| remains::no_task(huey, &*storage))?;
-        Ok(Round {
-            accepted: accepted.into_iter().flatten().collect(),
-            graphs,
-            sagas,
-            runs: ledger::read(fleet.directory.path(), round)?,
-            counted: remains::ended(huey)? - before,
-            records: remains::take_records(huey)?,
-            is_calm: faults == 0,
-            is_mixed: self.upgrade_in.is_some_and(|last| (1..=last).contains(&round)),
-            oversized,
-        })
     }
 }
