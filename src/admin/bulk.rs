@@ -36,17 +36,19 @@ pub enum Action {
 pub struct Counted {
     /// All that match.
     pub total: u64,
-    /// Of those that have finished: the ones that a retry leaves to the tasks that have called them.
+    /// In a count for a retry, the finished tasks that it leaves to the tasks that have called them.
     pub called: u64,
-    /// Of the others that have finished: the steps that lack the results of earlier ones.
+    /// In a count for a retry, the other finished tasks that lack the results of earlier steps.
     pub lacking_inputs: u64,
     /// The count was stopped early, so there may be more.
     pub is_partial: bool,
 }
 
-/// After each page, `go_on` is given the count so far and says whether to continue.
+/// Counts the tasks that match, and those of them that `action` would leave out. After each page, `go_on` is given
+/// the count so far and says whether to continue.
 pub(crate) fn count(
     store: &Store,
+    action: Option<Action>,
     query: &Query,
     go_on: &mut dyn FnMut(u64) -> bool,
 ) -> Result<Counted> {
@@ -58,9 +60,11 @@ pub(crate) fn count(
     loop {
         let Found { unfinished, mut finished, next, .. } = query.run(store)?;
         counted.total += (unfinished.len() + finished.len()) as u64;
-        counted.called += called::remove_from(store, &mut finished)? as u64;
-        let lacking = finished.iter().filter(|record| record.lacks_inputs(&store.config.sealer));
-        counted.lacking_inputs += lacking.count() as u64;
+        if action == Some(Action::Retry) {
+            counted.called += called::remove_from(store, &mut finished)? as u64;
+            let lacking = finished.iter().filter(|it| it.lacks_inputs(&store.config.sealer));
+            counted.lacking_inputs += lacking.count() as u64;
+        }
         let may_go_on = go_on(counted.total);
         match next {
             Some(next) if may_go_on => query = query.after(next),
@@ -109,6 +113,7 @@ pub(crate) fn flush(store: &Store) -> Result<usize> {
     let states = [TaskState::Waiting].iter().chain(TaskState::ALL);
     let deleted = states.map(|state| apply_to_all(store, Action::Purge, &Query::new(*state))).sum();
     sequences::end_all_halts(&store.client)?;
+    histories::run_all_early(store)?;
     deletion::delete_finished(store)?;
     crate::lifecycle::inputs::delete_discarded(&store.client)?;
     deleted

@@ -31,6 +31,35 @@ pub(crate) fn run_due(store: &Store) -> Result<bool> {
     let now = store.client.time()?;
     let mut checks = first(CHECKS_IN_ROUND)?;
     checks.retain(|(key, _)| is_due(key, now));
+    let is_done = checks.is_empty();
+    run(store, checks, now)?;
+    Ok(is_done)
+}
+
+/// Does all the checks that are due, so that an operator's command has its whole effect when it returns.
+pub(super) fn run_all_due(store: &Store) -> Result<()> {
+    while !run_due(store)? {}
+    Ok(())
+}
+
+/// Does every check, including those that are not due yet. Only the checks of stored tasks and records are left.
+pub(super) fn run_all_early(store: &Store) -> Result<()> {
+    let mut after = String::new();
+    loop {
+        let checks = store
+            .client
+            .read(|storage| storage.scan(keys::HISTORY_CHECKS, &after, CHECKS_IN_ROUND))?;
+        let last = checks.get(CHECKS_IN_ROUND - 1).map(|(key, _)| key.clone());
+        run(store, checks, store.client.time()?)?;
+        match last {
+            Some(last) => after = last,
+            None => return Ok(()),
+        }
+    }
+}
+
+/// Does these checks, and replaces each with the next one that its history needs.
+fn run(store: &Store, checks: Vec<(String, Vec<u8>)>, now: Time) -> Result<()> {
     let histories =
         Vec::from_iter(checks.iter().map(|(key, _)| Some(HistoryKey::of_check(key)?.1)));
     let ids = Vec::from_iter(histories.iter().flatten().map(|history| history.id.as_str()));
@@ -47,12 +76,6 @@ pub(crate) fn run_due(store: &Store) -> Result<bool> {
         txns.push(Txn::new().if_key(&check, Some(seen)).delete(check).and(next));
     }
     store.client.commit_all(&txns)?;
-    Ok(txns.is_empty())
-}
-
-/// Does all the checks that are due, so that an operator's command has its whole effect when it returns.
-pub(super) fn run_all_due(store: &Store) -> Result<()> {
-    while !run_due(store)? {}
     Ok(())
 }
 

@@ -79,8 +79,14 @@ pub trait Core: Sized {
         change: &dyn Fn(Option<Entry>) -> Result<Entry>,
     ) -> Result<()>;
 
-    /// After each page, `go_on` is given the count so far and says whether to continue.
-    fn count(&self, query: &Query, go_on: &mut dyn FnMut(u64) -> bool) -> Result<Counted>;
+    /// Counts the tasks that match, and those of them that `action` would leave out. After each page, `go_on` is
+    /// given the count so far and says whether to continue.
+    fn count(
+        &self,
+        action: Option<Action>,
+        query: &Query,
+        go_on: &mut dyn FnMut(u64) -> bool,
+    ) -> Result<Counted>;
 
     /// Acts on up to `max` tasks that a query matches, and returns how many. `progress` gets each page's count.
     fn apply_to_all(
@@ -204,8 +210,13 @@ impl Core for Huey {
         self.schedule().update(name, change)
     }
 
-    fn count(&self, query: &Query, go_on: &mut dyn FnMut(u64) -> bool) -> Result<Counted> {
-        bulk::count(&self.store, query, go_on)
+    fn count(
+        &self,
+        action: Option<Action>,
+        query: &Query,
+        go_on: &mut dyn FnMut(u64) -> bool,
+    ) -> Result<Counted> {
+        bulk::count(&self.store, action, query, go_on)
     }
 
     fn stopping_constraints(&self) -> Result<Vec<Constraint>> {

@@ -7,12 +7,13 @@ use huey::storage::Txn;
 use huey::{Query, TaskState, TimelineKind};
 use huey_consumer::Consumer;
 use huey_consumer::testing::Kit;
-use huey_tests::app::add;
+use huey_tests::app::{add, hold};
 use serde_json::{Value, json};
 
 use crate::durable_steps::{drained, run, steps};
 use crate::world::{HOUR, World, failure, result};
 
+on_storages!(all: a_flush_leaves_no_check_except_that_of_a_running_task);
 on_storages!(shared: a_waiting_task_goes_on_in_a_copy_of_its_storage);
 
 const OLD: &str = "an old secret that is long enough to sign with";
@@ -123,4 +124,25 @@ fn a_task_with_a_reused_id_starts_with_no_history() {
     kit.advance(Duration::from_secs(1));
     result(&drained(&kit, run("step a, step b, wait go 0").id("same")));
     assert_eq!(steps(&world), "a b a b");
+}
+
+fn a_flush_leaves_no_check_except_that_of_a_running_task(world: &World) {
+    let _consumer = world.in_process(2);
+    let running = world.enqueue(hold::task("gate".into()));
+    world.await_state(&running, TaskState::Running);
+    let waiting = world.huey.enqueue_all((0..250).map(|_| run("wait go ever"))).unwrap();
+    world.huey.signal(running.id(), "go", &1).unwrap();
+    for handle in waiting {
+        world.huey.signal(handle.id(), "go", &1).unwrap();
+        result(&handle);
+    }
+    assert_eq!(world.keys("history-check/").len(), 251);
+
+    world.huey.flush().unwrap();
+    let left = [world.keys("history-check/"), world.keys("history/")].concat();
+    assert!(
+        !left.is_empty() && left.iter().all(|key| key.contains(running.id().as_str())),
+        "{left:?}"
+    );
+    world.open("gate");
 }

@@ -150,7 +150,7 @@ fn delete(huey: &Huey, selection: &Selection, flags: DeleteFlags) -> Result<u64>
     if !flags.yes {
         selection = selection.frozen(huey)?;
         let count = with_progress(|progress| {
-            bulk::count(huey, &selection, None, |done| progress("counting", done, None))
+            bulk::count(huey, &selection, None, None, |done| progress("counting", done, None))
         })?
         .total;
         if count == 0 {

@@ -33,17 +33,28 @@ impl BulkAction {
     }
 }
 
-/// Counts the selected tasks, and stops early at `deadline`. `on_progress` is called with the count
-/// so far.
+impl From<BulkAction> for Action {
+    fn from(action: BulkAction) -> Self {
+        match action {
+            BulkAction::Retry | BulkAction::Restore => Self::Retry,
+            BulkAction::Revoke => Self::Revoke,
+            BulkAction::Delete => Self::Purge,
+        }
+    }
+}
+
+/// Counts the selected tasks, and those of them that `action` would leave out. It stops early at
+/// `deadline`. `on_progress` is called with the count so far.
 pub(crate) fn count(
     huey: &Huey,
     selection: &Selection,
+    action: Option<BulkAction>,
     deadline: Option<Instant>,
     mut on_progress: impl FnMut(u64),
 ) -> Result<Counted> {
-    let mut all = Counted::default();
+    let (action, mut all) = (action.map(Action::from), Counted::default());
     for state in selection.ordered_states() {
-        let counted = huey.count(&selection.query(huey, state), &mut |so_far| {
+        let counted = huey.count(action, &selection.query(huey, state), &mut |so_far| {
             on_progress(all.total + so_far);
             deadline.is_none_or(|deadline| Instant::now() < deadline)
         })?;
@@ -64,11 +75,7 @@ pub(crate) fn apply(
     max: Option<u64>,
     mut on_progress: impl FnMut(u64),
 ) -> Result<u64> {
-    let action = match action {
-        BulkAction::Retry | BulkAction::Restore => Action::Retry,
-        BulkAction::Revoke => Action::Revoke,
-        BulkAction::Delete => Action::Purge,
-    };
+    let action = Action::from(action);
     // Waiting tasks go first. Revoking or deleting a workflow step cancels the steps that wait for
     // it, and those would then no longer match the selection.
     let mut states = selection.ordered_states();

@@ -10,9 +10,6 @@ use huey::{Huey, Query, Record, TaskState};
 
 /// Keys of which there is a fixed number, and that are never deleted.
 const LASTING: [&str; 3] = ["count/", "entries", "notices"];
-/// The cleaner deletes these within a day. There can be more of them than one page holds.
-const CHECKS: &str = "history-check/";
-const AFTER_CHECKS: &str = "history-check0";
 /// Keys that belong to no task, and expire.
 const PASSING: [&str; 3] = ["awaited", "lease/", "statistics/"];
 
@@ -70,16 +67,14 @@ fn check_tags(huey: &Huey, records: &HashMap<String, Record>) -> Result<()> {
 
 /// Fails if a key, a lock or any other permit of a task is left.
 pub fn nothing_else(storage: &dyn Storage) -> Result<()> {
-    let mut keys = storage.export(Part::Keys { prefix: "", after: "", limit: 1000 })?;
-    keys.extend(storage.export(Part::Keys { prefix: "", after: AFTER_CHECKS, limit: 1000 })?);
+    let keys = storage.export(Part::Keys { prefix: "", after: "", limit: 1000 })?;
     let permits = storage.export(Part::Permits { after: ("", ""), limit: 1000 })?;
     let is_any = |key: &str, prefixes: &[&str]| prefixes.iter().any(|it| key.starts_with(it));
     for op in keys.into_iter().chain(permits) {
         match op {
             Op::Put { ttl: Some(Duration::ZERO), .. } => {}
             Op::Take { ttl: Some(Duration::ZERO), .. } => {}
-            Op::Put { key, ttl: None, .. } if is_any(&key, &LASTING) || key.starts_with(CHECKS) => {
-            }
+            Op::Put { key, ttl: None, .. } if is_any(&key, &LASTING) => {}
             Op::Put { key, ttl: Some(_), .. } if is_any(&key, &PASSING) => {}
             Op::Put { key, ttl, .. } => bail!("9: the key {key} is left, for {ttl:?}"),
             permit => bail!("9: this permit is left: {permit:?}"),

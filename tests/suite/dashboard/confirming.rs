@@ -5,6 +5,7 @@ use huey_tests::app::{add, hold};
 use huey_tests::steps::{sum, unless_open};
 
 use super::{Page, serve};
+use crate::durable_steps::{drained, run};
 use crate::workflows::store_as_released;
 use crate::world::{HOUR, World};
 
@@ -104,6 +105,18 @@ fn retry_everything_says_that_it_leaves_rejected_tasks_out() {
     Page::get(&format!("{url}/"), "failures")
         .follow("Retry everything…")
         .shows(&["Retry 1 task?", "leaves out 1 rejected task"]);
+}
+
+#[test]
+fn retry_everything_says_that_it_leaves_called_tasks_out() {
+    let world = World::new();
+    world.open("fail-child");
+    let kit = huey_consumer::testing::Kit::manual(&world.huey);
+    drained(&kit, run("call step child"));
+    let (_runtime, url) = super::mount(huey_consumer::Dashboard::new(kit.huey()).router());
+    Page::get(&format!("{url}/"), "failures")
+        .follow("Retry everything…")
+        .shows(&["Retry 1 task?", "leaves out 1 task that other tasks have called"]);
 }
 
 fn a_task_that_starts_or_returns_after_the_question_is_left_alone(world: &World) {

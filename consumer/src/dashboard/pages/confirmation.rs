@@ -137,7 +137,7 @@ fn about_lock(request: &Request) -> Result<Question> {
 fn about_tasks(request: &Request, action: BulkAction) -> Result<Question> {
     let huey = &request.huey;
     let selection = request.selection(action.default_states())?.frozen(huey)?;
-    let found = bulk::count(huey, &selection, None, |_| {})?;
+    let found = bulk::count(huey, &selection, Some(action), None, |_| {})?;
     let lacking = counted(found.lacking_inputs, "task");
     let mut count = found.total;
     let mut consequences = Vec::new();
@@ -198,5 +198,5 @@ fn rejected_beside(request: &Request, selection: &Selection) -> Result<u64> {
         return Ok(0);
     }
     let rejected = Selection { states: vec![TaskState::Rejected], ..selection.clone() };
-    Ok(bulk::count(&request.huey, &rejected, None, |_| {})?.total)
+    Ok(bulk::count(&request.huey, &rejected, None, None, |_| {})?.total)
 }

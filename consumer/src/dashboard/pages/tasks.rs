@@ -93,8 +93,8 @@ fn count(
     if is_only_page {
         return Ok(counted(listed as u64, "task"));
     }
-    let found =
-        bulk::count(&request.huey, selection, Some(Instant::now() + MAX_SEARCH_TIME), |_| {})?;
+    let deadline = Instant::now() + MAX_SEARCH_TIME;
+    let found = bulk::count(&request.huey, selection, None, Some(deadline), |_| {})?;
     Ok(format!(
         "{}{}",
         if found.is_partial { "At least " } else { "" },
