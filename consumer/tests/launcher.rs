@@ -83,7 +83,8 @@ fn consumer_builds_and_becomes_a_runner_for_the_application() {
         command
             .env("CARGO_TARGET_DIR", launcher.ancestors().nth(2).unwrap())
             .env("HUEY_PROFILE", "dev");
-        // Cargo sets these for a test. If they change, ring is built again, and so is all that uses it.
+        // Cargo sets these variables for a test, and the build that this test starts would inherit them.
+        // When they change, Cargo builds the ring crate again, and so every crate that uses it.
         let is_from_cargo =
             |name: &String| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
         for name in std::env::vars().map(|(name, _)| name).filter(is_from_cargo) {

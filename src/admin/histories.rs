@@ -44,18 +44,8 @@ pub(super) fn run_all_due(store: &Store) -> Result<()> {
 
 /// Does every check, including those that are not due yet. Only the checks of stored tasks and records are left.
 pub(super) fn run_all_early(store: &Store) -> Result<()> {
-    let mut after = String::new();
-    loop {
-        let checks = store
-            .client
-            .read(|storage| storage.scan(keys::HISTORY_CHECKS, &after, CHECKS_IN_ROUND))?;
-        let last = checks.get(CHECKS_IN_ROUND - 1).map(|(key, _)| key.clone());
-        run(store, checks, store.client.time()?)?;
-        match last {
-            Some(last) => after = last,
-            None => return Ok(()),
-        }
-    }
+    let run_page = |checks| run(store, checks, store.client.time()?);
+    store.client.for_each_page(keys::HISTORY_CHECKS, "", CHECKS_IN_ROUND, run_page)
 }
 
 /// Does these checks, and replaces each with the next one that its history needs.

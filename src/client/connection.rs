@@ -111,14 +111,29 @@ impl Connection {
     /// Every key that starts with `prefix` and sorts after `after`, and its value.
     pub(crate) fn scan_after(&self, prefix: &str, after: &str) -> Result<Vec<(String, Vec<u8>)>> {
         let mut all = Vec::new();
+        self.for_each_page(prefix, after, MAX_READ, |page| {
+            all.extend(page);
+            Ok::<_, Error>(())
+        })?;
+        Ok(all)
+    }
+
+    /// Reads the same keys as `scan_after`, and passes each page to `handle` before it reads the next.
+    pub(crate) fn for_each_page<E: From<Error>>(
+        &self,
+        prefix: &str,
+        after: &str,
+        page_size: usize,
+        mut handle: impl FnMut(Vec<(String, Vec<u8>)>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<(), E> {
         let mut after = after.to_owned();
         loop {
-            let page = self.read(|storage| storage.scan(prefix, &after, MAX_READ))?;
-            let last_of_full_page = page.get(MAX_READ - 1).map(|(key, _)| key.clone());
-            all.extend(page);
+            let page = self.read(|storage| storage.scan(prefix, &after, page_size))?;
+            let last_of_full_page = page.get(page_size - 1).map(|(key, _)| key.clone());
+            handle(page)?;
             match last_of_full_page {
                 Some(key) => after = key,
-                None => return Ok(all),
+                None => return Ok(()),
             }
         }
     }

@@ -17,20 +17,15 @@ const PAGE_SIZE: usize = 1000;
 
 /// Deletes what is left of a workflow without an outline.
 pub(super) fn delete_data(store: &Store, key: &WorkflowKey) -> Result<()> {
-    let (prefix, kept_prefix) = (key.data(""), key.kept_inputs());
-    let mut after = String::new();
-    loop {
-        let page = store.client.read(|storage| storage.scan(&prefix, &after, PAGE_SIZE))?;
-        let delete = |(name, value): &(String, Vec<u8>)| {
-            let kept = name.strip_prefix(&kept_prefix).zip(serde_json::from_slice(value).ok());
-            kept.map(|(name, kept)| delete_inputs(name, &kept)).unwrap_or_default().delete(name)
-        };
+    let kept_prefix = key.kept_inputs();
+    let delete = |(name, value): &(String, Vec<u8>)| {
+        let kept = name.strip_prefix(&kept_prefix).zip(serde_json::from_slice(value).ok());
+        kept.map(|(name, kept)| delete_inputs(name, &kept)).unwrap_or_default().delete(name)
+    };
+    store.client.for_each_page(&key.data(""), "", PAGE_SIZE, |page| {
         store.client.apply_all(page.iter().map(delete))?;
-        match page.get(PAGE_SIZE - 1) {
-            Some((last, _)) => after.clone_from(last),
-            None => return Ok(()),
-        }
-    }
+        Ok(())
+    })
 }
 
 fn delete_inputs(name: &str, kept: &KeptInputs) -> Txn {

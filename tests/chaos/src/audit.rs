@@ -163,10 +163,9 @@ impl Round {
     /// Checks that each task whose result is too large for the storage has a record that says so.
     fn refused_results(&self) -> Result<()> {
         for record in self.oversized.iter().map(|id| self.records.get(id)) {
-            let failure = record.and_then(|record| record.failure.as_ref()?.to_string().into());
-            let is_explained = failure
-                .as_ref()
-                .is_some_and(|it: &String| it.contains("the storage refused its outcome"));
+            let failure = record.and_then(|it| it.failure.as_ref()).map(ToString::to_string);
+            let is_explained =
+                failure.as_ref().is_some_and(|it| it.contains("the storage refused its outcome"));
             ensure!(
                 is_explained || record.is_some_and(has_crashed),
                 "10: a refused result gave {failure:?}"

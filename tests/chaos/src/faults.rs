@@ -5,13 +5,14 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use fastrand::Rng;
 use huey_test_support::process::Process;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::app::LEASE;
 use crate::fleet::{AUDITOR, CONSUMERS, Fleet, LONG_LIVED};
+use crate::threads::join;
 
 /// The mean time from one fault to the next.
 pub const GAP: Duration = Duration::from_millis(500);
@@ -60,9 +61,10 @@ pub fn inflict(fleet: &Fleet, mut rng: Rng, count: usize) -> Result<()> {
             scope.spawn(move || inject(fleet, kind, rng))
         };
         let faults: Vec<_> = kinds.iter().cycle().take(count).map(start).collect();
-        // A panic would leave the round's other threads waiting for the faults to end.
-        let ended = Vec::from_iter(faults.into_iter().map(|fault| fault.join()));
-        ended.into_iter().try_for_each(|it| it.unwrap_or_else(|_| bail!("a fault has panicked")))
+        // Every fault is joined before an error returns. Otherwise the scope could panic, which would
+        // leave the round's other threads waiting for the faults to end.
+        let ended = Vec::from_iter(faults.into_iter().map(join));
+        ended.into_iter().collect()
     })
 }
 

@@ -15,6 +15,7 @@ mod retrying;
 mod round;
 mod sagas;
 mod server;
+mod threads;
 mod upgrade;
 
 use std::process::ExitCode;

@@ -1,7 +1,7 @@
 //! Runs one round: produces under faults, lets the consumers finish, and gathers the evidence.
 
 use std::sync::OnceLock;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -16,6 +16,7 @@ use crate::load::Load;
 use crate::produce::{self, Accepted};
 use crate::retrying::persistently;
 use crate::sagas::{self, Sent};
+use crate::threads::join;
 use crate::{app, faults, progress, remains, upgrade};
 
 pub struct RoundPlan {
@@ -123,9 +124,4 @@ impl RoundPlan {
             })
         })
     }
-}
-
-/// Waits for a thread, and makes an error of its panic.
-fn join<T>(thread: ScopedJoinHandle<'_, Result<T>>) -> Result<T> {
-    thread.join().unwrap_or_else(|_| anyhow::bail!("a thread of the round has panicked"))
 }
