@@ -57,6 +57,8 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(huey: Huey, name: String, build: fn() -> u32, notices: Arc<NoticeCache>) -> Self {
+        // A task that read its history from a replica could miss a recorded step, and run it again.
+        huey.store.client.storage().refuse_replicas();
         let lease = [keys::LEASES, &name].concat();
         let progress = ProgressWriter::new(huey.store.client.clone());
         Self { huey, name, lease, build, notices, progress, states: Mutex::default() }

@@ -171,6 +171,11 @@ pub trait Storage: Display + Send + Sync + 'static {
         Ok((self.claim(claim)?, ClaimReport::default()))
     }
 
+    /// Makes later reads fail with [`ErrorKind::Unavailable`] if they reach a replica, which may lack
+    /// the latest commits.
+    #[doc(hidden)]
+    fn refuse_replicas(&self) {}
+
     /// Reads the values of `keys`, all at the same moment.
     fn get(&self, keys: &[&str]) -> Result<Values>;
 

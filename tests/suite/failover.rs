@@ -1,16 +1,19 @@
-//! Work goes on when another Redis takes over.
+//! Work goes on when another server takes over.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use huey::Huey;
-use huey::internal::Core;
+use huey::internal::{Core, Runner};
 use huey_test_support::certificates::Certificates;
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
 use huey_test_support::topologies::{Cluster, Watched, replica_of};
 use huey_test_support::until;
 use huey_tests::app::{add, hold, note};
+use huey_tests::durable::script;
+use rustix::process::Signal;
 
 use crate::redis_server::{TLS, is_refused};
 use crate::world::{World, result};
@@ -143,4 +146,49 @@ fn a_finish_that_a_failover_loses_strands_no_task() {
     proxy.cut();
     behind.handle::<u32>(handle.id()).wait(Duration::from_secs(60)).unwrap();
     assert_eq!(world.notes("start").len(), 2);
+}
+
+#[test]
+#[ignore = "needs redis-server; scripts/test runs it"]
+fn a_worker_does_not_read_a_history_from_a_master_that_has_become_a_replica() {
+    let old = Server::redis();
+    let (new, proxy) = (replica_of(&old, ""), Proxy::to(old.port));
+    let world = World::on(&proxy.in_front_of(&old.url));
+    let consumer = world.consumer("-k process -w 1 --lease 1h");
+    // The step makes the worker process open a connection of its own.
+    result(&world.enqueue(script::task("step before".into())));
+    world.freeze(&consumer);
+
+    let client = world.at(&new.url).build().unwrap();
+    until("the outcome to be replicated", || client.stats().unwrap().completed == 1);
+    new.ask::<()>("REPLICAOF NO ONE");
+    // It follows itself, so it gets none of the new master's writes.
+    old.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", old.port));
+    proxy.faults.target.store(new.port, SeqCst);
+
+    let mut other = world.consumer("");
+    let handle = client.enqueue(script::task("step once, wait go ever".into())).unwrap();
+    until("the wait", || handle.timeline().unwrap().len() == 2);
+    other.stop();
+    client.signal(handle.id(), "go", &"now").unwrap();
+    consumer.signal(Signal::CONT);
+    result(&handle);
+    assert_eq!(world.notes("step once").len(), 1);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; scripts/test runs it"]
+fn anyone_but_a_consumer_may_read_from_a_standby() {
+    let primary = Server::postgres();
+    let world = World::on(&primary.url);
+    world.enqueue(add::task(1, 2));
+    let standby = Server::postgres_standby(&primary);
+    let huey = world.at(&standby.url).build().unwrap();
+    assert_eq!(huey.stats().unwrap().pending, 1);
+
+    let _runner = Runner::new(huey.clone(), "worker".into(), || 0, Arc::default());
+    let error = huey.stats().unwrap_err().to_string();
+    assert!(error.contains("the server is a standby"), "{error}");
+    assert_eq!(standby.sql("SELECT pg_promote()"), "t");
+    assert_eq!(huey.stats().unwrap().pending, 1);
 }

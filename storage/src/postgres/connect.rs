@@ -97,8 +97,8 @@ impl Candidate {
         Ok(stream)
     }
 
-    /// Finds out whether the session is pooled and what its isolation level is. Fails if the server
-    /// does not match `target`.
+    /// Finds out whether the session is pooled or on a standby, and what its isolation level is. Fails
+    /// if the server does not match `target`.
     fn check_session(&self, mut session: Session, target: Target) -> Result<Session> {
         // A pooler answers the login itself, and may then make the first statement wait for a server.
         session.set_timeout(Some(self.address.timeout));
@@ -122,6 +122,7 @@ impl Candidate {
             }
             let has_made_up_id = row.try_get::<_, i32>(0)? != session.announced_process_id();
             session.is_pooled = self.address.is_pooled.unwrap_or(has_made_up_id);
+            session.is_standby = is_standby;
             session.has_stricter_isolation = row.try_get(3)?;
         }
         Ok(session)

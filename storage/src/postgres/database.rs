@@ -26,6 +26,7 @@ pub(super) struct Database {
     /// The schema's format when it was last read, or 0 if no session has found the schema yet.
     format: AtomicU32,
     is_pooled: AtomicBool,
+    refuses_standbys: AtomicBool,
     pool: Pool<Session>,
     /// Lets only one migration run at a time, because each opens a connection outside the pool.
     migration: Mutex<()>,
@@ -40,6 +41,7 @@ impl Database {
             notifier: Bell::default(),
             format: 0.into(),
             is_pooled: (address.is_pooled == Some(true)).into(),
+            refuses_standbys: false.into(),
             pool: Pool::new(address.pool_size),
             migration: Mutex::default(),
             address,
@@ -71,6 +73,11 @@ impl Database {
         self.is_pooled.load(Relaxed)
     }
 
+    /// Makes each later call fail if its session is with a standby.
+    pub fn refuse_standbys(&self) {
+        self.refuses_standbys.store(true, Relaxed);
+    }
+
     /// Opens a session outside the pool.
     pub fn connect(&self) -> Result<Session> {
         self.connect_with(if self.address.may_change_schema { Ddl::On } else { Ddl::Off })
@@ -85,7 +92,14 @@ impl Database {
     }
 
     pub fn run<T>(&self, work: impl FnOnce(&mut Session) -> Result<T>) -> Result<T> {
-        self.pool.with(|| self.connect(), work).map_err(|error| error.at(&self.url))
+        let checked = |session: &mut Session| {
+            if session.is_standby && self.refuses_standbys.load(Relaxed) {
+                let message = "the server is a standby, and a consumer needs the primary";
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+            work(session)
+        };
+        self.pool.with(|| self.connect(), checked).map_err(|error| error.at(&self.url))
     }
 
     /// Calls a function of the schema with the instance and then `args`.

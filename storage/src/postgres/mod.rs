@@ -162,6 +162,10 @@ impl Storage for Postgres {
         self.claims.claim(&self.database, claim, extras)
     }
 
+    fn refuse_replicas(&self) {
+        self.database.refuse_standbys();
+    }
+
     fn get(&self, keys: &[&str]) -> Result<Values> {
         let row = self.database.call_one("get", vec![keys.into()])?;
         Ok(Values { now: row.try_get::<_, i64>(0)?.into(), values: row.try_get(1)? })

@@ -45,6 +45,9 @@ pub(super) struct Session {
     pub is_pooled: bool,
     /// Whether the server's default isolation level is stricter than read committed.
     pub has_stricter_isolation: bool,
+    /// Whether the server was a standby when the session was opened. A primary cannot become one
+    /// without ending its sessions.
+    pub is_standby: bool,
     /// The format that the schema had when the session was opened.
     pub format: u32,
     /// The statements that have been prepared, by their text.
@@ -92,6 +95,7 @@ impl Session {
             driver,
             is_pooled: false,
             has_stricter_isolation: false,
+            is_standby: false,
             format: 0,
             prepared: HashMap::new(),
         })

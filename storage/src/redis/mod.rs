@@ -132,6 +132,10 @@ impl Storage for Redis {
         Ok((claimed, ClaimReport { value, ..ClaimReport::default() }))
     }
 
+    fn refuse_replicas(&self) {
+        self.scripts.refuse_replicas();
+    }
+
     fn get(&self, keys: &[&str]) -> Result<Values> {
         let (now, values): (i64, _) = self.scripts.run(&QUERY, &[&"get", &keys.to_vec()])?;
         Ok(Values { now: now.into(), values })

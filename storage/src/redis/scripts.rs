@@ -1,5 +1,7 @@
 //! The Lua scripts, and how one is run.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use redis::{FromRedisValue, Script, Value};
@@ -60,11 +62,24 @@ pub(super) struct Scripts {
     pub prefix: String,
     pub server: Arc<Server>,
     pub transactions: Transactions,
+    refuses_replicas: AtomicBool,
 }
 
 impl Scripts {
     pub fn new(url: &str, prefix: String, server: Arc<Server>) -> Self {
-        Self { url: crate::url::redact(url), prefix, server, transactions: Transactions::default() }
+        Self {
+            url: crate::url::redact(url),
+            prefix,
+            server,
+            transactions: Transactions::default(),
+            refuses_replicas: false.into(),
+        }
+    }
+
+    /// Makes each later query check that it runs on a master. A master that becomes a replica keeps
+    /// its connections, so one check for each connection would not be enough.
+    pub fn refuse_replicas(&self) {
+        self.refuses_replicas.store(true, Relaxed);
     }
 
     /// The first words of a command on one of the instance's keys, with room for `more` bytes.
@@ -88,7 +103,11 @@ impl Scripts {
     }
 
     pub fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
-        self.run_and(script, "", args, &Words::default(), |_| Ok(()))
+        let mut more = Words::default();
+        if self.refuses_replicas.load(Relaxed) {
+            more.push(&[b"master"]);
+        }
+        self.run_and(script, "", args, &more, |_| Ok(()))
     }
 
     /// Reads the format of the stored data, and the server's time in microseconds.
@@ -102,11 +121,17 @@ impl Scripts {
         Ok((format, now))
     }
 
-    /// Reads the rows of some tasks without a script, which would have to hash and copy each.
+    /// Reads the rows of claimed tasks without a script, which would have to hash and copy each.
+    /// A replica may have older rows, so a write that changes nothing is sent too, which it refuses.
     pub fn read_rows(&self, ids: &[&str]) -> Result<Vec<Value>> {
         let mut command = self.command("HMGET", b"tasks", ids.iter().map(|id| id.len() + 8).sum());
         ids.iter().for_each(|id| command.push(&[id.as_bytes()]));
-        let read = |redis: &mut Connection| Ok(redis.request(&command, &Words::default())?);
+        let write = self.command("DEL", b"nothing", 0);
+        let read = |redis: &mut Connection| {
+            let mut replies = redis.pipeline([&command, &write])?;
+            replies.remove(1).extract_error()?;
+            Ok(replies.remove(0).extract_error()?)
+        };
         let reply = self.server.with(read).map_err(|error| error.at(&self.url))?;
         reply
             .into_sequence()

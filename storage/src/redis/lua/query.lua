@@ -1,5 +1,14 @@
 -- The reads and the sweep. The script's first argument names the one to run.
 
+-- ARGV[3] is there if the caller needs a master. A replica is recognised by its refusal of a write
+-- that changes nothing, because a script cannot call ROLE. Other refusals do not stop a read.
+if ARGV[3] then
+  local reply = redis.pcall('DEL', PREFIX .. 'nothing')
+  if type(reply) == 'table' and string.find(reply.err, 'READONLY', 1, true) then
+    return redis.error_reply('READONLY the server is a replica, and a consumer needs the master')
+  end
+end
+
 local queries = { find = read_tasks }
 
 function queries.get(keys)

@@ -13,6 +13,7 @@
 --   packed-members   hash    token -> the tasks of a large claim, which are not in `claims`
 --   packed-marks     hash    token -> which of those are still claimed (see packed.lua)
 --   unpacking        string  set and deleted again whenever a packed claim is unpacked
+--   nothing                  never exists; deleting it shows whether the server is a replica
 --   claim-counts     hash    lease -> the number of tasks claimed under it
 --   values           hash    key -> value
 --   keys             zset    the keys of `values`, in byte order
