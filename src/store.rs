@@ -118,14 +118,15 @@ impl Store {
     }
 
     /// Whether some consumer is running, and all those that are can read messages of `version`.
+    /// Only enqueues ask this, so it has their patience.
     pub fn can_all_read(&self, version: Version) -> Result<bool> {
-        let lowest = self.live_consumers()?.iter().map(|(_, info)| info.reads).min();
+        let lowest = live_consumers(&self.producer)?.iter().map(|(_, info)| info.reads).min();
         Ok(lowest >= Some(version as u8))
     }
+}
 
-    /// The consumers that have a live lease, by name.
-    pub fn live_consumers(&self) -> Result<Vec<(String, ConsumerInfo)>> {
-        let leases = self.client.scan_all(keys::LEASES)?.into_iter();
-        Ok(leases.map(|(name, json)| (name, from_json_or_default(Some(&json)))).collect())
-    }
+/// The consumers that have a live lease, by name.
+pub(crate) fn live_consumers(client: &Client) -> Result<Vec<(String, ConsumerInfo)>> {
+    let leases = client.scan_all(keys::LEASES)?.into_iter();
+    Ok(leases.map(|(name, json)| (name, from_json_or_default(Some(&json)))).collect())
 }

@@ -86,12 +86,8 @@ impl Enqueuer {
 
     fn broadcast(&self, plan: &Plan) -> Result<Receipt> {
         let Message { task, header, arguments, .. } = plan.main();
-        self.store.producer.commit_all(&broadcast::copies(
-            &self.store,
-            task,
-            header,
-            arguments,
-        )?)?;
+        let producer = &self.store.producer;
+        producer.commit_all(&broadcast::copies(&self.store, producer, task, header, arguments)?)?;
         Ok(self.announce(plan, plan.receipt()))
     }
 

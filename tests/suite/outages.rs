@@ -98,12 +98,15 @@ fn a_producer_gives_up_as_told_and_a_lost_reply_enqueues_once() {
             let producer = scope.spawn(|| forever.enqueue(call));
             let consumer = Consumer::new(&direct).spawn().unwrap();
             until("it to complete", || direct.stats().unwrap().completed == 2);
+            // This enqueue begins with a read, of the list of consumers.
+            let broadcast = scope.spawn(|| forever.enqueue(huey_tests::flow::drop_cache::task()));
             consumer.stop().unwrap();
             let error = world.huey.enqueue(add::task(1, 1)).unwrap_err().to_string();
             assert!(error.starts_with(&world.url) && error.ends_with("tried for 3s"), "{error}");
             assert!(!producer.is_finished());
             proxy.faults.is_down.store(false, SeqCst);
             producer.join().unwrap().unwrap();
+            broadcast.join().unwrap().unwrap();
         });
         assert_eq!((world.counts(), world.words().len()), ([0, 0, 0, 2, 0], 1));
 
