@@ -162,7 +162,7 @@ fn a_worker_does_not_read_a_history_from_a_master_that_has_become_a_replica() {
     let client = world.at(&new.url).build().unwrap();
     until("the outcome to be replicated", || client.stats().unwrap().completed == 1);
     new.ask::<()>("REPLICAOF NO ONE");
-    // It follows itself, so it gets none of the new master's writes.
+    // The old master becomes a replica of its own address, so it gets none of the new master's writes.
     old.ask::<()>(&format!("REPLICAOF 127.0.0.1 {}", old.port));
     proxy.faults.target.store(new.port, SeqCst);
 

@@ -21,7 +21,7 @@ use std::task::Waker;
 use self::connection::Connection;
 use self::packed::Position;
 use self::scan::Range;
-use self::scripts::{CLAIM, MAX_ITEMS_PER_SCRIPT, MIGRATE, QUERY, Scripts};
+use self::scripts::{CLAIM, MAX_ITEMS_PER_SCRIPT, MIGRATE, Scripts};
 pub use self::server::Server;
 use self::wire::Pack;
 use crate::export::{MAX_PAGE_BYTES, time_left};
@@ -52,7 +52,7 @@ impl Redis {
         let mut from = Some("0".to_owned());
         while let Some(cursor) = from {
             let (next, names): (String, Vec<String>) =
-                self.scripts.run(&QUERY, &[&query, &place, &&*cursor, &MAX_ITEMS_PER_SCRIPT])?;
+                self.scripts.query(&[&query, &place, &&*cursor, &MAX_ITEMS_PER_SCRIPT])?;
             all.extend(names);
             from = Some(next).filter(|next| next != "0");
         }
@@ -69,7 +69,7 @@ impl Redis {
         while page.len() < limit && !unread.is_empty() {
             let batch = &unread[..unread.len().min(limit - page.len()).min(MAX_ITEMS_PER_SCRIPT)];
             let (tasks, _): (_, bool) =
-                self.scripts.run(&QUERY, &[&"tasks", &batch.to_vec(), &MAX_PAGE_BYTES])?;
+                self.scripts.query(&[&"tasks", &batch.to_vec(), &MAX_PAGE_BYTES])?;
             let tasks = wire::tasks(tasks)?;
             unread = &unread[tasks.len()..];
             let is_held = |task: &Stored| task.state == State::Claimed && task.place == lease;
@@ -137,7 +137,7 @@ impl Storage for Redis {
     }
 
     fn get(&self, keys: &[&str]) -> Result<Values> {
-        let (now, values): (i64, _) = self.scripts.run(&QUERY, &[&"get", &keys.to_vec()])?;
+        let (now, values): (i64, _) = self.scripts.query(&[&"get", &keys.to_vec()])?;
         Ok(Values { now: now.into(), values })
     }
 
@@ -150,7 +150,7 @@ impl Storage for Redis {
     }
 
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
-        wire::tasks(self.scripts.run(&QUERY, &[&"find", &ids.to_vec()])?)
+        wire::tasks(self.scripts.query(&[&"find", &ids.to_vec()])?)
     }
 
     fn list(
@@ -174,7 +174,7 @@ impl Storage for Redis {
             if let Some((rank, arrival)) = &after {
                 args.extend([rank as &dyn Pack, arrival]);
             }
-            let (tasks, more): (_, bool) = self.scripts.run(&QUERY, &args)?;
+            let (tasks, more): (_, bool) = self.scripts.query(&args)?;
             let before = page.len();
             page.extend(wire::tasks(tasks)?.into_iter().flatten());
             if !more || page.len() == before {
@@ -188,10 +188,14 @@ impl Storage for Redis {
         let mut all = Vec::new();
         let mut from = Some("-".to_owned());
         while let Some(start) = from {
-            let (places, counts, next): (Vec<String>, Vec<u64>, _) = self.scripts.run(
-                &QUERY,
-                &[&"counts", &state.letter(), &start.as_str(), &MAX_ITEMS_PER_SCRIPT, &DUE, &LATER],
-            )?;
+            let (places, counts, next): (Vec<String>, Vec<u64>, _) = self.scripts.query(&[
+                &"counts",
+                &state.letter(),
+                &start.as_str(),
+                &MAX_ITEMS_PER_SCRIPT,
+                &DUE,
+                &LATER,
+            ])?;
             from = next;
             all.extend(places.into_iter().zip(counts).filter(|it| it.1 > 0));
         }
@@ -200,7 +204,7 @@ impl Storage for Redis {
     }
 
     fn ready_queues(&self, from: &str, before: &str, limit: usize) -> Result<Vec<String>> {
-        self.scripts.run(&QUERY, &[&"ready_queues", &from, &before, &limit])
+        self.scripts.query(&[&"ready_queues", &from, &before, &limit])
     }
 
     fn holders(&self, line: &str) -> Result<Vec<String>> {
@@ -213,7 +217,7 @@ impl Storage for Redis {
             Part::Permits { after: (holder, line), limit } => {
                 let (now, names, expiries): (i64, Vec<String>, Vec<i64>) = self
                     .scripts
-                    .run(&QUERY, &[&"permits", &holder, &line, &limit.min(MAX_ITEMS_PER_SCRIPT)])?;
+                    .query(&[&"permits", &holder, &line, &limit.min(MAX_ITEMS_PER_SCRIPT)])?;
                 let take = |(name, expires): (String, i64)| {
                     let (holder, line) = name.split_once('\0')?;
                     let ttl = time_left(expires.into(), now.into());
@@ -223,7 +227,7 @@ impl Storage for Redis {
             }
             Part::Lines(lines) => {
                 let numbers: Vec<Option<i64>> =
-                    self.scripts.run(&QUERY, &[&"capacities", &lines.to_vec()])?;
+                    self.scripts.query(&[&"capacities", &lines.to_vec()])?;
                 let resize = |(line, number): (&&str, Option<i64>)| {
                     Some(Op::Resize {
                         line: (*line).into(),
@@ -256,7 +260,7 @@ impl Storage for Redis {
         while is_cut_short {
             let args: [&dyn Pack; _] =
                 [&"sweep", &(limit - keys), &(limit - permits), &MAX_PAGE_BYTES];
-            let swept: (usize, usize, bool) = self.scripts.run(&QUERY, &args)?;
+            let swept: (usize, usize, bool) = self.scripts.query(&args)?;
             (keys, permits, is_cut_short) = (keys + swept.0, permits + swept.1, swept.2);
         }
         Ok(keys + permits)

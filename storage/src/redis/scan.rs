@@ -1,7 +1,7 @@
 //! Lists keys in order. Redis has the plain keys in order, but not the fields of a bucket (see
 //! `keys.lua`), so the two are merged here.
 
-use super::scripts::{MAX_ITEMS_PER_SCRIPT, QUERY, Scripts};
+use super::scripts::{MAX_ITEMS_PER_SCRIPT, Scripts};
 use crate::export::{MAX_PAGE_BYTES, time_left};
 use crate::{Op, Result};
 
@@ -74,11 +74,8 @@ impl Scripts {
         let limit = limit.clamp(1, MAX_ITEMS_PER_SCRIPT);
         let is_back = matches!(range, Range::Back { .. });
         let [low, high] = range.bounds(after);
-        let (plain, buckets, next_bucket): (_, Vec<(String, Vec<String>)>, Option<String>) = self
-            .run(
-            &QUERY,
-            &[&"keys", &i64::from(is_back), &&*low, &&*high, &limit, &MAX_PAGE_BYTES],
-        )?;
+        let (plain, buckets, next_bucket): (_, Vec<(String, Vec<String>)>, Option<String>) =
+            self.query(&[&"keys", &i64::from(is_back), &&*low, &&*high, &limit, &MAX_PAGE_BYTES])?;
         let Batch { mut puts, end } = batch(plain);
         let mut ends = Vec::from_iter(end);
         ends.extend(next_bucket.map(|bucket| range.start_of(bucket)));
@@ -92,7 +89,7 @@ impl Scripts {
         bucketed.sort_unstable_by(|a, b| order(a, b));
         if !bucketed.is_empty() {
             let keys: Vec<_> = bucketed.iter().take(limit).map(String::as_str).collect();
-            let read = batch(self.run(&QUERY, &[&"entries", &keys, &MAX_PAGE_BYTES, &limit])?);
+            let read = batch(self.query(&[&"entries", &keys, &MAX_PAGE_BYTES, &limit])?);
             puts.extend(read.puts);
             ends.extend(read.end);
             puts.sort_by(|a, b| order(key_of(a), key_of(b)));

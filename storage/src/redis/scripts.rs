@@ -103,16 +103,22 @@ impl Scripts {
     }
 
     pub fn run<T: FromRedisValue>(&self, script: &Script, args: &[&dyn Pack]) -> Result<T> {
+        self.run_and(script, "", args, &Words::default(), |_| Ok(()))
+    }
+
+    /// Runs the query that the first argument names. If replicas are refused, the script gets one more
+    /// word, which makes it check that it runs on a master.
+    pub fn query<T: FromRedisValue>(&self, args: &[&dyn Pack]) -> Result<T> {
         let mut more = Words::default();
         if self.refuses_replicas.load(Relaxed) {
             more.push(&[b"master"]);
         }
-        self.run_and(script, "", args, &more, |_| Ok(()))
+        self.run_and(&QUERY, "", args, &more, |_| Ok(()))
     }
 
     /// Reads the format of the stored data, and the server's time in microseconds.
     pub fn format_and_time(&self) -> Result<(Format, i64)> {
-        let (stored, now): (String, i64) = self.run(&QUERY, &[&"format"])?;
+        let (stored, now): (String, i64) = self.query(&[&"format"])?;
         let format = match &*stored {
             "1" => Format::Outdated(1),
             "2" => Format::Current(2),
@@ -122,7 +128,8 @@ impl Scripts {
     }
 
     /// Reads the rows of claimed tasks without a script, which would have to hash and copy each.
-    /// A replica may have older rows, so a write that changes nothing is sent too, which it refuses.
+    /// A replica may have older rows, so a write that changes nothing is sent too. A replica refuses
+    /// that write, and the read then fails.
     pub fn read_rows(&self, ids: &[&str]) -> Result<Vec<Value>> {
         let mut command = self.command("HMGET", b"tasks", ids.iter().map(|id| id.len() + 8).sum());
         ids.iter().for_each(|id| command.push(&[id.as_bytes()]));
