@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use huey_storage::{State, Stored};
 
@@ -25,13 +26,17 @@ pub(crate) type SealedResults = HashMap<String, Vec<u8>>;
 pub(crate) struct Store {
     pub config: Arc<Config>,
     pub client: Arc<Client>,
-    /// A client of the same storage, with the patience that enqueues have.
-    pub producer: Arc<Client>,
     /// The result storage, if results are not kept beside the tasks.
     pub results: Option<Arc<Client>>,
 }
 
 impl Store {
+    /// The same storages, with a client that waits out an outage for `patience`, if that is given.
+    pub fn with_patience(&self, patience: Option<Duration>) -> Self {
+        let client = self.client.with_patience(patience);
+        Self { config: self.config.clone(), client, results: self.results.clone() }
+    }
+
     /// An unfinished task. An id that no task can have is not sent to the storage.
     pub fn find_task(&self, id: &TaskId) -> Result<Option<Stored>> {
         if !id.is_valid() {
@@ -118,15 +123,14 @@ impl Store {
     }
 
     /// Whether some consumer is running, and all those that are can read messages of `version`.
-    /// Only enqueues ask this, so it has their patience.
     pub fn can_all_read(&self, version: Version) -> Result<bool> {
-        let lowest = live_consumers(&self.producer)?.iter().map(|(_, info)| info.reads).min();
+        let lowest = self.live_consumers()?.iter().map(|(_, info)| info.reads).min();
         Ok(lowest >= Some(version as u8))
     }
-}
 
-/// The consumers that have a live lease, by name.
-pub(crate) fn live_consumers(client: &Client) -> Result<Vec<(String, ConsumerInfo)>> {
-    let leases = client.scan_all(keys::LEASES)?.into_iter();
-    Ok(leases.map(|(name, json)| (name, from_json_or_default(Some(&json)))).collect())
+    /// The consumers that have a live lease, by name.
+    pub fn live_consumers(&self) -> Result<Vec<(String, ConsumerInfo)>> {
+        let leases = self.client.scan_all(keys::LEASES)?.into_iter();
+        Ok(leases.map(|(name, json)| (name, from_json_or_default(Some(&json)))).collect())
+    }
 }

@@ -126,8 +126,8 @@ impl Builder {
         self
     }
 
-    /// How long an enqueue keeps trying while the storage is unreachable. The default is 3 seconds,
-    /// and with `Duration::MAX` it never gives up.
+    /// How long an enqueue or a signal keeps trying while the storage is unreachable. The default is
+    /// 3 seconds, and with `Duration::MAX` it never gives up.
     #[doc(alias = "enqueue_timeout")]
     pub fn enqueue_patience(self, patience: Duration) -> Self {
         Self { patience: Some(patience), ..self }

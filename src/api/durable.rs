@@ -325,7 +325,7 @@ impl Huey {
     }
 
     fn send_signal(&self, id: &TaskId, signal: &Entry) -> Result<bool> {
-        outbox::send(&self.store, id, signal).inspect(|_| self.store.client.run_if_immediate())
+        outbox::send(&self.producer, id, signal).inspect(|_| self.store.client.run_if_immediate())
     }
 
     /// Sends a signal as part of a transaction on the database that holds the tasks. A consumer passes it to the task

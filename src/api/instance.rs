@@ -75,13 +75,14 @@ impl Huey {
     }
 
     fn with_clients(app: Arc<App>, client: Arc<Client>, results: Option<Arc<Client>>) -> Self {
-        let producer = client.with_patience(app.enqueue_patience);
-        let store = Arc::new(Store { config: app.config.clone(), client, producer, results });
+        let store = Arc::new(Store { config: app.config.clone(), client, results });
+        let producer = Arc::new(store.with_patience(app.enqueue_patience));
         Self {
             app,
-            enqueuer: Enqueuer::new(store.clone()),
+            enqueuer: Enqueuer::new(producer.clone()),
             reader: ResultReader::new(store.clone()),
             store,
+            producer,
         }
     }
 

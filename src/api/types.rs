@@ -48,6 +48,8 @@ pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 pub struct Huey {
     pub(crate) app: Arc<App>,
     pub(crate) store: Arc<Store>,
+    /// The store that enqueues and signals use. It waits out an outage for `enqueue_patience`.
+    pub(crate) producer: Arc<Store>,
     pub(crate) enqueuer: Arc<Enqueuer>,
     pub(crate) reader: Arc<ResultReader>,
 }

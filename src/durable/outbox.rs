@@ -59,7 +59,7 @@ pub(crate) fn send(store: &Store, id: &TaskId, signal: &Entry) -> Result<bool> {
         if has_outbox(store) {
             txn = txn.if_room(line(id.as_str()), id.as_str(), 1);
         }
-        match store.producer.commit_shared(txn)? {
+        match store.client.commit_shared(txn)? {
             Verdict::Applied => return Ok(true),
             Verdict::Refused { guard: 0, found } => totals = found,
             Verdict::Refused { guard, .. } if guard < outbox_guard => return Ok(false),

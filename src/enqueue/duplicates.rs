@@ -49,7 +49,7 @@ impl Duplicate {
         while !calls.is_empty() {
             round(&store, &mut calls);
             let keys: Vec<_> = calls.iter().map(|call| &call.key).collect();
-            match store.producer.get(&keys) {
+            match store.client.get(&keys) {
                 Ok(values) => {
                     for (call, value) in calls.iter_mut().zip(values) {
                         call.found = value;
@@ -77,7 +77,7 @@ fn round(store: &Store, calls: &mut Vec<Duplicate>) {
         by_key[index].push(call);
     }
     let found = by_key.iter().map(|calls| calls[0].found.clone()).collect();
-    let merges = match Merge::read_all(store, &store.producer, found) {
+    let merges = match Merge::read_all(store, found) {
         Ok(merges) => merges,
         Err(error) => return fail(by_key.into_iter().flatten(), &error),
     };
@@ -92,7 +92,7 @@ fn round(store: &Store, calls: &mut Vec<Duplicate>) {
             groups.push(group);
         }
     }
-    let answers = store.producer.commit_each(&txns, &mut store.producer.retry_policy());
+    let answers = store.client.commit_each(&txns, &mut store.client.retry_policy());
     for (group, answer) in groups.into_iter().zip(answers) {
         match answer {
             Ok(Verdict::Applied) => group.answer(),
@@ -107,7 +107,7 @@ fn round(store: &Store, calls: &mut Vec<Duplicate>) {
                 }
             }
             Err(why) => {
-                let error = store.producer.gave_up(why.into()).into();
+                let error = store.client.gave_up(why.into()).into();
                 fail(group.calls.into_iter().map(|(call, _)| call), &error);
             }
         }

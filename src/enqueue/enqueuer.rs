@@ -41,7 +41,7 @@ impl Enqueuer {
         if plan.is_large() {
             return self.enqueue_in_stages(plan);
         }
-        let verdict = self.store.producer.commit_shared(self.transaction(&plan))?;
+        let verdict = self.store.client.commit_shared(self.transaction(&plan))?;
         match plan.receipt_after(verdict) {
             Ok(receipt) => Ok(self.announce(&plan, receipt?)),
             Err(holder) => {
@@ -57,7 +57,7 @@ impl Enqueuer {
             let enqueuer = self.clone();
             return blocking::unblock(move || enqueuer.enqueue(plan)).await;
         }
-        let verdict = self.store.producer.commit_shared_async(self.transaction(&plan)).await?;
+        let verdict = self.store.client.commit_shared_async(self.transaction(&plan)).await?;
         match plan.receipt_after(verdict) {
             Ok(receipt) => Ok(self.announce(&plan, receipt?)),
             Err(holder) => {
@@ -86,40 +86,39 @@ impl Enqueuer {
 
     fn broadcast(&self, plan: &Plan) -> Result<Receipt> {
         let Message { task, header, arguments, .. } = plan.main();
-        let producer = &self.store.producer;
-        producer.commit_all(&broadcast::copies(&self.store, producer, task, header, arguments)?)?;
+        self.store.client.commit_all(&broadcast::copies(&self.store, task, header, arguments)?)?;
         Ok(self.announce(plan, plan.receipt()))
     }
 
     fn enqueue_in_stages(&self, mut plan: Plan) -> Result<Receipt> {
-        let Store { config, producer, .. } = &*self.store;
+        let Store { config, client, .. } = &*self.store;
         let id = plan.receipt().id;
         let events = plan.events(config);
         let claim_ids = plan.claim_chosen_ids();
         let used = |guard: usize| receipt_for_used(id.clone(), id_of(&claim_ids.guards()[guard]));
         // Chosen ids are checked before staging too. Otherwise a staged step could take the id of
         // a task that has just finished.
-        if let Verdict::Refused { guard, .. } = producer.commit_shared(plan.if_ids_unused())? {
+        if let Verdict::Refused { guard, .. } = client.commit_shared(plan.if_ids_unused())? {
             return used(guard);
         }
 
         plan.count_large_gates(&self.store)?;
         let stage = plan.stage(&config.sealer);
-        producer.commit_all(&stage.batches)?;
-        match producer.commit_shared(stage.accept.and(claim_ids.clone()))? {
+        client.commit_all(&stage.batches)?;
+        match client.commit_shared(stage.accept.and(claim_ids.clone()))? {
             Verdict::Applied => {}
             Verdict::Refused { guard: 0, .. } => {
                 let message = "the workflow took too long to store, and none of it will run";
                 return Err(huey_storage::Error::new(ErrorKind::Unavailable, message).into());
             }
             Verdict::Refused { guard, .. } => {
-                producer.apply(stage.name.abandon())?;
+                client.apply(stage.name.abandon())?;
                 return used(guard - 1);
             }
         }
         events.iter().for_each(|event| config.listeners.notify(event));
         if stage.has_bundles
-            && let Err(error) = bundle::unpack_all(producer, &stage.name)
+            && let Err(error) = bundle::unpack_all(client, &stage.name)
         {
             tracing::warn!(%id, %error, "the workflow is stored, but a consumer must start the rest");
         }
@@ -143,7 +142,7 @@ impl Enqueuer {
                 continue;
             }
             let txns = batch.txns;
-            let commit = move || self.store.producer.commit(&txns);
+            let commit = move || self.store.client.commit(&txns);
             let (next, verdicts) = match plans.peek() {
                 None => (Batch::default(), commit()),
                 Some(_) => thread::scope(|scope| {

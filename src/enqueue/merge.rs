@@ -57,11 +57,8 @@ enum Holder {
 
 impl<'a> Merge<'a> {
     /// Reads the holders of some keys, given the keys' values.
-    pub fn read_all(
-        store: &'a Store,
-        client: &Client,
-        found: Vec<Option<Vec<u8>>>,
-    ) -> Result<Vec<Self>> {
+    pub fn read_all(store: &'a Store, found: Vec<Option<Vec<u8>>>) -> Result<Vec<Self>> {
+        let client = &store.client;
         let id = |value: &[u8]| String::from_utf8_lossy(value).into_owned();
         let open = |(id, stored)| (id, LoadedTask::new(&store.config, stored));
         let holders = find(client, found.iter().flatten().map(|value| id(value)))?;

@@ -8,7 +8,7 @@ use crate::client::Client;
 use crate::format::header::Header;
 use crate::format::subqueue::Subqueue;
 use crate::format::{canonical, keys, message};
-use crate::store::{Store, live_consumers};
+use crate::store::Store;
 use crate::types::error::Result;
 use crate::types::options::Options;
 
@@ -18,7 +18,6 @@ const MAX_ID_PREFIX: usize = 160;
 /// One transaction for each consumer that runs tasks, which pushes that consumer's copy.
 pub(crate) fn copies(
     store: &Store,
-    client: &Client,
     task: &Task,
     header: &Header,
     arguments: &[u8],
@@ -40,7 +39,7 @@ pub(crate) fn copies(
     let id_prefix = &task.id[..task.id.floor_char_boundary(MAX_ID_PREFIX)];
 
     let mut pushes = Vec::new();
-    for (consumer, _) in live_consumers(client)?.iter().filter(|(_, info)| info.workers > 0) {
+    for (consumer, _) in store.live_consumers()?.iter().filter(|(_, info)| info.workers > 0) {
         let copy = Task {
             id: format!("{id_prefix}.{}", canonical::digest([consumer.as_str()])),
             name: task.name.clone(),

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::format::lease::ConsumerInfo;
 use crate::results::view;
-use crate::store::{Store, live_consumers};
+use crate::store::Store;
 use crate::types::error::Result;
 use crate::types::id::TaskId;
 use crate::types::moment::rfc3339;
@@ -81,12 +81,12 @@ pub(crate) fn consumers(store: &Store) -> Result<Vec<Consumer>> {
         stalled: info.stalled,
         isolated: info.isolated.into_iter().map(Into::into).collect(),
     };
-    Ok(live_consumers(&store.client)?.into_iter().map(consumer).collect())
+    Ok(store.live_consumers()?.into_iter().map(consumer).collect())
 }
 
 /// Up to `limit` of the tasks that the leases name as running, the longest running first.
 pub(crate) fn running(store: &Store, limit: usize) -> Result<Vec<Record>> {
-    let consumers = live_consumers(&store.client)?;
+    let consumers = store.live_consumers()?;
     let mut runs: Vec<_> = consumers.iter().flat_map(|(_, info)| &info.running).collect();
     runs.sort_by_key(|(_, started)| **started);
     let ids: Vec<_> = runs.iter().take(limit).map(|(id, _)| id.as_str()).collect();

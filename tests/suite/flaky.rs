@@ -22,6 +22,8 @@ pub struct Flaky {
     /// An instance on the real storage.
     pub real: Huey,
     pub is_away: AtomicBool,
+    /// Calls to `get`, `scan` and `find` fail as in an outage, while commits still work.
+    pub are_reads_away: AtomicBool,
     /// Every second commit, and every second claim that took tasks, loses its reply.
     pub loses_replies: AtomicBool,
     /// A commit that hands a task back takes 200 ms.
@@ -56,6 +58,7 @@ impl Flaky {
         let flaky = Arc::new(Self {
             real,
             is_away,
+            are_reads_away: false.into(),
             loses_replies,
             is_slow_to_requeue,
             commits,
@@ -76,6 +79,11 @@ impl Flaky {
         until("the stall to end", || !self.is_stalled.load(SeqCst));
         let away = Error::new(ErrorKind::Unavailable, "away");
         if self.is_away.load(SeqCst) { Err(away) } else { Ok(self.real.client().storage()) }
+    }
+
+    fn reach_to_read(&self) -> Result<&dyn Storage> {
+        let away = Error::new(ErrorKind::Unavailable, "away");
+        if self.are_reads_away.load(SeqCst) { Err(away) } else { self.reach() }
     }
 
     fn count_read(&self, names: &[&str]) {
@@ -129,11 +137,11 @@ impl Storage for Flaky {
         if unreadable.is_some_and(|prefix| keys.iter().any(|key| key.starts_with(prefix))) {
             return Err(Error::new(ErrorKind::Failed, "not readable now"));
         }
-        self.reach()?.get(keys)
+        self.reach_to_read()?.get(keys)
     }
 
     fn scan(&self, prefix: &str, after: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
-        self.reach()?.scan(prefix, after, limit)
+        self.reach_to_read()?.scan(prefix, after, limit)
     }
 
     fn scan_back(&self, from: &str, before: &str, limit: usize) -> Result<Vec<(String, Vec<u8>)>> {
@@ -142,7 +150,7 @@ impl Storage for Flaky {
 
     fn find(&self, ids: &[&str]) -> Result<Vec<Option<Stored>>> {
         self.count_read(ids);
-        self.reach()?.find(ids)
+        self.reach_to_read()?.find(ids)
     }
 
     fn list(

@@ -3,12 +3,15 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
+use huey::chord;
 use huey::internal::Core;
 use huey_consumer::Consumer;
 use huey_test_support::proxy::Proxy;
 use huey_test_support::servers::Server;
 use huey_test_support::until;
 use huey_tests::app::{add, hold};
+use huey_tests::flow::drop_cache;
+use huey_tests::steps::sum;
 
 use crate::flaky::Flaky;
 use crate::world::{World, result};
@@ -74,6 +77,29 @@ fn a_stall_that_begins_while_a_lease_is_read_makes_nobody_dead() {
     assert!(!is_taken());
 }
 
+#[test]
+fn the_reads_of_an_enqueue_or_a_signal_keep_trying_for_as_long_as_its_commits() {
+    let world = World::new();
+    let (flaky, _) = Flaky::around(&world);
+    let builder = world.builder().custom_storage(flaky.clone());
+    let huey = builder.enqueue_patience(Duration::from_millis(20)).build().unwrap();
+    let unique = || add::task(1, 1).unique(true);
+    let first = huey.enqueue(unique()).unwrap();
+
+    flaky.are_reads_away.store(true, SeqCst);
+    let large_chord = chord((0..2000).map(|n| add::task(n, 0))).then(sum::piped());
+    let errors = [
+        ("chord", huey.enqueue(large_chord).unwrap_err()),
+        ("broadcast", huey.enqueue(drop_cache::task()).unwrap_err()),
+        ("duplicate", huey.enqueue(unique()).unwrap_err()),
+        ("signal", huey.signal(first.id(), "go", &()).unwrap_err()),
+    ];
+    for (call, error) in errors {
+        assert!(error.to_string().ends_with("tried for 20ms"), "{call}: {error}");
+    }
+    assert_eq!(world.counts(), [1, 0, 0, 0, 0]);
+}
+
 const DURABLE: &str = "appendonly yes\nappendfsync always";
 
 fn on_each_server(test: impl Fn(&Server, &Proxy, &World)) {
@@ -99,7 +125,7 @@ fn a_producer_gives_up_as_told_and_a_lost_reply_enqueues_once() {
             let consumer = Consumer::new(&direct).spawn().unwrap();
             until("it to complete", || direct.stats().unwrap().completed == 2);
             // This enqueue begins with a read, of the list of consumers.
-            let broadcast = scope.spawn(|| forever.enqueue(huey_tests::flow::drop_cache::task()));
+            let broadcast = scope.spawn(|| forever.enqueue(drop_cache::task()));
             consumer.stop().unwrap();
             let error = world.huey.enqueue(add::task(1, 1)).unwrap_err().to_string();
             assert!(error.starts_with(&world.url) && error.ends_with("tried for 3s"), "{error}");

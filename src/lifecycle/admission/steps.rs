@@ -176,8 +176,7 @@ impl Admission<'_> {
         if job.options.delivery != Some(Delivery::Broadcast) || is_copy() {
             return Ok(None);
         }
-        let copies =
-            broadcast::copies(self.store, &self.store.client, task, &job.header, job.arguments())?;
+        let copies = broadcast::copies(self.store, task, &job.header, job.arguments())?;
         let as_if_run = Facts { started: Some(self.facts.now), ..self.facts };
         let mut completion = finish::without_record(as_if_run, job, Ok(b"null"));
         completion

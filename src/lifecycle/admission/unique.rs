@@ -69,7 +69,7 @@ impl Admission<'_> {
         let store = self.store;
         let facts = self.facts;
         let keys: Vec<_> = groups.iter().map(|group| group.jobs[0].1.key()).collect();
-        let merges = Merge::read_all(store, &store.client, store.client.get(&keys)?)?;
+        let merges = Merge::read_all(store, store.client.get(&keys)?)?;
         let (txns, completions): (Vec<_>, Vec<_>) =
             groups.iter().zip(merges).map(|(group, merge)| group.decide(facts, merge)).unzip();
         let mut outage = None;
