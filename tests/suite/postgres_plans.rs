@@ -159,10 +159,14 @@ fn workload(storage: &dyn Storage) {
 #[ignore = "needs PostgreSQL; scripts/test runs it"]
 fn no_statement_depends_on_the_statistics_that_it_was_planned_under() {
     let settings = "autovacuum = off\nfsync = off\nshared_preload_libraries = pg_stat_statements\n\
-                    pg_stat_statements.track = all";
+                    pg_stat_statements.track = all\nsearch_path = 'public, pg_catalog'";
     let server = Server::postgres_with(&[("postgresql.auto.conf", settings)]);
     let mut admin = Client::connect(&server.url, NoTls).unwrap();
     admin.batch_execute("CREATE EXTENSION pg_stat_statements").unwrap();
+    // The schema does some tidying at random, which would change the number of pages from run to run.
+    // With this constant, each sweep does all of its tidying, and no commit merges tallies.
+    let constant = "CREATE FUNCTION public.random() RETURNS float8 LANGUAGE sql AS 'SELECT 0.05'";
+    admin.batch_execute(constant).unwrap();
     // What the tables held when they were last analysed or vacuumed, and when the plans were made.
     for (schema, rows, is_emptied, maintenance) in [
         ("empty", 0, false, None),
