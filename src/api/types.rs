@@ -43,7 +43,8 @@ pub type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// ```
 ///
 /// Any method that uses the storage can fail with [`Error::Storage`](crate::Error::Storage). If the
-/// storage is unreachable, the method first keeps trying for three seconds.
+/// storage is unreachable, the method first keeps trying for three seconds. For enqueues and signals,
+/// [`enqueue_patience`](crate::Builder::enqueue_patience) changes that time.
 #[derive(Clone)]
 pub struct Huey {
     pub(crate) app: Arc<App>,

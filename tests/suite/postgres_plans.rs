@@ -164,7 +164,9 @@ fn no_statement_depends_on_the_statistics_that_it_was_planned_under() {
     let mut admin = Client::connect(&server.url, NoTls).unwrap();
     admin.batch_execute("CREATE EXTENSION pg_stat_statements").unwrap();
     // The schema does some tidying at random, which would change the number of pages from run to run.
-    // With this constant, each sweep does all of its tidying, and no commit merges tallies.
+    // This function replaces the built-in `random()`, because `search_path` names its schema first.
+    // Its value is below a sweep's chance of 0.1 and above a commit's chance of 0.01, so each sweep
+    // does all of its tidying, and no commit merges tallies.
     let constant = "CREATE FUNCTION public.random() RETURNS float8 LANGUAGE sql AS 'SELECT 0.05'";
     admin.batch_execute(constant).unwrap();
     // What the tables held when they were last analysed or vacuumed, and when the plans were made.
