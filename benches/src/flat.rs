@@ -95,5 +95,6 @@ fn median_millis(work: &dyn Fn() -> Result<()>) -> Result<f64> {
         let started = Instant::now();
         work().map(|()| started.elapsed().as_secs_f64() * 1000.0)
     };
-    Ok(crate::median((0..11).map(time).collect::<Result<Vec<_>>>()?.into_iter()))
+    // Requests can be slower for a moment after a consumer starts, so a few samples are not enough.
+    Ok(crate::median((0..101).map(time).collect::<Result<Vec<_>>>()?.into_iter()))
 }
